@@ -1,0 +1,275 @@
+//! The tensor graph.
+
+use std::ops::{Index, Range};
+use std::panic::Location;
+use std::sync::Arc;
+
+use zellige_data::{Binary, DType, Layout, Reduction, Unary};
+
+use crate::ops::Custom;
+use crate::{Guard, Parameter, Tensor};
+
+/// An element type and a shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The element type.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+}
+
+impl Type {
+    /// A type from its parts.
+    pub fn new(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.to_vec() }
+    }
+
+    /// The number of elements, saturating.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |count, &size| count.saturating_mul(size))
+    }
+
+    /// The number of bytes, saturating.
+    pub fn bytes(&self) -> usize {
+        self.elements().saturating_mul(self.dtype.size())
+    }
+
+    /// The number of positions before `axis`, along it, and after it.
+    pub fn around(&self, axis: usize) -> [usize; 3] {
+        [self.shape[..axis].iter().product(), self.shape[axis], self.shape[axis + 1..].iter().product()]
+    }
+}
+
+/// The position of a node in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub(crate) u32);
+
+impl NodeId {
+    /// The position as an index into [`Graph::nodes`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// How positions along an axis fall into segments.
+///
+/// The op's second input, if it has one, is a checked i32 index of the same rank, whose axes of size 1 stretch.
+/// Without one, the whole axis is one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grouping {
+    /// The axis that is grouped.
+    pub axis: usize,
+    /// The number of segments.
+    pub size: usize,
+    /// The members of each segment are next to each other.
+    pub sorted: bool,
+    /// The index may hold -1, for a position in no segment.
+    pub partial: bool,
+}
+
+/// A rule that every element of an argument must keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Check {
+    /// In `0..limit`. The result is i32.
+    Index {
+        /// One more than the greatest value allowed.
+        limit: usize,
+        /// Values may not decrease along the last axis.
+        sorted: bool,
+    },
+    /// Neither NaN nor infinite.
+    Finite,
+}
+
+impl Check {
+    /// Completes "the value ..." for a value that breaks the rule.
+    pub fn complaint(self, value: f64) -> String {
+        match self {
+            Self::Finite => "is not finite".into(),
+            Self::Index { .. } if value < 0.0 => "is negative".into(),
+            Self::Index { limit, .. } if value >= limit as f64 => format!("is not below {limit}"),
+            Self::Index { .. } => "is less than the entry before it".into(),
+        }
+    }
+}
+
+/// The rows of each point cloud in a batch.
+pub type Clouds = Arc<[Range<usize>]>;
+
+/// A search for the nearest points of `x` to each point of `y`, cloud by cloud.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Search {
+    /// The clouds that are searched.
+    pub x: Clouds,
+    /// The queries for each.
+    pub y: Clouds,
+    /// Neighbours must be strictly nearer than this.
+    pub radius: Option<f64>,
+}
+
+/// What a node computes. Sizes that the node's type gives are not repeated here.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// One of the call's inputs.
+    Input(usize),
+    /// One of [`Graph::states`].
+    State(usize),
+    /// A tensor known at compile time.
+    Constant(Tensor),
+    /// 0, 1, 2 and so on.
+    Iota,
+    /// Random numbers from a seed and this stream number.
+    Uniform(u64),
+    /// An elementwise function.
+    Unary(Unary),
+    /// An elementwise function of two tensors of one type.
+    Binary(Binary),
+    /// The second input where the first is true, and otherwise the third.
+    Select,
+    /// A change of element type.
+    Cast,
+    /// The same elements in the same order.
+    Reshape,
+    /// The same tensor, with no gradient.
+    Detach,
+    /// The axes in this order.
+    Permute(Vec<usize>),
+    /// Axes of size 1, repeated.
+    Expand,
+    /// Evenly spaced positions: the axis, the first position and the step.
+    Slice(usize, usize, isize),
+    /// Zeros, with the input in the positions of a [`Op::Slice`].
+    Unslice(usize, usize, isize),
+    /// The inputs one after another along this axis.
+    Concat(usize),
+    /// `[batch, m, k]` times `[batch, k, n]`.
+    MatMul,
+    /// The input, once it is known to keep a rule, and the name of the argument.
+    Check(Check, &'static str),
+    /// For checked segment bounds along the last axis, the segment of each position, or -1.
+    PtrToIndex,
+    /// For each position, the value of its segment, or 0.
+    Gather(Grouping),
+    /// Each segment as one value. A third input is `out`.
+    Reduce(Reduction, Grouping),
+    /// The position of each segment's minimum or maximum. A third input is `out`.
+    Arg(Reduction, Grouping),
+    /// The softmax within each segment.
+    Softmax(Grouping),
+    /// The logarithm of the softmax within each segment.
+    LogSoftmax(Grouping),
+    /// This many farthest points from each cloud, given the points and each cloud's first pick.
+    Fps(Clouds, Arc<[usize]>),
+    /// The nearest neighbours, padded with -1.
+    Neighbors(Search),
+    /// An op that a user defined.
+    Custom(Custom),
+}
+
+impl Op {
+    /// For an op that only rearranges its input, where its elements lie, given where the input's do.
+    pub fn view(&self, input: &Layout, shape: &[usize]) -> Option<Layout> {
+        match self {
+            Self::Reshape | Self::Detach => input.reshaped(shape),
+            Self::Permute(order) => Some(input.permuted(order)),
+            Self::Expand => Some(input.expanded(shape)),
+            &Self::Slice(axis, start, step) => Some(input.sliced(axis, start, step, shape[axis])),
+            _ => None,
+        }
+    }
+}
+
+/// The call in the user's model that a node comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    /// The op that was called.
+    pub op: &'static str,
+    /// The scopes around the call and the name given to its result, joined by `/`.
+    pub label: String,
+    /// The line that made the call.
+    pub source: &'static Location<'static>,
+    /// The node belongs to the call's gradient.
+    pub backward: bool,
+}
+
+/// One op with its operands.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// What is computed.
+    pub op: Op,
+    /// Earlier nodes that it is computed from.
+    pub inputs: Vec<NodeId>,
+    /// The type of the result.
+    pub ty: Type,
+    /// An index into [`Graph::origins`].
+    pub origin: usize,
+}
+
+/// What an output of a graph is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// Returned by the model, at this position.
+    Result(usize),
+    /// The loss of a training model.
+    Loss,
+    /// A tensor fetched by name.
+    Named(String),
+    /// The gradient of a named tensor.
+    Gradient(String),
+    /// The new value of the input at this position.
+    Out(usize),
+    /// The new value of one of [`Graph::states`].
+    State(usize),
+}
+
+/// Nodes in an order where each follows its inputs.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// The nodes.
+    pub nodes: Vec<Node>,
+    /// The types of the call's inputs.
+    pub inputs: Vec<Type>,
+    /// Tensors that outlive a call: weights, optimiser state and the random seed.
+    pub states: Vec<Parameter>,
+    /// What the graph gives back.
+    pub outputs: Vec<(Role, NodeId)>,
+    /// The calls that nodes come from.
+    pub origins: Vec<Origin>,
+    /// What tracing assumed about the inputs' values.
+    pub guards: Vec<Guard>,
+}
+
+impl Graph {
+    /// Every node with its id.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// For each node, how many nodes and outputs use it.
+    pub fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.nodes.len()];
+        let operands = self.nodes.iter().flat_map(|node| &node.inputs);
+        operands.chain(self.outputs.iter().map(|(_, id)| id)).for_each(|id| uses[id.index()] += 1);
+        uses
+    }
+
+    /// For each node, whether it is one of `roots` or one of them depends on it.
+    pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        roots.into_iter().for_each(|root| needed[root.index()] = true);
+        for (id, node) in self.iter().rev() {
+            if needed[id.index()] {
+                node.inputs.iter().for_each(|input| needed[input.index()] = true);
+            }
+        }
+        needed
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}

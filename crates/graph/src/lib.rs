@@ -1,0 +1,26 @@
+//! Host tensors and the tensor graph: ops with their shape and gradient rules, tracing, and passes.
+//!
+//! Ops are called on [`Value`]s inside [`trace`]. An op that is given bad arguments ends the trace, which then
+//! returns the [`Error`], so that models need no `?` and can use operators.
+
+mod error;
+mod gradient;
+mod guard;
+mod ir;
+pub mod ops;
+mod parameter;
+pub mod passes;
+mod print;
+mod tensor;
+mod tracer;
+mod value;
+mod verify;
+
+pub use error::{Error, Result};
+pub use gradient::gradients;
+pub use guard::Guard;
+pub use ir::{Check, Clouds, Graph, Grouping, Node, NodeId, Op, Origin, Role, Search, Type};
+pub use parameter::Parameter;
+pub use tensor::Tensor;
+pub use tracer::{Evaluator, TraceOptions, attempt, fail, is_training, output, overwritten, scope, trace};
+pub use value::{Operand, Value};

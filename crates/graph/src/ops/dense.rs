@@ -1,0 +1,127 @@
+//! Reductions and softmax along whole axes.
+
+use std::ops::RangeFull;
+
+use zellige_data::Reduction;
+
+use crate::ops::groups::Groups;
+use crate::tracer::{call, ensure};
+use crate::{Op, Value};
+
+/// The axes to reduce: one `dim`, an array or vector of them, or `..` for all. They leave the result's shape.
+pub struct Dims(Option<Vec<isize>>);
+
+impl From<isize> for Dims {
+    fn from(dim: isize) -> Self {
+        Self(Some(vec![dim]))
+    }
+}
+
+impl From<Vec<isize>> for Dims {
+    fn from(dims: Vec<isize>) -> Self {
+        Self(Some(dims))
+    }
+}
+
+impl<const N: usize> From<[isize; N]> for Dims {
+    fn from(dims: [isize; N]) -> Self {
+        Self(Some(dims.to_vec()))
+    }
+}
+
+impl From<RangeFull> for Dims {
+    fn from(_: RangeFull) -> Self {
+        Self(None)
+    }
+}
+
+macro_rules! reduction_methods {
+    ($($name:ident $reduction:ident $doc:literal)*) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        pub fn $name(self, dims: impl Into<Dims>) -> Self {
+            call(stringify!($name), || self.reduce(Reduction::$reduction, dims))
+        }
+    )*};
+}
+
+impl Value {
+    /// Reduces along some axes. An empty axis gives what an empty segment gives.
+    #[track_caller]
+    pub fn reduce(self, reduction: Reduction, dims: impl Into<Dims>) -> Self {
+        call("reduce", || {
+            let shape = self.shape();
+            let all = || (0..shape.len()).collect();
+            let mut axes: Vec<usize> =
+                dims.into().0.map_or_else(all, |dims| dims.iter().map(|&dim| self.axis(dim)).collect());
+            axes.sort_unstable();
+            ensure!(axes.windows(2).all(|pair| pair[0] != pair[1]), "the axes {axes:?} repeat");
+            // The reduced axes come together where the first one is, so neighbours need no exchange.
+            let first = axes.first().copied().unwrap_or(0);
+            let (before, after): (Vec<_>, Vec<_>) =
+                all().into_iter().filter(|axis| !axes.contains(axis)).partition(|&axis| axis < first);
+            let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
+            let merged = [sizes(&before), vec![sizes(&axes).iter().product()], sizes(&after)].concat();
+            let members = self.permute(&[&before[..], &axes, &after].concat()).reshape(&merged);
+            Groups::whole(before.len(), merged).reduce(reduction, members).squeeze(before.len() as isize)
+        })
+    }
+
+    reduction_methods! {
+        sum Sum "The sum along some axes."
+        mean Mean "The mean along some axes."
+        prod Mul "The product along some axes."
+        min Min "The minimum along some axes. The first among ties gets the gradient."
+        max Max "The maximum along some axes. The first among ties gets the gradient."
+        logsumexp LogSumExp "`log(sum(exp(x)))` along some axes."
+    }
+
+    fn along(self, dim: isize) -> Groups {
+        Groups::whole(self.axis(dim), self.shape())
+    }
+
+    /// The position of the first maximum along `dim`, as i64.
+    #[track_caller]
+    pub fn argmax(self, dim: isize) -> Self {
+        call("argmax", || self.along(dim).arg(Reduction::Max, self, None).squeeze(dim))
+    }
+
+    /// The position of the first minimum along `dim`, as i64.
+    #[track_caller]
+    pub fn argmin(self, dim: isize) -> Self {
+        call("argmin", || self.along(dim).arg(Reduction::Min, self, None).squeeze(dim))
+    }
+
+    /// The softmax along `dim`.
+    #[track_caller]
+    pub fn softmax(self, dim: isize) -> Self {
+        call("softmax", || self.along(dim).softmax(Op::Softmax, self))
+    }
+
+    /// The logarithm of the softmax along `dim`.
+    #[track_caller]
+    pub fn log_softmax(self, dim: isize) -> Self {
+        call("log_softmax", || self.along(dim).softmax(Op::LogSoftmax, self))
+    }
+}
+
+/// ONNX's `Softmax`. Before opset 13 the default axis is 1, and all axes from it on form one group.
+#[track_caller]
+pub fn onnx_softmax(src: Value, opset: i64, axis: Option<isize>) -> Value {
+    call("onnx_softmax", || by_opset(src, opset, axis, Value::softmax))
+}
+
+/// ONNX's `LogSoftmax`, with the axes of [`onnx_softmax`].
+#[track_caller]
+pub fn onnx_log_softmax(src: Value, opset: i64, axis: Option<isize>) -> Value {
+    call("onnx_log_softmax", || by_opset(src, opset, axis, Value::log_softmax))
+}
+
+fn by_opset(src: Value, opset: i64, axis: Option<isize>, normalize: fn(Value, isize) -> Value) -> Value {
+    ensure!(opset >= 1, "opset is {opset}, which is not positive");
+    if opset >= 13 {
+        normalize(src, axis.unwrap_or(-1))
+    } else {
+        normalize(src.flatten(axis.unwrap_or(1)), -1).reshape(&src.shape())
+    }
+}

@@ -1,0 +1,44 @@
+//! The ops that models call. Those on one tensor are methods of [`Value`].
+
+mod create;
+mod custom;
+mod dense;
+mod edge;
+mod elementwise;
+pub(crate) mod groups;
+mod matmul;
+mod points;
+mod scatter;
+mod shape;
+
+pub use create::{arange, constant, dropout, full, ones, uniform, zeros};
+pub use custom::{Custom, Definition, custom};
+pub use dense::{Dims, onnx_log_softmax, onnx_softmax};
+pub use edge::{EdgeType, HeteroGraph, HomoGraph, NormBy, Relation, edge_softmax};
+pub use elementwise::where_;
+pub use points::{Batch, Fps, fps, knn, radius};
+pub use scatter::{
+    Destination, Segments, gather, gather_coo, gather_csr, index_select, scatter, scatter_add, scatter_log_softmax,
+    scatter_logsumexp, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_softmax, scatter_std, scatter_sum,
+    segment_coo, segment_csr, softmax,
+};
+pub use shape::concat;
+pub(crate) use {create::positions, shape::inverse};
+
+use crate::gradient::Backward;
+use crate::{Op, Value};
+
+/// The gradient of the input at `position`, which is a float.
+pub(crate) fn gradient(node: &Backward<'_>, position: usize) -> Value {
+    match node.op {
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => elementwise::gradient(node, position),
+        Op::Reshape | Op::Permute(_) | Op::Expand | Op::Slice(..) | Op::Unslice(..) | Op::Concat(_) => {
+            shape::gradient(node, position)
+        }
+        Op::MatMul => matmul::gradient(node, position),
+        Op::Gather(_) | Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_) => groups::gradient(node, position),
+        Op::Custom(op) => op.gradient(node, position),
+        Op::Check(..) => node.upstream,
+        other => unreachable!("{other} has no float input and float output"),
+    }
+}

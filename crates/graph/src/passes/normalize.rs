@@ -1,0 +1,63 @@
+//! Writes `out`, `arg`, narrow types and integer means in terms of plain reductions.
+
+use zellige_data::{DType, Reduction};
+
+use super::{Context, rewrite};
+use crate::ops::groups::Groups;
+use crate::ops::{positions, where_};
+use crate::{Graph, Op, Result, Value};
+
+pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
+    rewrite(graph, context, |node, inputs| {
+        let wide = |value: Value| value.cast(value.dtype().widened());
+        let groups = |by| Groups::of(by, inputs, inputs[0]);
+        let out = inputs.get(2).copied();
+        Some(
+            match node.op {
+                Op::Reduce(reduction, by) => reduce(&groups(by), reduction, wide(inputs[0]), out),
+                Op::Arg(reduction, by) => arg(&groups(by), reduction, wide(inputs[0]), out.map(wide)),
+                Op::Softmax(by) => groups(by).softmax(Op::Softmax, wide(inputs[0])),
+                Op::LogSoftmax(by) => groups(by).softmax(Op::LogSoftmax, wide(inputs[0])),
+                _ => return None,
+            }
+            .cast(node.ty.dtype),
+        )
+    })
+}
+
+fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
+    let integer_mean = reduction == Reduction::Mean && src.dtype().is_integer();
+    let src = if integer_mean { src.cast(DType::I64) } else { src };
+    let mean = |sum: Value| {
+        let count = groups.count().maximum(1).cast(sum.dtype());
+        if integer_mean { sum.floor_div(count) } else { sum / count }
+    };
+    let Some(out) = out else {
+        return if integer_mean { mean(groups.reduce(Reduction::Sum, src)) } else { groups.reduce(reduction, src) };
+    };
+    let own = groups.reduce(if reduction == Reduction::Mean { Reduction::Sum } else { reduction }, src);
+    let old = out.cast(src.dtype());
+    let merged = match reduction {
+        Reduction::Sum => old + own,
+        Reduction::Mean => mean(old + own),
+        Reduction::Mul => old * own,
+        Reduction::Min => old.minimum(own),
+        Reduction::Max => old.maximum(own),
+        Reduction::LogSumExp => {
+            let larger = old.maximum(own);
+            where_(larger.is_finite(), larger + (old.minimum(own) - larger).exp().log1p(), larger)
+        }
+        Reduction::Std { .. } => unreachable!("tracing refuses a standard deviation with out"),
+    };
+    where_(groups.count().eq(0), out, merged.cast(out.dtype()))
+}
+
+/// The first winner is the one farthest from the end. A distance of 0 stands for no winner.
+fn arg(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
+    let len = groups.shape[groups.by.axis] as f64;
+    let best = groups.reduce(reduction, src);
+    let wins = src.eq(groups.spread(best)) | src.is_nan();
+    let distance = groups.reduce(Reduction::Max, where_(wins, len - positions(&groups.shape, groups.by.axis), 0));
+    let out_holds = out.map(|out| out.is_nan() | if reduction == Reduction::Max { out.ge(best) } else { out.le(best) });
+    len - out_holds.map_or(distance, |out_holds| where_(out_holds, 0, distance))
+}

@@ -1,0 +1,191 @@
+//! Tensors on the host.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zellige_data::{Buffer, DType, Element, random, with_element};
+
+use crate::{Error, Result, Type};
+
+/// A row-major array on the host. Clones share their elements until one is changed.
+#[derive(Clone)]
+pub struct Tensor {
+    ty: Type,
+    data: Arc<Buffer>,
+}
+
+fn refuse<T>(reason: String) -> Result<T> {
+    Err(Error::BadArgument { op: "tensor".into(), reason })
+}
+
+impl Tensor {
+    /// A tensor of the given elements, which must fill the shape.
+    pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
+        Self::from_buffer(Type::new(T::DTYPE, shape), Buffer::from_slice(elements))
+    }
+
+    /// A tensor that takes over bytes in the host's byte order, which must fill the type.
+    pub fn from_buffer(ty: Type, data: impl Into<Arc<Buffer>>) -> Result<Self> {
+        let data = data.into();
+        if ty.bytes() != data.len() {
+            return refuse(format!("{} elements do not fill {ty}", data.len() / ty.dtype.size()));
+        }
+        Ok(Self { ty, data })
+    }
+
+    /// A tensor whose elements are a function of their row-major position.
+    pub fn from_fn<T: Element>(shape: &[usize], mut element: impl FnMut(usize) -> T) -> Self {
+        let ty = Type::new(T::DTYPE, shape);
+        let mut data = Buffer::recycled(ty.bytes());
+        data.elements_mut().iter_mut().enumerate().for_each(|(position, slot)| *slot = element(position));
+        Self { ty, data: Arc::new(data) }
+    }
+
+    /// A matrix from its rows.
+    pub fn from_rows<T: Element, const COLUMNS: usize>(rows: &[[T; COLUMNS]]) -> Self {
+        Self::from_fn(&[rows.len(), COLUMNS], |position| rows.as_flattened()[position])
+    }
+
+    /// A tensor with one value everywhere.
+    pub fn full(dtype: DType, shape: &[usize], value: f64) -> Self {
+        with_element!(dtype, T => Self::from_fn(shape, |_| T::from_f64(value)))
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
+        Self::full(dtype, shape, 0.0)
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_fn(&[], |_| value)
+    }
+
+    /// Seeded f32 values in `low..high`.
+    pub fn uniform(shape: &[usize], low: f32, high: f32, seed: u64) -> Self {
+        let key = random::key(seed, 0);
+        Self::from_fn(shape, |position| low + (high - low) * random::uniform(key, position as u32))
+    }
+
+    /// Seeded i64 values in `0..limit`.
+    pub fn random_index(shape: &[usize], limit: usize, seed: u64) -> Self {
+        Self::from_fn(shape, |position| (random::key(seed, position as u64) % limit.max(1) as u64) as i64)
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.ty.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.data.len() / self.ty.dtype.size()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.data.is_empty()
+    }
+
+    /// The bytes of the elements.
+    pub fn buffer(&self) -> &Arc<Buffer> {
+        &self.data
+    }
+
+    fn expect<T: Element>(&self) -> Result<()> {
+        if T::DTYPE == self.dtype() { Ok(()) } else { refuse(format!("{} cannot be read as {}", self.ty, T::DTYPE)) }
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.expect::<T>().map(|()| self.data.elements())
+    }
+
+    /// The elements, if they are of type `T`, to be changed in place.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.expect::<T>().map(|()| Arc::make_mut(&mut self.data).elements_mut())
+    }
+
+    /// The elements, converted to `T`.
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        with_element!(self.dtype(), S => self.data.elements::<S>().iter().map(|&element| convert(element)).collect())
+    }
+
+    /// The only element, as a float.
+    pub fn item(&self) -> Result<f64> {
+        if self.len() == 1 { Ok(self.to_vec()[0]) } else { refuse(format!("{} is not one element", self.ty)) }
+    }
+
+    /// The same values in another element type.
+    pub fn cast(&self, dtype: DType) -> Self {
+        if dtype == self.dtype() {
+            return self.clone();
+        }
+        with_element!(self.dtype(), S => {
+            let elements = self.data.elements::<S>();
+            with_element!(dtype, T => Self::from_fn::<T>(self.shape(), |position| convert(elements[position])))
+        })
+    }
+
+    /// The same elements under another shape.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        Self::from_buffer(Type::new(self.dtype(), shape), self.data.clone())
+    }
+}
+
+#[inline(always)]
+fn convert<S: Element, T: Element>(element: S) -> T {
+    if S::DTYPE.is_float() { T::from_f64(element.to_f64()) } else { T::from_i64(element.to_i64()) }
+}
+
+/// Tensors are equal when they have the same type and the same bits.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && (Arc::ptr_eq(&self.data, &other.data) || self.data[..] == other.data[..])
+    }
+}
+
+impl<T: Element> From<&[T]> for Tensor {
+    fn from(elements: &[T]) -> Self {
+        Self::from_fn(&[elements.len()], |position| elements[position])
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Tensor {
+    fn from(elements: Vec<T>) -> Self {
+        elements[..].into()
+    }
+}
+
+impl<T: Element, const N: usize> From<[T; N]> for Tensor {
+    fn from(elements: [T; N]) -> Self {
+        elements[..].into()
+    }
+}
+
+/// Shows the type and the first few elements.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        let first: Vec<String> = with_element!(self.dtype(), T => {
+            self.data.elements::<T>().iter().take(SHOWN).map(|element| format!("{element:?}")).collect()
+        });
+        write!(f, "{} [{}{}]", self.ty, first.join(", "), if self.len() > SHOWN { ", ..." } else { "" })
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

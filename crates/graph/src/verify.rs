@@ -1,0 +1,85 @@
+//! The type rules of the graph, checked after tracing and after every pass.
+
+use zellige_data::DType;
+
+use crate::{Check, Error, Graph, Grouping, Node, Op, Result, Type};
+
+impl Graph {
+    /// Checks that every node follows its inputs and has the type that its op gives.
+    pub fn verify(&self, pass: &'static str) -> Result<()> {
+        match self.iter().find(|(id, node)| node.inputs.iter().any(|input| input >= id) || !self.well_typed(node)) {
+            Some((id, node)) => Err(Error::InvalidGraph { pass, node: format!("{id} = {node}") }),
+            None => Ok(()),
+        }
+    }
+
+    fn well_typed(&self, node: &Node) -> bool {
+        let inputs: Vec<&Type> = node.inputs.iter().map(|&input| &self[input].ty).collect();
+        let ty = &node.ty;
+        match (&node.op, &inputs[..]) {
+            (&Op::Input(position), []) => self.inputs.get(position) == Some(ty),
+            (&Op::State(position), []) => self.states.get(position).is_some_and(|state| state.get().ty() == ty),
+            (Op::Constant(tensor), []) => tensor.ty() == ty,
+            (Op::Iota, []) => ty.dtype == DType::I32,
+            (Op::Uniform(_), [seed]) => **seed == Type::new(DType::I64, &[]) && ty.dtype == DType::F32,
+            (Op::Unary(function), [x]) => *x == ty && (function.is_exact() || ty.dtype.is_float()),
+            (Op::Binary(function), [a, b]) => {
+                a == b && *ty == Type::new(if function.is_comparison() { DType::Bool } else { a.dtype }, &a.shape)
+            }
+            (Op::Select, [mask, a, b]) => **mask == Type::new(DType::Bool, &ty.shape) && *a == ty && *b == ty,
+            (Op::Cast, [x]) => x.shape == ty.shape,
+            (Op::Reshape, [x]) => x.dtype == ty.dtype && x.elements() == ty.elements(),
+            (Op::Detach | Op::Check(Check::Finite, _), [x]) => *x == ty,
+            (Op::Permute(order), [x]) => x.dtype == ty.dtype && order.iter().map(|&axis| &x.shape[axis]).eq(&ty.shape),
+            (Op::Expand, [x]) => x.dtype == ty.dtype && stretches(x, ty),
+            (&Op::Slice(axis, start, step), [x]) => is_slice(ty, x, axis, start, step),
+            (&Op::Unslice(axis, start, step), [x]) => is_slice(x, ty, axis, start, step),
+            (&Op::Concat(axis), parts) => {
+                parts.iter().all(|part| resized(part, axis, ty.shape[axis]) == *ty)
+                    && parts.iter().map(|part| part.shape[axis]).sum::<usize>() == ty.shape[axis]
+            }
+            (Op::MatMul, [a, b]) => matches!((&a.shape[..], &b.shape[..]), (&[batch, m, k], &[b_batch, b_k, n])
+                if (batch, k) == (b_batch, b_k) && ty.shape == [batch, m, n] && [a.dtype, b.dtype] == [ty.dtype; 2]),
+            (Op::Check(Check::Index { .. }, _), [x]) => x.dtype.is_integer() && *ty == Type::new(DType::I32, &x.shape),
+            (Op::PtrToIndex, [ptr]) => ptr.dtype == DType::I32 && ptr.shape.len() == ty.shape.len(),
+            (Op::Gather(by), [src, index]) => resized(ty, by.axis, by.size) == **src && groups(by, ty, &[index]),
+            (Op::Reduce(_, by) | Op::Arg(_, by), [src, rest @ ..]) if rest.len() <= 2 => {
+                let reduced = resized(src, by.axis, by.size);
+                let dtype = if matches!(node.op, Op::Arg(..)) { DType::I64 } else { src.dtype };
+                *ty == Type::new(dtype, &reduced.shape)
+                    && groups(by, src, rest)
+                    && rest.get(1).is_none_or(|out| **out == reduced)
+            }
+            (Op::Softmax(by) | Op::LogSoftmax(by), [src, rest @ ..]) => {
+                *src == ty && ty.dtype.is_float() && groups(by, src, rest)
+            }
+            (Op::Fps(clouds, counts), [points, starts]) => {
+                points.shape.len() == 2 && starts.shape == [clouds.len()] && ty.shape == [counts.iter().sum::<usize>()]
+            }
+            (Op::Neighbors(_), [x, y]) => resized(x, 0, ty.shape[0]) == **y,
+            (Op::Custom(_), _) => true,
+            _ => false,
+        }
+    }
+}
+
+fn resized(ty: &Type, axis: usize, size: usize) -> Type {
+    let shape = ty.shape.iter().enumerate().map(|(a, &old)| if a == axis { size } else { old });
+    Type { dtype: ty.dtype, shape: shape.collect() }
+}
+
+fn stretches(from: &Type, to: &Type) -> bool {
+    from.shape.len() == to.shape.len() && from.shape.iter().zip(&to.shape).all(|(from, to)| from == to || *from == 1)
+}
+
+fn is_slice(part: &Type, whole: &Type, axis: usize, start: usize, step: isize) -> bool {
+    let (len, size) = (part.shape[axis], whole.shape[axis]);
+    resized(part, axis, size) == *whole
+        && (len == 0
+            || start < size && start.checked_add_signed((len as isize - 1) * step).is_some_and(|last| last < size))
+}
+
+fn groups(by: &Grouping, members: &Type, index: &[&Type]) -> bool {
+    by.axis < members.shape.len()
+        && index.first().map_or(by.size == 1, |index| index.dtype == DType::I32 && stretches(index, members))
+}

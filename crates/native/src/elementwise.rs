@@ -1,0 +1,97 @@
+//! Functions of single elements.
+
+use zellige_data::{Binary, Unary};
+use zellige_graph::{Tensor, Type};
+
+use crate::rounded;
+
+pub fn unary(function: Unary, x: &Tensor) -> Tensor {
+    if x.dtype().is_float() {
+        rounded(&x.to_vec().into_iter().map(|x| float_unary(function, x)).collect::<Vec<_>>(), x.ty())
+    } else {
+        rounded(&x.to_vec().into_iter().map(|x| integer_unary(function, x)).collect::<Vec<_>>(), x.ty())
+    }
+}
+
+pub fn binary(function: Binary, a: &Tensor, b: &Tensor, ty: &Type) -> Tensor {
+    if a.dtype().is_float() {
+        let pairs = a.to_vec().into_iter().zip(b.to_vec());
+        rounded(&pairs.map(|(a, b)| float_binary(function, a, b)).collect::<Vec<_>>(), ty)
+    } else {
+        let pairs = a.to_vec().into_iter().zip(b.to_vec());
+        rounded(&pairs.map(|(a, b)| integer_binary(function, a, b)).collect::<Vec<_>>(), ty)
+    }
+}
+
+pub fn float_unary(function: Unary, x: f64) -> f64 {
+    match function {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Sign if x == 0.0 => 0.0,
+        Unary::Sign => x.signum(),
+        Unary::Relu => float_binary(Binary::Max, x, 0.0),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Exp => x.exp(),
+        Unary::Expm1 => x.exp_m1(),
+        Unary::Log => x.ln(),
+        Unary::Log1p => x.ln_1p(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Tanh => x.tanh(),
+        Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+    }
+}
+
+fn integer_unary(function: Unary, x: i64) -> i64 {
+    match function {
+        Unary::Neg => x.wrapping_neg(),
+        Unary::Abs => x.wrapping_abs(),
+        Unary::Sign => x.signum(),
+        Unary::Relu => x.max(0),
+        _ => x,
+    }
+}
+
+pub fn float_binary(function: Binary, a: f64, b: f64) -> f64 {
+    match function {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::FloorDiv => (a / b).floor(),
+        Binary::Pow => a.powf(b),
+        Binary::Min | Binary::Max if a.is_nan() || b.is_nan() => f64::NAN,
+        Binary::Min => a.min(b),
+        Binary::Max => a.max(b),
+        comparison => compare(comparison, a, b).into(),
+    }
+}
+
+pub fn integer_binary(function: Binary, a: i64, b: i64) -> i64 {
+    match function {
+        Binary::Add => a.wrapping_add(b),
+        Binary::Sub => a.wrapping_sub(b),
+        Binary::Mul => a.wrapping_mul(b),
+        Binary::Div | Binary::FloorDiv if b == 0 => 0,
+        Binary::Div => a.wrapping_div(b),
+        Binary::FloorDiv => (i128::from(a) * i128::from(b.signum())).div_euclid(i128::from(b).abs()) as i64,
+        Binary::Pow if b < 0 && a != 1 && a != -1 => 0,
+        Binary::Pow => (0..64).rev().fold(1, |power: i64, bit| {
+            power.wrapping_mul(power).wrapping_mul(if b.unsigned_abs() >> bit & 1 == 1 { a } else { 1 })
+        }),
+        Binary::Min => a.min(b),
+        Binary::Max => a.max(b),
+        comparison => compare(comparison, a, b).into(),
+    }
+}
+
+fn compare<T: PartialOrd>(comparison: Binary, a: T, b: T) -> bool {
+    match comparison {
+        Binary::Eq => a == b,
+        Binary::Ne => a != b,
+        Binary::Lt => a < b,
+        _ => a <= b,
+    }
+}
