@@ -1,0 +1,31 @@
+//! An emulated tile processor. It knows no tensor op.
+//!
+//! A [`Program`] has variables that are mapped to tiles, and a sequence of compute sets. A compute set runs one
+//! vertex on each of some tiles, and its [`Route`]s say what the exchanges before and after it carry.
+//! [`Program::place`] gives everything an address, and [`Executable::new`] verifies the result and can run it.
+
+mod allocate;
+mod bits;
+mod error;
+mod exec;
+mod mapping;
+mod memory;
+mod meter;
+mod place;
+mod program;
+mod route;
+mod set;
+mod target;
+mod traffic;
+mod verify;
+
+pub use error::{Error, Fault, OutOfMemory, Result, Rule, Site};
+pub use exec::{Executable, Executor, Paused, Report, Run, RunOptions, StepCost, Tile, TileActivity};
+pub use mapping::Mapping;
+pub use memory::{LiveStep, Memory, TileMemory};
+pub use meter::{Meter, Operation};
+pub use place::Placed;
+pub use program::{OpInfo, Program, Step, StepInfo, Var};
+pub use route::{Block, Route, SKIP, Table};
+pub use set::{ComputeSet, In, Out};
+pub use target::{Compute, Exchange, Overheads, Prices, Target};

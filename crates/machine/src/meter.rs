@@ -1,0 +1,101 @@
+//! Prices work. Vertices report what they did to a meter, and planners put their estimates through the same one.
+
+use zellige_data::DType;
+
+use crate::Target;
+
+/// A kind of work on one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Loading and storing it, or filling it.
+    Copy,
+    /// An add, multiply, comparison or selection, from memory to memory.
+    Arithmetic,
+    /// The same into a register, with one load and no store.
+    Accumulate,
+    /// A division.
+    Divide,
+    /// A square root.
+    Sqrt,
+    /// An exponential.
+    Exp,
+    /// A logarithm.
+    Log,
+    /// A hyperbolic tangent, or a function as costly.
+    Tanh,
+    /// A random number.
+    Random,
+    /// A multiply and add in the matrix unit.
+    MultiplyAdd,
+}
+
+/// A running total of cycles on one tile.
+#[derive(Clone, Debug)]
+pub struct Meter {
+    /// For narrow, 32-bit and 64-bit elements.
+    prices: [[f64; 10]; 3],
+    workers: f64,
+    vertex: f64,
+    cycles: f64,
+}
+
+impl Meter {
+    /// A meter for a vertex that has just started.
+    pub fn new(target: &Target) -> Self {
+        let compute = &target.compute;
+        let prices =
+            [compute.f16.list(), compute.f32.list(), compute.f32.list().map(|price| price * compute.wide_factor)];
+        Self { prices, workers: target.workers as f64, vertex: compute.vertex, cycles: compute.vertex }
+    }
+
+    /// Charges an operation on each of `count` elements.
+    #[inline]
+    pub fn charge(&mut self, operation: Operation, dtype: DType, count: usize) {
+        self.cycles += self.prices[dtype.size() / 4][operation as usize] * count as i64 as f64;
+    }
+
+    /// Charges scalar instructions that are shared among the workers, at a cycle each.
+    #[inline]
+    pub fn instructions(&mut self, count: usize) {
+        self.cycles += count as i64 as f64;
+    }
+
+    /// Charges scalar instructions that one worker must run in order, while the others' turns go unused.
+    #[inline]
+    pub fn serial_instructions(&mut self, count: usize) {
+        self.cycles += self.workers * count as i64 as f64;
+    }
+
+    /// The total, after which the meter starts on the next vertex.
+    #[inline]
+    pub fn take(&mut self) -> u64 {
+        (std::mem::replace(&mut self.cycles, self.vertex) + 0.5) as i64 as u64
+    }
+}
+
+impl Target {
+    /// The cycles of a compute set whose slowest vertex does this work.
+    pub fn compute_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
+        let mut meter = Meter::new(self);
+        work(&mut meter);
+        self.compute.launch + meter.take() as f64
+    }
+
+    /// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.
+    pub fn exchange_cycles(&self, bytes: usize, pieces: usize) -> f64 {
+        self.exchange.sync + self.exchange.start + self.transfer_cycles(bytes, pieces)
+    }
+
+    /// The cycles of an indexed exchange whose busiest tile moves this many rows of this size.
+    pub fn indexed_exchange_cycles(&self, rows: usize, row_bytes: usize) -> f64 {
+        self.exchange.sync + self.exchange.start + rows as f64 * self.indexed_row_cycles(row_bytes)
+    }
+
+    pub(crate) fn transfer_cycles(&self, bytes: usize, pieces: usize) -> f64 {
+        bytes as f64 / self.exchange.bytes_per_cycle + pieces as f64 * self.exchange.piece
+    }
+
+    pub(crate) fn indexed_row_cycles(&self, row_bytes: usize) -> f64 {
+        self.transfer_cycles(row_bytes, 0) + self.exchange.indexed_row.unwrap_or(0.0)
+    }
+}

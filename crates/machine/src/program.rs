@@ -1,0 +1,258 @@
+//! Tile programs, and how they are built.
+
+use std::fmt;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use zellige_data::{Buffer, DType};
+
+use crate::set::Set;
+use crate::{ComputeSet, Mapping, Route, Site, Target};
+
+/// An array in tile memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Var {
+    pub(crate) id: usize,
+    dtype: DType,
+    elements: usize,
+}
+
+impl Var {
+    /// The element type.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    pub fn elements(self) -> usize {
+        self.elements
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        self.elements.saturating_mul(self.dtype.size())
+    }
+}
+
+/// Where a variable's first value comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Vertices,
+    Input(usize),
+    Resident(usize),
+    Constant(Arc<Buffer>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Variable {
+    pub handle: Var,
+    pub name: String,
+    pub mapping: Option<Mapping>,
+    pub source: Source,
+    pub watched: bool,
+}
+
+impl Variable {
+    /// The mapping of a variable in a program whose structure has been verified.
+    pub fn mapping(&self) -> &Mapping {
+        self.mapping.as_ref().expect("unmapped variables are refused")
+    }
+}
+
+/// What a group of steps is for, as errors and profiles show it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OpInfo {
+    /// The op's name.
+    pub name: String,
+    /// The user's name for this use of it.
+    pub label: String,
+    /// The line that called it.
+    pub source: Option<&'static Location<'static>>,
+    /// What the planner chose for it.
+    pub plan: Vec<String>,
+}
+
+impl fmt::Display for OpInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        if !self.label.is_empty() {
+            write!(f, " in {}", self.label)?;
+        }
+        self.source.map_or(Ok(()), |source| write!(f, " at {}:{}", source.file(), source.line()))
+    }
+}
+
+/// A program's control flow.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// The compute set or exchange at this position.
+    Once(usize),
+    /// Some steps, this many times.
+    Repeat(usize, Vec<Step>),
+}
+
+/// A compute set or exchange, as reports show it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StepInfo<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// An index into [`Program::ops`].
+    pub op: usize,
+    /// The tile of each vertex.
+    pub tiles: &'a [usize],
+}
+
+/// Variables on tiles, and the steps that compute them.
+#[derive(Clone)]
+pub struct Program {
+    pub(crate) target: Target,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) sets: Vec<Set>,
+    pub(crate) flow: Vec<Step>,
+    /// The sets within each loop.
+    pub(crate) loops: Vec<Range<usize>>,
+    pub(crate) inputs: Vec<Var>,
+    pub(crate) residents: Vec<Var>,
+    pub(crate) outputs: Vec<Var>,
+    pub(crate) ops: Vec<OpInfo>,
+    pub(crate) current_op: usize,
+}
+
+impl Program {
+    /// An empty program.
+    pub fn new(target: Target) -> Self {
+        let ops = vec![OpInfo { name: "program".into(), ..OpInfo::default() }];
+        let (variables, sets, flow, loops, inputs, residents, outputs) = Default::default();
+        Self { target, variables, sets, flow, loops, inputs, residents, outputs, ops, current_op: 0 }
+    }
+
+    /// The machine that the program is for.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn declare(&mut self, name: &str, dtype: DType, elements: usize, source: Source) -> Var {
+        let handle = Var { id: self.variables.len(), dtype, elements };
+        let mapping = (elements == 0).then(|| Mapping::new([]));
+        self.variables.push(Variable { handle, name: name.into(), mapping, source, watched: false });
+        handle
+    }
+
+    /// A variable that vertices write. Like every variable, it must be mapped before the program is placed.
+    pub fn variable(&mut self, name: &str, dtype: DType, elements: usize) -> Var {
+        self.declare(name, dtype, elements, Source::Vertices)
+    }
+
+    /// A variable that vertices write, with its mapping.
+    pub fn mapped(&mut self, name: &str, dtype: DType, mapping: Mapping) -> Var {
+        let var = self.variable(name, dtype, mapping.elements());
+        self.map(var, mapping);
+        var
+    }
+
+    /// A variable that the host fills on each run.
+    pub fn input(&mut self, name: &str, dtype: DType, elements: usize) -> Var {
+        let var = self.declare(name, dtype, elements, Source::Input(self.inputs.len()));
+        self.inputs.push(var);
+        var
+    }
+
+    /// A variable that stays on the device from one run to the next, such as a weight.
+    pub fn resident(&mut self, name: &str, dtype: DType, elements: usize) -> Var {
+        let var = self.declare(name, dtype, elements, Source::Resident(self.residents.len()));
+        self.residents.push(var);
+        var
+    }
+
+    /// A variable that is loaded with the program, and never written.
+    pub fn constant(&mut self, name: &str, dtype: DType, data: Arc<Buffer>) -> Var {
+        self.declare(name, dtype, data.len() / dtype.size(), Source::Constant(data))
+    }
+
+    /// Has the host read a variable after each run.
+    pub fn output(&mut self, var: Var) {
+        self.outputs.push(var);
+    }
+
+    /// Says which tiles hold a variable.
+    pub fn map(&mut self, var: Var, mapping: Mapping) {
+        if let Some(variable) = self.variables.get_mut(var.id) {
+            variable.mapping = Some(mapping);
+        }
+    }
+
+    /// A variable's mapping, if it has one yet.
+    pub fn mapping(&self, var: Var) -> Option<&Mapping> {
+        self.variables.get(var.id)?.mapping.as_ref()
+    }
+
+    /// Has the trap for NaN and infinity look at a variable, each time that a step writes it.
+    pub fn watch(&mut self, var: Var) {
+        if let Some(variable) = self.variables.get_mut(var.id) {
+            variable.watched = var.dtype.is_float();
+        }
+    }
+
+    /// The route that gives vertex `i` shard `i` of a variable, which must be on its tile.
+    pub fn shards(&self, var: Var) -> Route {
+        Route::spans(var, self.mapping(var).into_iter().flat_map(Mapping::shards)).local()
+    }
+
+    /// Starts a step with one vertex on each of `tiles`. If a tile is named again, the step takes more supersteps.
+    pub fn compute_set(&mut self, name: &str, tiles: &[usize]) -> ComputeSet<'_> {
+        ComputeSet::new(self, name, tiles)
+    }
+
+    /// Repeats the steps that `body` adds. The program's size does not depend on `times`.
+    pub fn repeat(&mut self, times: usize, body: impl FnOnce(&mut Self)) {
+        let (outer, first) = (std::mem::take(&mut self.flow), self.sets.len());
+        body(self);
+        let steps = std::mem::replace(&mut self.flow, outer);
+        if times == 0 {
+            self.sets.truncate(first);
+            self.loops.retain(|inner| inner.start < first);
+        } else if !steps.is_empty() {
+            self.flow.push(Step::Repeat(times, steps));
+            self.loops.push(first..self.sets.len());
+        }
+    }
+
+    /// Declares an op, and returns its index.
+    pub fn add_op(&mut self, op: OpInfo) -> usize {
+        self.ops.push(op);
+        self.ops.len() - 1
+    }
+
+    /// Attributes the next steps to a declared op, and returns the op that they had.
+    pub fn attribute_to(&mut self, op: usize) -> usize {
+        std::mem::replace(&mut self.current_op, op.min(self.ops.len() - 1))
+    }
+
+    /// Records a planning decision for the current op.
+    pub fn note_plan(&mut self, plan: String) {
+        let op = &mut self.ops[self.current_op];
+        tracing::trace!("plan for {op}: {plan}");
+        op.plan.push(plan);
+    }
+
+    /// The ops that steps belong to.
+    pub fn ops(&self) -> &[OpInfo] {
+        &self.ops
+    }
+
+    /// The compute sets and exchanges.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = StepInfo<'_>> {
+        self.sets.iter().map(|set| StepInfo { name: &set.name, op: set.op, tiles: &set.tiles })
+    }
+
+    /// The order in which the steps run.
+    pub fn flow(&self) -> &[Step] {
+        &self.flow
+    }
+
+    /// A vertex for an error. A step past the last stands for the host's transfers.
+    pub(crate) fn site(&self, step: usize, tile: usize) -> Box<Site> {
+        let (op, vertex) = self.sets.get(step).map_or((0, "host"), |set| (set.op, &set.name));
+        Box::new(Site { op: self.ops[op].clone(), vertex: vertex.into(), step, tile })
+    }
+}

@@ -1,0 +1,252 @@
+//! The machine as data. `docs/cost-model.md` gives the source of each constant.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const FORMAT_VERSION: u32 = 1;
+const MOST_TILES: usize = 1 << 16;
+const MOST_TILE_BYTES: usize = 1 << 30;
+const MOST_CYCLES: f64 = 1e6;
+
+/// A tile processor: its size, and what its operations cost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    /// The version of the file format.
+    pub version: u32,
+    /// The name that reports show.
+    pub name: String,
+    /// The number of tiles.
+    pub tiles: usize,
+    /// The private memory of each tile.
+    pub tile_bytes: usize,
+    /// The workers that take turns on each tile.
+    pub workers: usize,
+    /// The clock, in GHz.
+    pub clock_ghz: f64,
+    /// The link to the host, in GB/s.
+    pub host_gb_per_second: f64,
+    /// What moving data between tiles costs.
+    pub exchange: Exchange,
+    /// What vertices cost.
+    pub compute: Compute,
+    /// What a program takes of tile memory besides data.
+    pub overheads: Overheads,
+}
+
+/// The cost of an exchange, in cycles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// Bringing all tiles to a halt.
+    pub sync: f64,
+    /// Starting the exchange after that.
+    pub start: f64,
+    /// The bytes that a tile sends or receives in a cycle.
+    pub bytes_per_cycle: f64,
+    /// Packing or unpacking each separate piece of a message that is not contiguous.
+    pub piece: f64,
+    /// Each row of an indexed exchange. A target without this has static exchanges only.
+    pub indexed_row: Option<f64>,
+}
+
+/// The cost of compute, in cycles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Compute {
+    /// Starting a compute set.
+    pub launch: f64,
+    /// Starting a vertex.
+    pub vertex: f64,
+    /// How much more an operation costs on 64-bit elements than on 32-bit ones.
+    pub wide_factor: f64,
+    /// Prices for 32-bit elements.
+    pub f32: Prices,
+    /// Prices for narrower elements.
+    pub f16: Prices,
+}
+
+/// Tile cycles for one element, with every worker busy. The fields are the [`Operation`](crate::Operation)s.
+#[allow(missing_docs)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub copy: f64,
+    pub arithmetic: f64,
+    pub accumulate: f64,
+    pub divide: f64,
+    pub sqrt: f64,
+    pub exp: f64,
+    pub log: f64,
+    pub tanh: f64,
+    pub random: f64,
+    pub multiply_add: f64,
+}
+
+impl Prices {
+    pub(crate) fn list(&self) -> [f64; 10] {
+        let Self { copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add } = *self;
+        [copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add]
+    }
+}
+
+/// Bytes of tile memory that are not data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Overheads {
+    /// The code of each kind of vertex on the tile.
+    pub vertex_code: usize,
+    /// Each operand of each vertex.
+    pub operand_state: usize,
+    /// Each strided message that the tile sends or receives.
+    pub message: usize,
+    /// Each row of a static exchange that lists its rows.
+    pub listed_row: usize,
+}
+
+impl Target {
+    /// The names that [`Target::preset`] knows. The first is the default.
+    pub const PRESETS: [&str; 4] = ["mk2-indexed", "mk1", "mk2", "bow"];
+
+    /// Graphcore's second IPU.
+    pub fn mk2() -> Self {
+        let f32 = Prices {
+            copy: 0.5,
+            arithmetic: 1.5,
+            accumulate: 0.5,
+            divide: 5.0,
+            sqrt: 5.0,
+            exp: 3.0,
+            log: 6.0,
+            tanh: 6.0,
+            random: 3.0,
+            multiply_add: 2.0 / 32.0,
+        };
+        let f16 = Prices {
+            copy: 0.25,
+            arithmetic: 1.0,
+            accumulate: 0.25,
+            divide: 5.25,
+            sqrt: 5.75,
+            exp: 1.0,
+            log: 1.0,
+            tanh: 1.0,
+            random: 1.5,
+            multiply_add: 2.0 / 128.0,
+        };
+        Self {
+            version: FORMAT_VERSION,
+            name: "mk2".into(),
+            tiles: 1472,
+            tile_bytes: 638_976,
+            workers: 6,
+            clock_ghz: 1.33,
+            host_gb_per_second: 8.0,
+            exchange: Exchange { sync: 90.0, start: 100.0, bytes_per_cycle: 4.0, piece: 1.5, indexed_row: None },
+            compute: Compute { launch: 280.0, vertex: 40.0, wide_factor: 4.0, f32, f16 },
+            overheads: Overheads { vertex_code: 256, operand_state: 8, message: 16, listed_row: 4 },
+        }
+    }
+
+    /// Graphcore's first IPU.
+    pub fn mk1() -> Self {
+        let mut target = Self { name: "mk1".into(), tiles: 1216, tile_bytes: 262_144, clock_ghz: 1.6, ..Self::mk2() };
+        target.host_gb_per_second = 5.5;
+        target.compute.f32.multiply_add *= 2.0;
+        target.compute.f16.multiply_add *= 2.0;
+        target
+    }
+
+    /// The Mk2 at a faster clock.
+    pub fn bow() -> Self {
+        Self { name: "bow".into(), clock_ghz: 1.85, ..Self::mk2() }
+    }
+
+    /// A what-if machine: the Mk2, plus exchanges that follow a table in tile memory.
+    pub fn mk2_indexed() -> Self {
+        let mut target = Self { name: "mk2-indexed".into(), ..Self::mk2() };
+        target.exchange.indexed_row = Some(4.0);
+        target
+    }
+
+    /// The preset with this name.
+    pub fn preset(name: &str) -> Option<Self> {
+        [Self::mk2_indexed, Self::mk1, Self::mk2, Self::bow]
+            .into_iter()
+            .map(|make| make())
+            .find(|target| target.name == name)
+    }
+
+    /// The same machine with another number of tiles.
+    pub fn with_tiles(self, tiles: usize) -> Self {
+        Self { tiles, ..self }
+    }
+
+    /// The same machine with another size of tile.
+    pub fn with_tile_bytes(self, tile_bytes: usize) -> Self {
+        Self { tile_bytes, ..self }
+    }
+
+    /// Whether exchanges can follow a table in tile memory.
+    pub fn is_indexed(&self) -> bool {
+        self.exchange.indexed_row.is_some()
+    }
+
+    /// The time that some cycles take on the chip.
+    pub fn seconds(&self, cycles: u64) -> f64 {
+        cycles as f64 / (self.clock_ghz * 1e9)
+    }
+
+    /// Reads a target file. Unknown keys and impossible values are refused.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let target: Self = toml::from_str(text).map_err(|error| Error::BadTarget(error.to_string()))?;
+        target.validate().map(|()| target)
+    }
+
+    /// The target as a file that [`Target::from_toml`] reads.
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(|error| Error::BadTarget(error.to_string()))
+    }
+
+    /// Refuses values that no machine can have.
+    pub fn validate(&self) -> Result<()> {
+        let within = |key: &str, value: f64, least: f64, most: f64| match (least..=most).contains(&value) {
+            true => Ok(()),
+            false => Err(Error::BadTarget(format!("{key} is {value}, but must be from {least} to {most}"))),
+        };
+        let (exchange, compute, overheads) = (&self.exchange, &self.compute, &self.overheads);
+        within("version", self.version.into(), 1.0, FORMAT_VERSION.into())?;
+        within("tiles", self.tiles as f64, 1.0, MOST_TILES as f64)?;
+        within("tile_bytes", self.tile_bytes as f64, 256.0, MOST_TILE_BYTES as f64)?;
+        within("workers", self.workers as f64, 1.0, 1024.0)?;
+        let rates = [
+            ("clock_ghz", self.clock_ghz),
+            ("host_gb_per_second", self.host_gb_per_second),
+            ("exchange.bytes_per_cycle", exchange.bytes_per_cycle),
+            ("compute.wide_factor", compute.wide_factor),
+        ];
+        rates.into_iter().try_for_each(|(key, value)| within(key, value, 0.001, MOST_CYCLES))?;
+        let amounts = [
+            ("exchange.sync", exchange.sync),
+            ("exchange.start", exchange.start),
+            ("exchange.piece", exchange.piece),
+            ("exchange.indexed_row", exchange.indexed_row.unwrap_or(0.0)),
+            ("compute.launch", compute.launch),
+            ("compute.vertex", compute.vertex),
+            ("overheads.vertex_code", overheads.vertex_code as f64),
+            ("overheads.operand_state", overheads.operand_state as f64),
+            ("overheads.message", overheads.message as f64),
+            ("overheads.listed_row", overheads.listed_row as f64),
+        ];
+        let prices = [("a price in compute.f32", &compute.f32), ("a price in compute.f16", &compute.f16)];
+        let prices = prices.into_iter().flat_map(|(key, prices)| prices.list().map(|price| (key, price)));
+        amounts.into_iter().chain(prices).try_for_each(|(key, value)| within(key, value, 0.0, MOST_CYCLES))
+    }
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::mk2_indexed()
+    }
+}
