@@ -91,7 +91,8 @@ impl Target {
         self.exchange.sync + self.exchange.start + rows as f64 * self.indexed_row_cycles(row_bytes)
     }
 
-    pub(crate) fn transfer_cycles(&self, bytes: usize, pieces: usize) -> f64 {
+    /// The cycles that one tile spends on these bytes in this many separate pieces, within an exchange.
+    pub fn transfer_cycles(&self, bytes: usize, pieces: usize) -> f64 {
         bytes as f64 / self.exchange.bytes_per_cycle + pieces as f64 * self.exchange.piece
     }
 

@@ -245,6 +245,11 @@ impl Program {
         self.sets.iter().map(|set| StepInfo { name: &set.name, op: set.op, tiles: &set.tiles })
     }
 
+    /// Whether the step at this position, or a later one, writes a variable.
+    pub fn writes_since(&self, step: usize, var: Var) -> bool {
+        self.sets.iter().skip(step).any(|set| set.writes(var))
+    }
+
     /// The order in which the steps run.
     pub fn flow(&self) -> &[Step] {
         &self.flow

@@ -82,7 +82,7 @@ impl Executable {
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
         let indexed = placed.program.sets.iter().map(ledger::IndexedPort::all).collect();
-        Ok(Self { placed, indexed, fast: None })
+        Ok(Self { fast: Some(fast::Fast::new(&placed)), placed, indexed })
     }
 
     /// The program and its memory.

@@ -1,0 +1,183 @@
+//! Functions of single elements, over whole slices. Arithmetic is on types of at least 32 bits.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use zellige_data::{Binary, DType, Element, Unary, f16, random, vectorized, with_element};
+
+use crate::number::{Number, Real};
+use crate::{with_number, with_real, with_word};
+
+/// Fills its first slice from as many of the others as it needs, which have as many elements.
+pub type Kernel = fn(&mut [u8], [&[u8]; 3]);
+
+vectorized! {
+    fn map<A: Pod, O: Pod, F: Fn(A) -> O>(out: &mut [u8], a: &[u8], function: F) {
+        for (out, &a) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)) {
+            *out = function(a);
+        }
+    }
+
+    fn zip<A: Pod, O: Pod, F: Fn(A, A) -> O>(out: &mut [u8], a: &[u8], b: &[u8], function: F) {
+        for ((out, &a), &b) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)).zip(cast_slice(b)) {
+            *out = function(a, b);
+        }
+    }
+
+    fn choose<T: Pod>(out: &mut [T], mask: &[u8], yes: &[T], no: &[T]) {
+        for (((out, &mask), &yes), &no) in out.iter_mut().zip(mask).zip(yes).zip(no) {
+            *out = std::hint::select_unpredictable(mask != 0, yes, no);
+        }
+    }
+
+    fn repeat_words<T: Pod>(mut out: &mut [T], values: &[T], times: usize, skip: usize) {
+        let mut count = times - skip;
+        for &value in values {
+            // Writing past a short run is cheaper than stopping exactly, and the next run covers it.
+            if count >= out.len() {
+                return out.fill(value);
+            } else if count <= 16 && out.len() >= 16 {
+                out[..16].fill(value);
+            } else {
+                out[..count].fill(value);
+            }
+            out = &mut std::mem::take(&mut out)[std::mem::replace(&mut count, times)..];
+        }
+    }
+
+    fn random_floats(out: &mut [f32], key: u64, first: u32) {
+        for (nth, out) in out.iter_mut().enumerate() {
+            *out = random::uniform(key, first.wrapping_add(nth as u32));
+        }
+    }
+}
+
+macro_rules! kernel {
+    (|$x:ident: $type:ty| $body:expr) => {
+        |out, [a, ..]| {
+            map(
+                out,
+                a,
+                #[inline(always)]
+                |$x: $type| $body,
+            )
+        }
+    };
+    (|$a:ident, $b:ident: $type:ty| $body:expr) => {
+        |out, [a, b, _]| {
+            zip(
+                out,
+                a,
+                b,
+                #[inline(always)]
+                |$a: $type, $b: $type| $body,
+            )
+        }
+    };
+}
+
+/// The kernel of a function of one element.
+pub fn unary(function: Unary, dtype: DType) -> Kernel {
+    if dtype.is_float() {
+        with_real!(dtype, T => real_unary::<T>(function))
+    } else {
+        with_element!(dtype, [I32 i32, I64 i64], T => exact_unary::<T>(function))
+    }
+}
+
+fn exact_unary<T: Number>(function: Unary) -> Kernel {
+    match function {
+        Unary::Neg => kernel!(|x: T| T::ZERO.minus(x)),
+        Unary::Abs => kernel!(|x: T| x.greatest(T::ZERO.minus(x))),
+        Unary::Sign => kernel!(|x: T| if x > T::ZERO {
+            T::ONE
+        } else if x < T::ZERO {
+            T::ZERO.minus(T::ONE)
+        } else {
+            x
+        }),
+        Unary::Relu => kernel!(|x: T| x.greatest(T::ZERO)),
+        _ => copy,
+    }
+}
+
+fn real_unary<T: Real>(function: Unary) -> Kernel {
+    match function {
+        Unary::Neg => kernel!(|x: T| -x),
+        Unary::Abs => kernel!(|x: T| x.abs()),
+        Unary::Sign | Unary::Relu => exact_unary::<T>(function),
+        Unary::Floor => kernel!(|x: T| x.floor()),
+        Unary::Ceil => kernel!(|x: T| x.ceil()),
+        Unary::Exp => kernel!(|x: T| x.vector_exp()),
+        Unary::Expm1 => kernel!(|x: T| x.vector_expm1()),
+        Unary::Log => kernel!(|x: T| x.vector_ln()),
+        Unary::Log1p => kernel!(|x: T| {
+            // The second term restores what rounding 1 + x lost.
+            let sum = T::ONE + x;
+            sum.vector_ln() + if sum > T::ZERO && sum < T::HIGHEST { (x - (sum - T::ONE)) / sum } else { T::ZERO }
+        }),
+        Unary::Sqrt => kernel!(|x: T| x.sqrt()),
+        Unary::Tanh => kernel!(|x: T| {
+            let shrunk = (-(x + x).abs()).vector_expm1();
+            (shrunk / (shrunk + T::ONE + T::ONE)).copysign(x)
+        }),
+        Unary::Sigmoid => kernel!(|x: T| T::ONE / (T::ONE + (-x).vector_exp())),
+        Unary::Sin => kernel!(|x: T| x.sin()),
+        Unary::Cos => kernel!(|x: T| x.cos()),
+    }
+}
+
+/// The kernel of a function of two elements.
+pub fn binary(function: Binary, dtype: DType) -> Kernel {
+    with_number!(dtype, T => match function {
+        Binary::Add => kernel!(|a, b: T| a.plus(b)),
+        Binary::Sub => kernel!(|a, b: T| a.minus(b)),
+        Binary::Mul => kernel!(|a, b: T| a.times(b)),
+        Binary::Div => kernel!(|a, b: T| a.over(b)),
+        Binary::FloorDiv => kernel!(|a, b: T| a.floor_over(b)),
+        Binary::Pow => kernel!(|a, b: T| a.power(b)),
+        Binary::Min => kernel!(|a, b: T| a.least(b)),
+        Binary::Max => kernel!(|a, b: T| a.greatest(b)),
+        Binary::Eq => kernel!(|a, b: T| u8::from(a == b)),
+        Binary::Ne => kernel!(|a, b: T| u8::from(a != b)),
+        Binary::Lt => kernel!(|a, b: T| u8::from(a < b)),
+        Binary::Le => kernel!(|a, b: T| u8::from(a <= b)),
+    })
+}
+
+/// The kernel that takes its second operand where the first is true, and otherwise its third.
+pub fn select(dtype: DType) -> Kernel {
+    with_word!(dtype, T => |out, [mask, yes, no]| choose::<T>(cast_slice_mut(out), mask, cast_slice(yes), cast_slice(no)))
+}
+
+/// The kernel that converts elements. f16 converts only to and from f32.
+pub fn cast(from: DType, to: DType) -> Kernel {
+    match (from, to) {
+        (DType::F16, _) => |out, [a, ..]| cast_slice::<u8, f16>(a).convert_to_f32_slice(cast_slice_mut(out)),
+        (_, DType::F16) => |out, [a, ..]| cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(a)),
+        (DType::Bool, _) => with_number!(to, T => kernel!(|x: u8| T::from_i64((x != 0).into()))),
+        (_, DType::Bool) => with_number!(from, T => kernel!(|x: T| u8::from(x != T::ZERO))),
+        _ => with_number!(from, S => with_number!(to, T => kernel!(|x: S| {
+            if S::DTYPE.is_float() { T::from_f64(x.to_f64()) } else { T::from_i64(x.to_i64()) }
+        }))),
+    }
+}
+
+/// The kernel that changes nothing.
+pub fn copy(out: &mut [u8], [a, ..]: [&[u8]; 3]) {
+    out.copy_from_slice(a);
+}
+
+/// Fills `out` with each of `values` repeated `times`, leaving out the first `skip` repeats.
+pub fn repeat(dtype: DType, out: &mut [u8], values: &[u8], times: usize, skip: usize) {
+    with_word!(dtype, T => repeat_words::<T>(cast_slice_mut(out), cast_slice(values), times, skip));
+}
+
+/// The numbers from `first` on.
+pub fn count_from(out: &mut [i32], first: usize) {
+    out.iter_mut().enumerate().for_each(|(nth, out)| *out = (first + nth) as i32);
+}
+
+/// The random numbers of a key, from position `first` on.
+pub fn uniform(out: &mut [f32], key: u64, first: usize) {
+    random_floats(out, key, first as u32);
+}

@@ -1,0 +1,124 @@
+//! `exp`, `expm1` and `ln` without branches, so that loops over them vectorise. Each is within 2 ULPs.
+//!
+//! `exp` writes x as n ln 2 + r and sums the Taylor series of e^r. `ln` writes x as 2^n m and sums the series of
+//! 2 atanh((m - 1) / (m + 1)).
+
+macro_rules! functions {
+    ($module:ident, $float:ident, $bits:ident, $exp_terms:literal, $ln_terms:literal, $ln2_rest:literal) => {
+        pub mod $module {
+            use std::$float::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+            const FRACTION: u32 = $float::MANTISSA_DIGITS - 1;
+            const BIAS: $bits = $float::MAX_EXP as $bits - 1;
+            /// Adding this rounds to an integer, which is left in the low bits.
+            const ROUNDER: $float = ((3 as $bits) << (FRACTION - 1)) as $float;
+            /// Past this, e^x is 0 or infinite.
+            const LIMIT: $float = (BIAS + 2 * FRACTION as $bits) as $float * LN_2;
+            /// 1/2!, 1/3! and so on.
+            const TAYLOR: [$float; $exp_terms] = {
+                let (mut terms, mut factorial, mut n) = ([0.0; $exp_terms], 1.0f64, 0);
+                while n < $exp_terms {
+                    factorial *= (n + 2) as f64;
+                    terms[n] = (1.0 / factorial) as $float;
+                    n += 1;
+                }
+                terms
+            };
+
+            #[inline(always)]
+            fn two_to(power: $bits) -> $float {
+                $float::from_bits((power.wrapping_add(BIAS) << FRACTION) as _)
+            }
+
+            /// (n, e^r - 1)
+            #[inline(always)]
+            fn reduce(x: $float) -> ($bits, $float) {
+                let x = if x > LIMIT { LIMIT } else { x };
+                let x = if x < -LIMIT { -LIMIT } else { x };
+                let rounded = x.mul_add(LOG2_E, ROUNDER);
+                let n = rounded - ROUNDER;
+                let r = n.mul_add(-$ln2_rest, n.mul_add(-LN_2, x));
+                let mut tail = TAYLOR[$exp_terms - 1];
+                for term in (0..$exp_terms - 1).rev() {
+                    tail = tail.mul_add(r, TAYLOR[term]);
+                }
+                (rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as $bits, tail.mul_add(r * r, r))
+            }
+
+            /// In two steps, which reach both infinity and the subnormals.
+            #[inline(always)]
+            fn scale(x: $float, power: $bits) -> $float {
+                x * two_to(power >> 1) * two_to(power.wrapping_sub(power >> 1))
+            }
+
+            #[inline(always)]
+            pub fn exp(x: $float) -> $float {
+                let (n, rest) = reduce(x);
+                scale(1.0 + rest, n)
+            }
+
+            #[inline(always)]
+            pub fn expm1(x: $float) -> $float {
+                let (n, rest) = reduce(x);
+                if x.abs() < 8.0 { rest.mul_add(two_to(n), two_to(n) - 1.0) } else { scale(1.0 + rest, n) - 1.0 }
+            }
+
+            #[inline(always)]
+            pub fn ln(x: $float) -> $float {
+                let subnormal = x < $float::MIN_POSITIVE;
+                let bits = if subnormal { x * two_to(FRACTION as $bits) } else { x }.to_bits() as $bits;
+                let n = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as $bits) >> FRACTION;
+                let f = $float::from_bits(bits.wrapping_sub(n << FRACTION) as _) - 1.0;
+                let n = (n as i32 - if subnormal { FRACTION as i32 } else { 0 }) as $float;
+                let s = f / (2.0 + f);
+                let mut tail: $float = 0.0;
+                for term in (1..=$ln_terms).rev() {
+                    tail = tail.mul_add(s * s, 2.0 / (2 * term + 1) as $float);
+                }
+                // 2s is f - sf, whose first term is exact.
+                let result = n.mul_add(LN_2, n.mul_add($ln2_rest, s.mul_add(tail.mul_add(s * s, -f), f)));
+                let result = if x < $float::INFINITY { result } else { x };
+                let edge = if x == 0.0 { $float::NEG_INFINITY } else { $float::NAN };
+                if x <= 0.0 { edge } else { result }
+            }
+        }
+    };
+}
+
+functions!(single, f32, i32, 6, 4, -1.904_654_2e-9);
+functions!(double, f64, i64, 12, 10, 2.319_046_813_846_299_6e-17);
+
+#[cfg(test)]
+mod tests {
+    use super::{double, single};
+
+    fn arguments() -> impl Iterator<Item = f64> {
+        let magnitudes =
+            (-9000..9000).map(|step| 1.0013f64.powi(step)).chain([0.0, 1e-42, 1e-310, 3e38, f64::INFINITY]);
+        magnitudes.flat_map(|x| [x, -x]).chain([f64::NAN])
+    }
+
+    #[test]
+    fn every_function_is_within_two_ulps() {
+        type Case = (fn(f32) -> f32, fn(f64) -> f64, fn(f64) -> f64);
+        let cases: [Case; 3] = [
+            (single::exp, double::exp, f64::exp),
+            (single::expm1, double::expm1, f64::exp_m1),
+            (single::ln, double::ln, f64::ln),
+        ];
+        for (single, double, exact) in cases {
+            for x in arguments() {
+                let (got, want) = (single(x as f32), exact((x as f32).into()) as f32);
+                assert!(
+                    got == want || got.to_bits().abs_diff(want.to_bits()) <= 2 || got.is_nan() && want.is_nan(),
+                    "{x}: {got} for {want}"
+                );
+                let (got, want) = (double(x), exact(x));
+                assert!(
+                    got == want || got.to_bits().abs_diff(want.to_bits()) <= 2 || got.is_nan() && want.is_nan(),
+                    "{x}: {got} for {want}"
+                );
+            }
+        }
+    }
+}
