@@ -95,14 +95,20 @@ impl Value {
 
     /// Gives the value a name, by which it or its gradient can be fetched, and which profiles show.
     pub fn named(self, name: &str) -> Self {
-        ensure!(Self::find(name).is_none(), "two tensors are named {name:?}");
-        let id = self.id();
+        let id = self.alias(name).id();
         with_tracer(|tracer| {
-            tracer.names.push((name.into(), id));
             let origin = tracer.graph[id].origin;
             let label = &mut tracer.graph.origins[origin].label;
             *label = if label.is_empty() { name.into() } else { format!("{label}/{name}") };
         });
+        self
+    }
+
+    /// As [`named`](Self::named), for a name that errors and profiles should not show.
+    pub fn alias(self, name: &str) -> Self {
+        ensure!(Self::find(name).is_none(), "two tensors are named {name:?}");
+        let id = self.id();
+        with_tracer(|tracer| tracer.names.push((name.into(), id)));
         self
     }
 
