@@ -2,7 +2,7 @@
 
 use crate::gradient::Backward;
 use crate::tracer::{call, emit, ensure, refuse};
-use crate::{Op, Type, Value};
+use crate::{Node, Op, Type, Value};
 
 /// The shape that NumPy's rules stretch all of `shapes` to.
 pub(crate) fn common_shape(shapes: &[Vec<usize>]) -> Vec<usize> {
@@ -45,7 +45,15 @@ impl Value {
         call("reshape", || {
             let fits = Type::new(self.dtype(), shape).elements() == self.ty().elements();
             ensure!(fits, "{} cannot take the shape {shape:?}", self.ty());
-            if shape == self.shape() { self } else { self.rearranged(Op::Reshape, shape) }
+            if shape == self.shape() {
+                return self;
+            }
+            // An index that is reshaped and back is the same node again, so that its users share one sort. A float
+            // keeps each step, since the gradient of any may be asked for.
+            match self.node() {
+                Node { op: Op::Reshape, inputs, ty, .. } if ty.dtype.is_integer() => Self::of(inputs[0]).reshape(shape),
+                _ => self.rearranged(Op::Reshape, shape),
+            }
         })
     }
 
