@@ -1,0 +1,69 @@
+use zellige_data::DType;
+use zellige_files::Expect;
+use zellige_graph::Tensor;
+
+use crate::{assert_refused, parse};
+
+#[test]
+fn every_spelling_of_a_table_gives_the_same_tensor() {
+    let utf16 = "\u{feff}x\ty\r\n1.5\t2\r\n-3\t40\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let spellings = [
+        "1.5,2\n-3,40",
+        "\u{feff}x,y\r\n1.5,2\r\n-3,40\r\n",
+        "# made by a script\n\n  1.5   2 # the first\n% more\n-3 4e1\n\n",
+        "1.5\t2\r-3\t+40\r",
+        "sep=;\nlength, m;width\n1.5;2;\n;;\n-3;40;\n",
+        "\"x, m\",\"y\"\n\"1.5\",\"2\"\n-3, 40\n",
+        "\"x\" \"y\"\n1.5 2\n-3 40\n",
+    ];
+    for bytes in spellings.map(|text| text.as_bytes().to_vec()).into_iter().chain([utf16]) {
+        let table = parse("t.csv", &bytes, Expect::Any).unwrap();
+        assert_eq!(table, Tensor::from_rows(&[[1.5f32, 2.0], [-3.0, 40.0]]), "{}", bytes.escape_ascii());
+    }
+}
+
+#[test]
+fn what_is_expected_decides_type_and_shape() {
+    let edges = Tensor::from_rows(&[[0i64, 1, 2], [1, 2, 0]]);
+    let cases = [
+        ("1\n9007199254740993\n", Expect::Any, [1i64, 9_007_199_254_740_993].into()),
+        ("1\n2.0\n-inf\n", Expect::Any, [1f32, 2.0, f32::NEG_INFINITY].into()),
+        ("1 2\n", Expect::Floats, Tensor::from_rows(&[[1f32, 2.0]])),
+        ("1 2.000e+00 3\n", Expect::Integers, [1i64, 2, 3].into()),
+        ("0.1\n", Expect::Elements(DType::F64), [0.1f64].into()),
+        ("0\n1\n", Expect::Elements(DType::Bool), [0u8, 1].into()),
+        ("0 1\n1 2\n2 0\n", Expect::Edges, edges.clone()),
+        ("Target,Source\n1,0\n2,1\n0,2\n", Expect::Edges, edges.clone()),
+        ("0 1 2\n1 2 0\n", Expect::Edges, edges),
+        ("source,target\n0,1\n2,3\n", Expect::Edges, Tensor::from_rows(&[[0i64, 2], [1, 3]])),
+    ];
+    for (text, expect, expected) in cases {
+        assert_eq!(parse("t.txt", text, expect).unwrap(), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn doubtful_text_is_refused_with_its_line() {
+    let cases = [
+        ("# nothing\n", Expect::Any, "no rows"),
+        ("x,y\n", Expect::Any, "line 1: no rows"),
+        ("1,2\r\n\r\n3\r\n4,5\r\n", Expect::Any, "line 3: the number of cells is 1, but 2 on line 1"),
+        ("Survey\nx,y\n1,2\n", Expect::Any, "line 2: the number of cells is 2"),
+        ("1,,3\n", Expect::Any, "line 1: column 2, \"\", is empty"),
+        ("1,5;2\n", Expect::Any, "line 1: column 1, \"1,5\", has a comma"),
+        ("1O\n2\n", Expect::Any, "line 1: column 1, \"1O\", is not a number"),
+        ("NA\n2\n", Expect::Any, "line 1: column 1"),
+        ("1,2\n#N/A,3\n", Expect::Any, "line 2: column 1"),
+        (",x\n0,1.5\n", Expect::Any, "line 1: the first cell is empty"),
+        ("0,1\n0.5,0.25\n", Expect::Any, "line 1: this may be a header"),
+        ("99999999999999999999\n", Expect::Any, "does not fit an i64"),
+        ("1e60\n", Expect::Any, "1e60, is not a value of f32"),
+        ("1\n2.5\n", Expect::Integers, "line 2: column 1, 2.5, is not a value of i64"),
+        ("0 1\n2 3\n", Expect::Edges, "by row or by column"),
+        ("0 1 9\n1 2 9\n2 0 9\n", Expect::Edges, "two columns, source and target, but there are 3"),
+        ("%%MatrixMarket matrix\n2 2 1\n1 2 1\n", Expect::Any, "Matrix Market"),
+    ];
+    for (text, expect, cause) in cases {
+        assert_refused("t.csv", text, expect, cause);
+    }
+}
