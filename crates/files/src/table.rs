@@ -112,7 +112,7 @@ impl Table {
         for row in rows {
             if row.cells.len() != columns {
                 return Err(row.refuse(format!(
-                    "the number of cells is {}, but {columns} on line {first}; a line that is not data must start with #",
+                    "the cell count is {}, but {columns} on line {first}; a line that is not data must start with #",
                     row.cells.len()
                 )));
             }

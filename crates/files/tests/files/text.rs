@@ -47,8 +47,8 @@ fn doubtful_text_is_refused_with_its_line() {
     let cases = [
         ("# nothing\n", Expect::Any, "no rows"),
         ("x,y\n", Expect::Any, "line 1: no rows"),
-        ("1,2\r\n\r\n3\r\n4,5\r\n", Expect::Any, "line 3: the number of cells is 1, but 2 on line 1"),
-        ("Survey\nx,y\n1,2\n", Expect::Any, "line 2: the number of cells is 2"),
+        ("1,2\r\n\r\n3\r\n4,5\r\n", Expect::Any, "line 3: the cell count is 1, but 2 on line 1"),
+        ("Survey\nx,y\n1,2\n", Expect::Any, "line 2: the cell count is 2"),
         ("1,,3\n", Expect::Any, "line 1: column 2, \"\", is empty"),
         ("1,5;2\n", Expect::Any, "line 1: column 1, \"1,5\", has a comma"),
         ("1O\n2\n", Expect::Any, "line 1: column 1, \"1O\", is not a number"),

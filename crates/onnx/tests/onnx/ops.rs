@@ -36,7 +36,8 @@ fn arithmetic_follows_its_opset() {
         (("Max", 13, vec![], vec![list(&[1, 5]), list(&[2]), list(&[3, 0])]), list(&[3, 5])),
         (("Cast", 19, vec![("to", Int(7)), ("saturate", Int(1))], vec![[-1.9f32].into()]), list(&[-1])),
         (("LeakyRelu", 6, vec![("alpha", Float(2.0))], vec![floats(&[2], &[-1, 1])]), floats(&[2], &[-2, 1])),
-        (("Gemm", 13, gemm, vec![matrix(), floats(&[1, 3], &[1, 0, 1]), floats(&[], &[1])]), floats(&[2, 1], &[11, 23])),
+        (("Gemm", 13, gemm, vec![matrix(), floats(&[1, 3], &[1, 0, 1]), floats(&[], &[1])]),
+            floats(&[2, 1], &[11, 23])),
         (("Softmax", 11, vec![], vec![zeros()]), Tensor::new(&[1, 2, 2], &[0.25f32; 4]).unwrap()),
         (("Softmax", 13, vec![], vec![zeros()]), Tensor::new(&[1, 2, 2], &[0.5f32; 4]).unwrap()),
         (("ReduceSum", 11, vec![("axes", Ints(vec![-1]))], vec![matrix()]), floats(&[2, 1], &[6, 15])),
@@ -87,7 +88,8 @@ fn indices_wrap_and_updates_combine() {
     };
     let corner = vec![matrix(), ints(&[1, 2], &[-1, 0]), floats(&[1, 2], &[8, 9])];
     check([
-        (("Gather", 13, vec![("axis", Int(1))], vec![matrix(), ints(&[1, 2], &[-1, 0])]), floats(&[2, 1, 2], &[3, 1, 6, 4])),
+        (("Gather", 13, vec![("axis", Int(1))], vec![matrix(), ints(&[1, 2], &[-1, 0])]),
+            floats(&[2, 1, 2], &[3, 1, 6, 4])),
         (("Gather", 13, vec![], vec![matrix(), ints(&[], &[1])]), floats(&[3], &[4, 5, 6])),
         (("GatherElements", 13, vec![], vec![matrix(), ints(&[1, 2], &[-1, 0])]), floats(&[1, 2], &[4, 2])),
         (("ScatterElements", 11, vec![], corner), floats(&[2, 3], &[1, 9, 3, 8, 5, 6])),
