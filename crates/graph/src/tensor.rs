@@ -137,6 +137,23 @@ impl Tensor {
         })
     }
 
+    /// Joins tensors along their first axis, as device iterations take them. Scalars become a vector.
+    pub fn concat(parts: &[Self]) -> Result<Self> {
+        let row = |part: &Self| Type::new(part.dtype(), part.shape().get(1..).unwrap_or(&[]));
+        let Some(first) = parts.first() else { return refuse("there is nothing to join".into()) };
+        if let Some(odd) = parts.iter().find(|part| row(part) != row(first)) {
+            return refuse(format!("{} and {} cannot be joined", first.ty, odd.ty));
+        }
+        let mut ty = row(first);
+        ty.shape.insert(0, parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum());
+        let (mut data, mut end) = (Buffer::recycled(ty.bytes()), 0);
+        for part in parts {
+            data[end..][..part.data.len()].copy_from_slice(&part.data);
+            end += part.data.len();
+        }
+        Self::from_buffer(ty, data)
+    }
+
     /// The same elements under another shape.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         Self::from_buffer(Type::new(self.dtype(), shape), self.data.clone())

@@ -38,7 +38,7 @@ pub(crate) struct Tracer {
     pub overwritten: HashMap<NodeId, NodeId>,
     pub names: Vec<(String, NodeId)>,
     pub random_streams: u64,
-    scopes: Vec<String>,
+    scopes: Vec<(String, &'static Location<'static>)>,
 }
 
 thread_local! {
@@ -96,8 +96,10 @@ pub fn attempt<R>(part: impl FnOnce() -> R) -> Result<R> {
 }
 
 /// Names the ops that `part` calls, for errors and profiles. Scopes nest.
+#[track_caller]
 pub fn scope<R>(name: &str, part: impl FnOnce() -> R) -> R {
-    with_tracer(|tracer| tracer.scopes.push(name.into()));
+    let source = Location::caller();
+    with_tracer(|tracer| tracer.scopes.push((name.into(), source)));
     let result = part();
     with_tracer(|tracer| tracer.scopes.pop());
     result
@@ -128,7 +130,15 @@ pub(crate) fn call<R>(op: &'static str, build: impl FnOnce() -> R) -> R {
     let source = Location::caller();
     let origin = with_tracer(|tracer| {
         tracer.origin.unwrap_or_else(|| {
-            tracer.graph.origins.push(Origin { op, label: tracer.scopes.join("/"), source, backward: false });
+            let label = tracer.scopes.iter().map(|scope| &scope.0[..]).collect::<Vec<_>>().join("/");
+            // A layer's ops are put down to the line that called the layer, unless they are in that same file.
+            let source = tracer
+                .scopes
+                .first()
+                .map(|scope| scope.1)
+                .filter(|outer| outer.file() != source.file())
+                .unwrap_or(source);
+            tracer.graph.origins.push(Origin { op, label, source, backward: false });
             tracer.graph.origins.len() - 1
         })
     });

@@ -142,6 +142,12 @@ impl Value {
         })
     }
 
+    /// Whether the value is computed from another.
+    pub fn depends_on(self, other: Self) -> bool {
+        let (id, other) = (self.id(), other.id());
+        with_tracer(|tracer| tracer.graph.ancestors([id])[other.index()])
+    }
+
     /// Whether the value depends on constants alone.
     pub fn is_constant(self) -> bool {
         let id = self.id();

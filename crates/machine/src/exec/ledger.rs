@@ -85,7 +85,7 @@ pub struct Report {
 
 impl Report {
     /// Adds another run of the same program.
-    pub(super) fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.cycles += other.cycles;
         self.supersteps += other.supersteps;
         self.host_bytes += other.host_bytes;

@@ -1,0 +1,52 @@
+//! An emulator and compiler for IPU-style tile processors, for graph and point-cloud models.
+//!
+//! A model is ordinary Rust on symbolic [`Value`]s. [`inference_model`] and [`training_model`] trace it, compile it
+//! to vertex programs, and run those on emulated tiles. [`Model::check`] compares a call with a native evaluation.
+//!
+//! ```
+//! use zellige::prelude::*;
+//!
+//! let mut model = inference_model(|[src, index]| scatter_mean(src, index, 0, None));
+//! let outputs = model.check([&Tensor::from([1f32, 3., 5.]), &Tensor::from([0, 1, 0])])?;
+//! assert_eq!(outputs[0].to_vec::<f32>(), [3., 3.]);
+//! # Ok::<(), zellige::Error>(())
+//! ```
+
+mod call;
+mod checkpoint;
+mod compile;
+mod error;
+pub mod harness;
+mod iterations;
+pub mod log;
+mod model;
+pub mod nn;
+mod optimizer;
+mod options;
+mod padding;
+mod weights;
+
+pub use call::{Args, IntoOutputs, Outputs, Stats};
+pub use error::{Error, Result};
+pub use model::{Model, inference_model, training_model};
+pub use optimizer::Optimizer;
+pub use options::{Options, OutputMode};
+pub use padding::{FixedSize, PaddedBatch};
+pub use weights::Weights;
+pub use zellige_data::{Buffer, DType, Element, Layout, Reduction, f16};
+pub use zellige_graph::passes::Passes;
+pub use zellige_graph::{
+    Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, fail, gradients, is_training, ops, scope,
+};
+pub use zellige_lowering::{CustomOp, Plan, custom};
+pub use zellige_machine::{Executor, Target};
+pub use {zellige_files as files, zellige_machine as machine, zellige_onnx as onnx};
+
+/// The names that most models need.
+pub mod prelude {
+    pub use crate::ops::*;
+    pub use crate::{
+        Args, DType, Model, Optimizer, Options, Reduction, Target, Tensor, Value, Weights, inference_model, nn,
+        training_model,
+    };
+}

@@ -1,0 +1,46 @@
+//! Losses. A mask says which rows count; the others, whatever they hold, change neither the loss nor a gradient.
+
+use super::require;
+use crate::ops::{gather, where_};
+use crate::{DType, Value, scope};
+
+/// Zeroes the rows that the mask leaves out.
+fn masked(x: Value, mask: Option<Value>) -> Value {
+    let Some(mask) = mask else { return x };
+    require(x.shape().starts_with(&mask.shape()), "loss", || {
+        format!("a mask of {} does not line up with {}", mask.ty(), x.ty())
+    });
+    where_((mask.rank()..x.rank()).fold(mask, |mask, _| mask.unsqueeze(-1)), x, 0)
+}
+
+/// The mean over the rows that count, and 0 if none does.
+fn masked_mean(losses: Value, mask: Option<Value>) -> Value {
+    let Some(mask) = mask else { return losses.mean(..) };
+    let wide = masked(losses, Some(mask)).cast(losses.dtype().widened());
+    let count = mask.cast(DType::I32).sum(..) * (losses.ty().elements() / mask.ty().elements().max(1)) as i64;
+    (wide.sum(..) / count.maximum(1).cast(wide.dtype())).cast(losses.dtype())
+}
+
+/// The mean squared error.
+#[track_caller]
+pub fn mse_loss(prediction: Value, target: Value, mask: impl Into<Option<Value>>) -> Value {
+    let mask = mask.into();
+    require(prediction.ty() == target.ty(), "mse_loss", || {
+        format!("the prediction is {}, but the target is {}", prediction.ty(), target.ty())
+    });
+    scope("mse_loss", || masked_mean(masked(prediction - target, mask).square(), mask))
+}
+
+/// The mean cross-entropy of `logits`, `[rows, classes]`, with integer `labels`, `[rows]`.
+#[track_caller]
+pub fn cross_entropy(logits: Value, labels: Value, mask: impl Into<Option<Value>>) -> Value {
+    let mask = mask.into();
+    let lines_up = logits.shape().split_last().is_some_and(|(_, rows)| rows == labels.shape());
+    require(lines_up, "cross_entropy", || {
+        format!("the logits are {}, but the labels are {}", logits.ty(), labels.ty())
+    });
+    scope("cross_entropy", || {
+        let picked = gather(masked(logits, mask).log_softmax(-1), -1, masked(labels, mask).unsqueeze(-1));
+        masked_mean(-picked.squeeze(-1), mask)
+    })
+}

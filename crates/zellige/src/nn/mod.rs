@@ -1,0 +1,21 @@
+//! Layers and losses, written on the public ops alone. Their names and formulas follow torch and PyG.
+
+mod conv;
+mod linear;
+mod loss;
+mod points;
+
+pub use conv::{GatConv, GcnConv, SageConv};
+pub use linear::{Linear, Mlp};
+pub use loss::{cross_entropy, mse_loss};
+pub use points::{PointBatch, SetAbstraction};
+
+pub use crate::ops::dropout;
+use crate::{OpError, fail};
+
+/// Ends the trace unless a layer's argument is as it needs.
+fn require(holds: bool, op: &str, reason: impl FnOnce() -> String) {
+    if !holds {
+        fail(OpError::BadArgument { op: op.into(), reason: reason() });
+    }
+}

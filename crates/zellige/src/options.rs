@@ -1,0 +1,138 @@
+//! How a model is compiled and run.
+
+use zellige_lowering::Settings;
+use zellige_machine::RunOptions;
+
+use crate::{Executor, Passes, Plan, Target};
+
+/// Which device iterations a call returns the outputs of. Several are joined along their first axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputMode {
+    /// Every iteration. This is the default for inference.
+    All,
+    /// The last one. This is the default for training.
+    Final,
+    /// Every n-th one, and the last.
+    EveryN(usize),
+}
+
+/// How a model is compiled and run. Pass it to [`Model::with_options`](crate::Model::with_options).
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) settings: Settings,
+    pub(crate) run: RunOptions,
+    pub(crate) seed: u64,
+    pub(crate) may_recompile: bool,
+    pub(crate) device_iterations: usize,
+    pub(crate) gradient_accumulation: usize,
+    pub(crate) output_mode: Option<OutputMode>,
+    pub(crate) constants: Vec<usize>,
+    pub(crate) fetched: Vec<String>,
+    pub(crate) gradients: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (settings, run, constants, fetched, gradients) = Default::default();
+        Self {
+            settings,
+            run,
+            seed: 0,
+            may_recompile: true,
+            device_iterations: 1,
+            gradient_accumulation: 1,
+            output_mode: None,
+            constants,
+            fetched,
+            gradients,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: the `mk2-indexed` target, the best plans, every pass and the fast executor.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The machine to compile for.
+    pub fn target(mut self, target: Target) -> Self {
+        self.settings.target = target;
+        self
+    }
+
+    /// The plans that the planner may use.
+    pub fn plan(mut self, plan: Plan) -> Self {
+        self.settings.plan = plan;
+        self
+    }
+
+    /// The optional passes that are on.
+    pub fn passes(mut self, passes: Passes) -> Self {
+        self.settings.passes = passes;
+        self
+    }
+
+    /// The executor.
+    pub fn executor(mut self, executor: Executor) -> Self {
+        self.run.executor = executor;
+        self
+    }
+
+    /// Stops a call at the first NaN or infinity that an op produces. Elementwise ops are then not fused, so that
+    /// the error names the right one.
+    pub fn trap_non_finite(mut self, trap: bool) -> Self {
+        self.run.trap_non_finite = trap;
+        self
+    }
+
+    /// The seed of dropout and random starts.
+    pub fn random_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Makes a call that would compile a second time an error.
+    pub fn forbid_recompilation(self) -> Self {
+        Self { may_recompile: false, ..self }
+    }
+
+    /// Runs the model this many times in each call. Every argument is cut into equal parts along its first axis.
+    pub fn device_iterations(self, device_iterations: usize) -> Self {
+        Self { device_iterations, ..self }
+    }
+
+    /// Updates the weights with the mean gradient of this many parts, which multiplies the parts in each call.
+    pub fn gradient_accumulation(self, gradient_accumulation: usize) -> Self {
+        Self { gradient_accumulation, ..self }
+    }
+
+    /// Which parts' outputs a call returns.
+    pub fn output_mode(self, mode: OutputMode) -> Self {
+        Self { output_mode: Some(mode), ..self }
+    }
+
+    /// Makes the input at this position a compile-time constant. A new value compiles again.
+    pub fn constant_input(mut self, position: usize) -> Self {
+        self.constants.push(position);
+        self
+    }
+
+    /// Also returns the tensor with this name, from [`Outputs::named`](crate::Outputs::named).
+    pub fn fetch(mut self, name: impl Into<String>) -> Self {
+        self.fetched.push(name.into());
+        self
+    }
+
+    /// Also returns the gradient of the tensor or weight with this name, from
+    /// [`Outputs::gradient`](crate::Outputs::gradient). It is that of the loss, or else of the first output.
+    pub fn gradient_of(mut self, name: impl Into<String>) -> Self {
+        self.gradients.push(name.into());
+        self
+    }
+
+    pub(crate) fn effective_settings(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        settings.passes.fuse_elementwise &= !self.run.trap_non_finite;
+        settings
+    }
+}
