@@ -6,7 +6,7 @@ use zellige_data::{DType, Element, Layout, with_element};
 
 use crate::guard::implied_segments;
 use crate::ops::constant;
-use crate::tracer::{Tracer, call, ensure, fail, refuse, with_tracer};
+use crate::tracer::{Tracer, call, emit, ensure, fail, on_behalf_of, refuse, with_tracer};
 use crate::{Guard, Node, NodeId, Op, Parameter, Tensor, Type};
 
 /// A tensor inside a model: its type is known, and its elements exist only when the model runs.
@@ -95,21 +95,29 @@ impl Value {
 
     /// Gives the value a name, by which it or its gradient can be fetched, and which profiles show.
     pub fn named(self, name: &str) -> Self {
-        let id = self.alias(name).id();
+        let value = self.alias(name);
+        let id = value.id();
         with_tracer(|tracer| {
             let origin = tracer.graph[id].origin;
             let label = &mut tracer.graph.origins[origin].label;
             *label = if label.is_empty() { name.into() } else { format!("{label}/{name}") };
         });
-        self
+        value
     }
 
     /// As [`named`](Self::named), for a name that errors and profiles should not show.
     pub fn alias(self, name: &str) -> Self {
         ensure!(Self::find(name).is_none(), "two tensors are named {name:?}");
-        let id = self.id();
+        // Later ops look through an expansion, which would leave them out of its gradient.
+        let value = match self.node() {
+            Node { op: Op::Expand, ty, origin, .. } if ty.dtype.is_float() => {
+                on_behalf_of(origin, || emit(Op::Reshape, &[self], ty))
+            }
+            _ => self,
+        };
+        let id = value.id();
         with_tracer(|tracer| tracer.names.push((name.into(), id)));
-        self
+        value
     }
 
     /// The value or parameter with this name, as it was when it was named.

@@ -52,10 +52,7 @@ impl Program {
 
 /// A model that is called twice in one trace leaves its names with the first call.
 fn bind<'a>(values: &mut Values<'a>, name: &'a str, value: Value) {
-    if Value::find(name).is_none() {
-        value.alias(name);
-    }
-    values.insert(name, value);
+    values.insert(name, if Value::find(name).is_none() { value.alias(name) } else { value });
 }
 
 impl Step {

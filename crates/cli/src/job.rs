@@ -1,0 +1,114 @@
+//! Calls a model on arrays from files, times it, checks it, and writes its results.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use zellige::{Args, Model, Options, Tensor, files};
+
+use crate::flags::Common;
+use crate::inputs::Source;
+use crate::names::unknown;
+use crate::progress::progress;
+use crate::report::Figures;
+
+/// The gradient of the first output.
+pub const GRAD_OUTPUT: &str = "grad_output";
+
+/// The arguments that `op` and `run` share.
+#[derive(clap::Args)]
+pub struct Job {
+    /// A file of named arrays (.npz, .safetensors), or INPUT=FILE for each input (also .npy, .ply, .csv)
+    #[arg(value_name = "INPUTS")]
+    pub sources: Vec<Source>,
+    /// Write the outputs to this .npz, .safetensors or .npy file, instead of summarising them
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Make an input a compile-time constant
+    #[arg(long = "const", value_name = "INPUT")]
+    constants: Vec<String>,
+    /// Make this many calls, and time each
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroUsize,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// The tensors of a call. The model must give each input its name.
+pub struct Call<'a> {
+    pub inputs: Vec<(&'a str, &'a Tensor)>,
+    /// The last input is changed in place.
+    pub last_is_out: bool,
+    pub upstream: Option<&'a Tensor>,
+}
+
+impl Call<'_> {
+    /// Each call starts from the same `out`.
+    fn with_args<R>(&self, action: impl FnOnce(Args<'_>) -> R) -> R {
+        let (read, changed) = self.inputs.split_at(self.inputs.len() - usize::from(self.last_is_out));
+        let mut out = changed.first().map(|&(_, tensor)| tensor.clone());
+        let args = out.iter_mut().fold(Args::new(read.iter().map(|&(_, tensor)| tensor)), Args::out);
+        action(self.upstream.into_iter().fold(args, Args::upstream))
+    }
+
+    fn differentiated(&self) -> impl Iterator<Item = &str> {
+        let floats = self.inputs.iter().filter(|(_, tensor)| self.upstream.is_some() && tensor.dtype().is_float());
+        floats.map(|&(name, _)| name)
+    }
+}
+
+impl Job {
+    /// Refuses, before any work, an output that cannot be written or that is an input or one of `other_files`.
+    pub fn check_destinations(&self, other_files: &[&Path]) -> Result<()> {
+        let sources = self.sources.iter().map(|source| source.path.as_path());
+        let read: Vec<&Path> = sources.chain(self.common.machine.file()).chain(other_files.iter().copied()).collect();
+        Ok(self.output.iter().try_for_each(|output| files::check_output(output, &read))?)
+    }
+
+    fn options(&self, mut options: Options, call: &Call<'_>) -> Result<Options> {
+        let names = || call.inputs.iter().map(|&(name, _)| name);
+        for constant in &self.constants {
+            let position = names().position(|name| name == constant);
+            options = options.constant_input(position.ok_or_else(|| unknown("input", constant, names()))?);
+        }
+        Ok(call.differentiated().fold(options, Options::gradient_of))
+    }
+
+    pub fn run(&self, model: Model<'_>, options: Options, call: &Call<'_>, output_names: &[&str]) -> Result<String> {
+        let mut model = model.with_options(self.options(options, call)?);
+        let bar = progress("compiling", self.repeat.get())?;
+        call.with_args(|args| model.compile(args))?;
+
+        bar.set_message("running");
+        let mut run_seconds = Vec::new();
+        let mut timed_call = || {
+            let started = Instant::now();
+            let outputs = call.with_args(|args| model.call(args));
+            run_seconds.push(started.elapsed().as_secs_f64());
+            bar.inc(1);
+            outputs
+        };
+        (1..self.repeat.get()).try_for_each(|_| timed_call().map(drop))?;
+        let outputs = timed_call()?;
+        let mut figures = Figures::new(&outputs, run_seconds);
+        if self.common.check {
+            bar.set_message("checking against the native CPU");
+            figures.worst = call.with_args(|args| model.check(args))?.worst;
+        }
+
+        let mut arrays: Vec<(String, &Tensor)> = output_names.iter().map(|&name| name.into()).zip(&*outputs).collect();
+        for name in call.differentiated() {
+            arrays.push((format!("grad_{name}"), outputs.gradient(name)?));
+        }
+        let summary = match &self.output {
+            Some(path) => {
+                bar.set_message("writing");
+                files::write(path, &arrays.iter().map(|(name, tensor)| (&name[..], *tensor)).collect::<Vec<_>>())?;
+                vec![["wrote".into(), path.display().to_string()]]
+            }
+            None => arrays.into_iter().map(|(name, tensor)| [name, tensor.to_string()]).collect(),
+        };
+        figures.render(self.common.json, &self.common.machine.target()?, summary)
+    }
+}

@@ -1,0 +1,123 @@
+//! `zellige run` and `zellige inspect`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use zellige::files::Expect;
+use zellige::onnx::{Dim, Input, OnnxModel};
+use zellige::{Error, Model, Tensor, Type};
+
+use crate::flags::Machine;
+use crate::inputs::{Inputs, Source};
+use crate::job::{Call, GRAD_OUTPUT, Job};
+use crate::names::{assignment, unknown};
+use crate::progress::progress;
+use crate::report::{count, table, tile_use};
+
+fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
+    Inputs::read(sources, |name| match onnx.inputs().iter().find(|input| input.name == name) {
+        Some(Input { dtype: zellige::DType::I64, dims: Some(dims), .. }) if matches!(dims[..], [Dim::Fixed(2), _]) => {
+            Expect::Edges
+        }
+        Some(input) => Expect::Elements(input.dtype),
+        None => Expect::Floats,
+    })
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The .onnx file
+    model: PathBuf,
+    #[command(flatten)]
+    job: Job,
+}
+
+impl Run {
+    pub fn run(self) -> Result<String> {
+        let (options, onnx) = (self.job.common.options()?, OnnxModel::load(&self.model)?);
+        let files: Vec<&Path> = onnx.external_files().iter().chain([&self.model]).map(PathBuf::as_path).collect();
+        self.job.check_destinations(&files)?;
+
+        let arrays = read_inputs(&onnx, &self.job.sources)?;
+        let inputs = onnx.inputs().iter().map(|input| Ok((&input.name[..], arrays.require(&input.name)?)));
+        let inputs: Vec<(&str, &Tensor)> = inputs.collect::<Result<_>>()?;
+        onnx.check_inputs(&inputs.iter().map(|(_, tensor)| tensor.ty().clone()).collect::<Vec<_>>())?;
+        let upstream = arrays.get(GRAD_OUTPUT).filter(|_| inputs.iter().all(|(name, _)| *name != GRAD_OUTPUT));
+        let outputs: Vec<&str> = onnx.output_names().iter().map(String::as_str).collect();
+        self.job.run(Model::from_onnx(onnx.clone()), options, &Call { inputs, last_is_out: false, upstream }, &outputs)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// The .onnx file
+    model: PathBuf,
+    /// Data, as for `run`. Only an input whose values decide a shape needs any
+    #[arg(value_name = "INPUTS")]
+    sources: Vec<Source>,
+    /// The shape of an input that the model leaves open, such as x=2708x1433
+    #[arg(long = "shape", value_name = "INPUT=SHAPE", value_parser = assignment)]
+    shapes: Vec<(String, String)>,
+    /// Print the figures as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<String> {
+        let (target, onnx) = (self.machine.target()?, OnnxModel::load(&self.model)?);
+        let names = || onnx.inputs().iter().map(|input| &input.name[..]);
+        if let Some((name, _)) = self.shapes.iter().find(|(name, _)| !names().any(|known| known == name)) {
+            return Err(unknown("input", name, names()));
+        }
+        let arrays = read_inputs(&onnx, &self.sources)?;
+        let describe = |input: &Input| match arrays.get(&input.name) {
+            Some(tensor) => Ok((tensor.ty().clone(), Some(tensor.clone()))),
+            None => Ok((self.type_of(input)?, None)),
+        };
+        let inputs: Vec<(Type, Option<Tensor>)> = onnx.inputs().iter().map(describe).collect::<Result<_>>()?;
+        onnx.check_inputs(&inputs.iter().map(|(ty, _)| ty.clone()).collect::<Vec<_>>())?;
+
+        let _bar = progress("compiling", 1)?;
+        let placed = Model::from_onnx(onnx.clone()).with_options(self.machine.options()?).inspect(&inputs)?;
+        let (overflow, memory) = (placed.overflow(), placed.memory());
+        if self.json {
+            let figures = serde_json::json!({
+                "target": target.name,
+                "fits": overflow.is_none(),
+                "tiles_used": placed.tiles_used(),
+                "peak_tile_bytes": placed.peak_tile_bytes(),
+                "tile_bytes": target.tile_bytes,
+            });
+            return Ok(figures.to_string());
+        }
+        let live = memory.steps.iter().map(|step| step.chip_bytes).max().unwrap_or(0);
+        let mut rows: Vec<[String; 2]> =
+            names().zip(&inputs).map(|(name, (ty, _))| [name.into(), ty.to_string()]).collect();
+        rows.extend([
+            [
+                "target".into(),
+                format!("{}, {} of {} tiles", target.name, count(placed.tiles_used()), count(target.tiles)),
+            ],
+            ["fullest tile".into(), tile_use(placed.peak_tile_bytes(), &target)],
+            ["live data".into(), format!("at most {} bytes on the chip", count(live))],
+            ["fits".into(), if overflow.is_none() { "yes" } else { "no" }.into()],
+        ]);
+        Ok(table(&rows, 2)
+            + &overflow.map_or(String::new(), |overflow| format!("\n{}", Error::OutOfMemory(overflow.into()))))
+    }
+
+    fn type_of(&self, input: &Input) -> Result<Type> {
+        let name = &input.name;
+        let Some((_, shape)) = self.shapes.iter().rfind(|(other, _)| other == name) else {
+            return input
+                .fixed_type()
+                .ok_or_else(|| anyhow!("the model declares {input}, so it needs --shape {name}=SHAPE"));
+        };
+        let sizes = shape.trim_matches(['[', ']']).split_terminator(['x', ',']).map(|size| size.trim().parse());
+        let shape = sizes.collect::<Result<_, _>>().with_context(|| format!("--shape {name}={shape}"))?;
+        Ok(Type { dtype: input.dtype, shape })
+    }
+}

@@ -1,0 +1,98 @@
+//! The figures that commands print.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use serde::Serialize;
+use zellige::harness::Worst;
+use zellige::{Outputs, Target};
+
+/// What one call cost, and how long each call took on the host. `--json` prints this.
+#[derive(Serialize)]
+pub struct Figures {
+    target: String,
+    cycles: u64,
+    supersteps: u64,
+    tiles_used: usize,
+    peak_tile_bytes: usize,
+    compile_seconds: f64,
+    run_seconds: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test_accuracy: Option<f64>,
+    #[serde(skip)]
+    pub worst: Option<Worst>,
+}
+
+impl Figures {
+    pub fn new(outputs: &Outputs, run_seconds: Vec<f64>) -> Self {
+        let stats = &outputs.stats;
+        Self {
+            target: stats.target.to_string(),
+            cycles: stats.cycles,
+            supersteps: stats.supersteps,
+            tiles_used: stats.tiles_used,
+            peak_tile_bytes: stats.peak_tile_bytes,
+            compile_seconds: stats.compile_time.as_secs_f64(),
+            run_seconds,
+            test_accuracy: None,
+            worst: None,
+        }
+    }
+
+    /// The JSON object, or else `rows` and the figures as a table.
+    pub fn render(mut self, json: bool, target: &Target, mut rows: Vec<[String; 2]>) -> Result<String> {
+        if json {
+            return Ok(serde_json::to_string(&self)?);
+        }
+        self.run_seconds.sort_by(f64::total_cmp);
+        let call = self.run_seconds[self.run_seconds.len() / 2];
+        let on_chip = duration(target.seconds(self.cycles));
+        rows.extend([
+            ["target".into(), format!("{}, {} of {} tiles", self.target, count(self.tiles_used), count(target.tiles))],
+            [
+                "cycles".into(),
+                format!(
+                    "{} in {} supersteps, {on_chip} on the chip",
+                    HumanCount(self.cycles),
+                    HumanCount(self.supersteps)
+                ),
+            ],
+            ["fullest tile".into(), tile_use(self.peak_tile_bytes, target)],
+            ["host time".into(), format!("{} to compile, {} a call", duration(self.compile_seconds), duration(call))],
+        ]);
+        rows.extend(self.worst.map(|worst| {
+            [
+                "check".into(),
+                format!("matches the native CPU, within {:.0}% of the tolerance", (100.0 * worst.share).ceil()),
+            ]
+        }));
+        Ok(table(&rows, 2))
+    }
+}
+
+pub fn count(count: usize) -> String {
+    HumanCount(count as u64).to_string()
+}
+
+pub fn duration(seconds: f64) -> String {
+    format!("{:.1?}", Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+pub fn tile_use(bytes: usize, target: &Target) -> String {
+    let share = 100.0 * bytes as f64 / target.tile_bytes as f64;
+    format!("{} of {} bytes ({share:.1}%)", count(bytes), count(target.tile_bytes))
+}
+
+/// Aligned columns. The first `words` columns go to the left, and the others, which hold numbers, to the right.
+pub fn table<const N: usize>(rows: &[[String; N]], words: usize) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            if column < words { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_string() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
