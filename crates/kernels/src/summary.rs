@@ -12,7 +12,7 @@ use crate::{with_number, with_real};
 /// The most planes in a state.
 pub const MAX_PLANES: usize = 4;
 
-/// The planes of some states. Those that a summary does not have are empty.
+/// The planes of some states. Those that a summary does not have are empty, but aligned all the same.
 pub type Planes<'a> = [&'a mut [u8]; MAX_PLANES];
 
 /// What is wanted of each segment.

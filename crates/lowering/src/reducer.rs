@@ -107,8 +107,10 @@ impl Reducer {
 
     /// The state of each segment of the vertex's rows.
     pub fn run<'t>(&self, tile: &mut Tile<'t>, segments: Segments<'_>) -> Planes<'t> {
-        let mut states: Planes<'t> =
-            std::array::from_fn(|plane| self.planes.get(plane).map_or(&mut [][..], |&plane| tile.write(plane)));
+        let mut states: Planes<'t> = std::array::from_fn(|plane| match self.planes.get(plane) {
+            Some(&plane) => tile.write(plane),
+            None => bytemuck::cast_slice_mut::<u64, u8>(&mut []),
+        });
         if self.merges {
             let parts: [&[u8]; MAX_PLANES] =
                 std::array::from_fn(|plane| self.members.get(plane).map_or(&[][..], |rows| rows.get(tile)));
