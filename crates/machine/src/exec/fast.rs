@@ -7,6 +7,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use crossbeam::utils::CachePadded;
 use zellige_data::Buffer;
@@ -106,10 +107,11 @@ impl Fast {
             pointers.push((host.first_value(variable).map_or(home, |buffer| buffer.as_ptr().cast_mut()), home));
         }
 
-        let effort = &mut self.effort;
+        let (effort, is_timed) = (&mut self.effort, tracing::enabled!(tracing::Level::TRACE));
         let mut bases = [std::ptr::null_mut(); MAX_PORTS];
         with_crew(crew_size, |crew| {
             follow(&program.flow, &mut |step| {
+                let started = is_timed.then(Instant::now);
                 let (set, scheduled, indexed) = (&program.sets[step], &schedule.steps[step], &ledger.indexed[step][..]);
                 // SAFETY: `pointers` holds whole variables, and the schedule made room for the step's snapshots.
                 let borrowed = unsafe { prepare(set, scheduled, &mut pointers, snapshots, &mut bases) };
@@ -130,6 +132,10 @@ impl Fast {
                     cycles += ledger.close(step, wave, &mut own)? as usize;
                 }
                 effort[step] = host_nanoseconds(set.tiles.len(), cycles);
+                if let Some(nanoseconds) = started.map(|started| started.elapsed().as_nanos()) {
+                    let (op, vertices) = (&program.ops[set.op].name, set.tiles.len());
+                    tracing::trace!("step {step}, {vertices} of {} for {op}, took {nanoseconds} ns on the host", set.name);
+                }
                 Ok(())
             })
         })?;
