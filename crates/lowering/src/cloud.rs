@@ -13,7 +13,7 @@ use zellige_machine::{ComputeSet, In, Operation, Route, Tile, Var};
 use crate::formula::{Keys, Operand};
 use crate::lowering::Lowering;
 use crate::operands::{Operands, blocks_of};
-use crate::plan::{grid, pieces};
+use crate::plan::{end_to_end, grid, pieces};
 
 /// In more dimensions than this, boxes prune too little to be worth a sort.
 const MOST_ORDERED_DIMS: usize = 8;
@@ -70,11 +70,6 @@ impl<T: Real> PartPorts<T> {
     pub fn get<'t>(&self, tile: &Tile<'t>) -> Buckets<'t, T> {
         Buckets { shape: self.shapes[tile.index()], geometry: tile.read(self.geometry), ids: tile.read(self.ids) }
     }
-}
-
-/// Spans of these sizes, one after another.
-pub fn end_to_end(sizes: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
-    sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 
 impl Cloud<'_> {

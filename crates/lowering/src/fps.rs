@@ -11,10 +11,10 @@ use zellige_kernels::points::{self, Sampling, Shape};
 use zellige_kernels::{Real, with_real};
 use zellige_machine::{ComputeSet, Meter, Operation, Out, Route, Tile, Var};
 
-use crate::cloud::{Cloud, Packed, Part, end_to_end};
+use crate::cloud::{Cloud, Packed, Part};
 use crate::formula::{Formula, Operand};
 use crate::lowering::Lowering;
-use crate::plan::{Cost, choose, ladder};
+use crate::plan::{Cost, choose, end_to_end, ladder};
 
 /// The words of a candidate's record before its coordinates.
 const HEADER: usize = 2;

@@ -13,10 +13,10 @@ use zellige_kernels::points::{self, Shape, gap_to_box};
 use zellige_kernels::{Real, with_real};
 use zellige_machine::{Meter, Operation, Route, Var};
 
-use crate::cloud::{Cloud, Packed, Part, end_to_end};
+use crate::cloud::{Cloud, Packed, Part};
 use crate::formula::{Formula, Operand};
 use crate::lowering::Lowering;
-use crate::plan::{Cost, choose, ladder, pieces};
+use crate::plan::{Cost, choose, end_to_end, ladder, pieces};
 
 /// The id in a list's unused places under `knn`, which loses every tie. Under `radius` it is 0, which wins them.
 const UNFILLED: u32 = u32::MAX;

@@ -77,3 +77,8 @@ pub fn grid(rows: impl IntoIterator<Item = Range<usize>>, width: usize, columns:
 pub fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
+
+/// Spans of these sizes, one after another.
+pub fn end_to_end(sizes: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
+    sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+}

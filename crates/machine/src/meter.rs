@@ -36,6 +36,7 @@ pub struct Meter {
     prices: [[f64; 10]; 3],
     workers: f64,
     vertex: f64,
+    integer_divide: f64,
     cycles: f64,
 }
 
@@ -45,7 +46,8 @@ impl Meter {
         let compute = &target.compute;
         let prices =
             [compute.f16.list(), compute.f32.list(), compute.f32.list().map(|price| price * compute.wide_factor)];
-        Self { prices, workers: target.workers as f64, vertex: compute.vertex, cycles: compute.vertex }
+        let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
+        Self { prices, workers: target.workers as f64, vertex, integer_divide, cycles: vertex }
     }
 
     /// Charges an operation on each of `count` elements.
@@ -66,6 +68,11 @@ impl Meter {
         self.cycles += self.workers * count as i64 as f64;
     }
 
+    /// Charges divisions of integers, which the workers share, and each do in software.
+    pub fn integer_divisions(&mut self, count: usize) {
+        self.cycles += (count as f64 / self.workers).ceil() * self.workers * self.integer_divide;
+    }
+
     /// The total, after which the meter starts on the next vertex.
     #[inline]
     pub fn take(&mut self) -> u64 {
@@ -76,9 +83,14 @@ impl Meter {
 impl Target {
     /// The cycles of a compute set whose slowest vertex does this work.
     pub fn compute_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
-        let mut meter = Meter::new(self);
+        self.compute.launch + self.compute.vertex + self.work_cycles(work)
+    }
+
+    /// The cycles of this work within a vertex.
+    pub fn work_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
+        let mut meter = Meter { cycles: 0.0, ..Meter::new(self) };
         work(&mut meter);
-        self.compute.launch + meter.take() as f64
+        meter.cycles
     }
 
     /// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.

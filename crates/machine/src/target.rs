@@ -59,6 +59,8 @@ pub struct Compute {
     pub launch: f64,
     /// Starting a vertex.
     pub vertex: f64,
+    /// The instructions of the routine that divides two integers.
+    pub integer_divide: f64,
     /// How much more an operation costs on 64-bit elements than on 32-bit ones.
     pub wide_factor: f64,
     /// Prices for 32-bit elements.
@@ -143,8 +145,8 @@ impl Target {
             workers: 6,
             clock_ghz: 1.33,
             host_gb_per_second: 8.0,
-            exchange: Exchange { sync: 90.0, start: 100.0, bytes_per_cycle: 4.0, piece: 1.5, indexed_row: None },
-            compute: Compute { launch: 280.0, vertex: 40.0, wide_factor: 4.0, f32, f16 },
+            exchange: Exchange { sync: 90.0, start: 100.0, bytes_per_cycle: 4.0, piece: 5.0, indexed_row: None },
+            compute: Compute { launch: 280.0, vertex: 40.0, integer_divide: 256.0, wide_factor: 4.0, f32, f16 },
             overheads: Overheads { vertex_code: 256, operand_state: 8, message: 16, listed_row: 4 },
         }
     }
@@ -234,6 +236,7 @@ impl Target {
             ("exchange.indexed_row", exchange.indexed_row.unwrap_or(0.0)),
             ("compute.launch", compute.launch),
             ("compute.vertex", compute.vertex),
+            ("compute.integer_divide", compute.integer_divide),
             ("overheads.vertex_code", overheads.vertex_code as f64),
             ("overheads.operand_state", overheads.operand_state as f64),
             ("overheads.message", overheads.message as f64),

@@ -134,7 +134,10 @@ impl Fast {
                 effort[step] = host_nanoseconds(set.tiles.len(), cycles);
                 if let Some(nanoseconds) = started.map(|started| started.elapsed().as_nanos()) {
                     let (op, vertices) = (&program.ops[set.op].name, set.tiles.len());
-                    tracing::trace!("step {step}, {vertices} of {} for {op}, took {nanoseconds} ns on the host", set.name);
+                    tracing::trace!(
+                        "step {step}, {vertices} of {} for {op}, took {nanoseconds} ns on the host",
+                        set.name
+                    );
                 }
                 Ok(())
             })
