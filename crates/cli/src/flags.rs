@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use zellige::{Executor, Options, Plan, Target};
 
 use crate::names::unknown;
+use crate::profile::ProfileFile;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum PlanName {
@@ -74,6 +75,8 @@ pub struct Common {
     /// Print the figures as one JSON object
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub profile: ProfileFile,
     #[command(flatten)]
     pub machine: Machine,
 }

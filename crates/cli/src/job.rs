@@ -63,6 +63,7 @@ impl Job {
     pub fn check_destinations(&self, other_files: &[&Path]) -> Result<()> {
         let sources = self.sources.iter().map(|source| source.path.as_path());
         let read: Vec<&Path> = sources.chain(self.common.machine.file()).chain(other_files.iter().copied()).collect();
+        self.common.profile.check(&read, self.output.as_deref())?;
         Ok(self.output.iter().try_for_each(|output| files::check_output(output, &read))?)
     }
 
@@ -75,22 +76,33 @@ impl Job {
         Ok(call.differentiated().fold(options, Options::gradient_of))
     }
 
-    pub fn run(&self, model: Model<'_>, options: Options, call: &Call<'_>, output_names: &[&str]) -> Result<String> {
+    pub fn run(
+        &self,
+        title: &str,
+        model: Model<'_>,
+        options: Options,
+        call: &Call<'_>,
+        output_names: &[&str],
+    ) -> Result<String> {
         let mut model = model.with_options(self.options(options, call)?);
         let bar = progress("compiling", self.repeat.get())?;
-        call.with_args(|args| model.compile(args))?;
+        let compiled = call.with_args(|args| model.compile(args));
+        self.common.profile.save_if_too_large(title, compiled, || call.with_args(|args| model.profile_memory(args)))?;
 
         bar.set_message("running");
         let mut run_seconds = Vec::new();
-        let mut timed_call = || {
+        let mut timed_call = |profiled: bool| {
             let started = Instant::now();
-            let outputs = call.with_args(|args| model.call(args));
+            let outputs = call.with_args(|args| match profiled {
+                true => model.call_profiled(args).map(|(outputs, profile)| (outputs, Some(profile))),
+                false => model.call(args).map(|outputs| (outputs, None)),
+            });
             run_seconds.push(started.elapsed().as_secs_f64());
             bar.inc(1);
             outputs
         };
-        (1..self.repeat.get()).try_for_each(|_| timed_call().map(drop))?;
-        let outputs = timed_call()?;
+        (1..self.repeat.get()).try_for_each(|_| timed_call(false).map(drop))?;
+        let (outputs, profile) = timed_call(self.common.profile.is_wanted())?;
         let mut figures = Figures::new(&outputs, run_seconds);
         if self.common.check {
             bar.set_message("checking against the native CPU");
@@ -101,7 +113,7 @@ impl Job {
         for name in call.differentiated() {
             arrays.push((format!("grad_{name}"), outputs.gradient(name)?));
         }
-        let summary = match &self.output {
+        let mut summary = match &self.output {
             Some(path) => {
                 bar.set_message("writing");
                 files::write(path, &arrays.iter().map(|(name, tensor)| (&name[..], *tensor)).collect::<Vec<_>>())?;
@@ -109,6 +121,7 @@ impl Job {
             }
             None => arrays.into_iter().map(|(name, tensor)| [name, tensor.to_string()]).collect(),
         };
+        summary.extend(self.common.profile.save(title, profile)?);
         figures.render(self.common.json, &self.common.machine.target()?, summary)
     }
 }

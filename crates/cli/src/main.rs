@@ -1,6 +1,7 @@
 //! The `zellige` command.
 
 mod catalog;
+mod compare;
 mod demo;
 mod flags;
 mod inputs;
@@ -8,6 +9,7 @@ mod job;
 mod names;
 mod onnx;
 mod op;
+mod profile;
 mod progress;
 mod report;
 mod settings;
@@ -42,6 +44,8 @@ enum Command {
     Inspect(onnx::Inspect),
     /// Train a node classifier
     Train(train::Train),
+    /// Show what changed between two profiles, op by op
+    Compare(compare::Compare),
     /// List the preset targets, or print one as a file to edit
     Targets(targets::Targets),
 }
@@ -56,6 +60,7 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Inspect(inspect) => inspect.run(),
             Self::Train(train) => train.run(),
+            Self::Compare(compare) => compare.run(),
             Self::Targets(targets) => targets.run(),
         }
     }

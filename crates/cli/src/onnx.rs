@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use zellige::files::Expect;
 use zellige::onnx::{Dim, Input, OnnxModel};
+use zellige::profile::Profile;
 use zellige::{Error, Model, Tensor, Type};
 
 use crate::flags::Machine;
 use crate::inputs::{Inputs, Source};
 use crate::job::{Call, GRAD_OUTPUT, Job};
 use crate::names::{assignment, unknown};
+use crate::profile::ProfileFile;
 use crate::progress::progress;
 use crate::report::{count, table, tile_use};
 
@@ -22,6 +24,11 @@ fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
         Some(input) => Expect::Elements(input.dtype),
         None => Expect::Floats,
     })
+}
+
+/// A profile is made to be passed on, so its title leaves out the folder.
+fn title(model: &Path) -> String {
+    model.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 #[derive(clap::Args)]
@@ -44,7 +51,8 @@ impl Run {
         onnx.check_inputs(&inputs.iter().map(|(_, tensor)| tensor.ty().clone()).collect::<Vec<_>>())?;
         let upstream = arrays.get(GRAD_OUTPUT).filter(|_| inputs.iter().all(|(name, _)| *name != GRAD_OUTPUT));
         let outputs: Vec<&str> = onnx.output_names().iter().map(String::as_str).collect();
-        self.job.run(Model::from_onnx(onnx.clone()), options, &Call { inputs, last_is_out: false, upstream }, &outputs)
+        let call = Call { inputs, last_is_out: false, upstream };
+        self.job.run(&title(&self.model), Model::from_onnx(onnx.clone()), options, &call, &outputs)
     }
 }
 
@@ -62,12 +70,17 @@ pub struct Inspect {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    profile: ProfileFile,
+    #[command(flatten)]
     machine: Machine,
 }
 
 impl Inspect {
     pub fn run(self) -> Result<String> {
         let (target, onnx) = (self.machine.target()?, OnnxModel::load(&self.model)?);
+        let files =
+            onnx.external_files().iter().chain([&self.model]).chain(self.sources.iter().map(|source| &source.path));
+        self.profile.check(&files.map(PathBuf::as_path).chain(self.machine.file()).collect::<Vec<_>>(), None)?;
         let names = || onnx.inputs().iter().map(|input| &input.name[..]);
         if let Some((name, _)) = self.shapes.iter().find(|(name, _)| !names().any(|known| known == name)) {
             return Err(unknown("input", name, names()));
@@ -83,6 +96,8 @@ impl Inspect {
         let _bar = progress("compiling", 1)?;
         let placed = Model::from_onnx(onnx.clone()).with_options(self.machine.options()?).inspect(&inputs)?;
         let (overflow, memory) = (placed.overflow(), placed.memory());
+        let saved =
+            self.profile.save(&title(&self.model), self.profile.is_wanted().then(|| Profile::of_memory(&placed)))?;
         if self.json {
             let figures = serde_json::json!({
                 "target": target.name,
@@ -105,6 +120,7 @@ impl Inspect {
             ["live data".into(), format!("at most {} bytes on the chip", count(live))],
             ["fits".into(), if overflow.is_none() { "yes" } else { "no" }.into()],
         ]);
+        rows.extend(saved);
         Ok(table(&rows, 2)
             + &overflow.map_or(String::new(), |overflow| format!("\n{}", Error::OutOfMemory(overflow.into()))))
     }

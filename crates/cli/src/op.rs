@@ -43,7 +43,7 @@ impl Op {
                 fail(OpError::BadArgument { op: entry.name.into(), reason: format!("{error:#}") })
             })
         });
-        self.job.run(model, options, &call, entry.outputs)
+        self.job.run(entry.name, model, options, &call, entry.outputs)
     }
 
     /// Text has no type, and a table of whole numbers must give the same mean as one with decimal points.

@@ -88,6 +88,13 @@ impl Data {
 type Network = Box<dyn Fn(Value) -> Value + Sync>;
 
 impl Recipe {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Gcn => "One training step of GCN",
+            Self::Gat => "One training step of GAT",
+        }
+    }
+
     /// The function from features to logits, and its learning rate. The graph is fixed, so it is a constant.
     fn network(self, weights: &Weights, data: &Data) -> (Network, f64) {
         let (features, classes, edge_index) = (data.x.shape()[1], data.classes, data.edge_index.clone());
@@ -126,9 +133,10 @@ fn accuracy(logits: Value, y: Value, mask: Value) -> Value {
 
 impl Train {
     pub fn run(self) -> Result<String> {
+        let read = self.sources.iter().map(|source| source.path.as_path()).chain(self.common.machine.file());
+        self.common.profile.check(&read.collect::<Vec<_>>(), None)?;
         let (options, data) = (self.common.options()?.random_seed(self.seed), Data::read(&self.sources)?);
         let bar = progress("compiling", self.epochs.get())?;
-        let x = inference_model(row_normalized).with_options(options.clone()).call([&data.x])?[0].clone();
         let [train_mask, val_mask, test_mask] = &data.masks;
         let fixed = |tensor: &Tensor| constant(tensor.clone());
 
@@ -145,13 +153,18 @@ impl Train {
                 accuracy(logits, y, fixed(test_mask)),
             ]
         };
-        let mut judge = inference_model(scores).with_options(options);
-        trainer.compile([&x])?;
+        let mut judge = inference_model(scores).with_options(options.clone());
+        let (title, compiled) = (self.recipe.title(), trainer.compile([&data.x]));
+        self.common.profile.save_if_too_large(title, compiled, || trainer.profile_memory([&data.x]))?;
+        let x = inference_model(row_normalized).with_options(options).call([&data.x])?[0].clone();
 
         // The best epoch has the highest validation accuracy, and then the lowest validation loss.
         let (mut best_score, mut best_epoch, mut test_accuracy) = ((-1.0, 0.0), 0, 0.0);
-        let (mut run_seconds, mut worst) = (Vec::new(), None);
+        let (mut run_seconds, mut worst, mut profile) = (Vec::new(), None, None);
         let outputs = loop {
+            if self.common.profile.is_wanted() && run_seconds.len() + 1 == self.epochs.get() {
+                profile = Some(trainer.profile([&x])?);
+            }
             let (started, epoch) = (Instant::now(), run_seconds.len() + 1);
             let outputs = if self.common.check && epoch == 1 { trainer.check([&x]) } else { trainer.call([&x]) }?;
             run_seconds.push(started.elapsed().as_secs_f64());
@@ -176,6 +189,8 @@ impl Train {
             100.0 * test_accuracy,
             100.0 * best_score.0
         );
-        figures.render(self.common.json, &self.common.machine.target()?, vec![["test accuracy".into(), summary]])
+        let mut rows = vec![["test accuracy".into(), summary]];
+        rows.extend(self.common.profile.save(title, profile)?);
+        figures.render(self.common.json, &self.common.machine.target()?, rows)
     }
 }

@@ -48,6 +48,9 @@ pub enum Error {
     /// An ONNX model cannot be imported.
     #[error(transparent)]
     Onnx(#[from] zellige_onnx::Error),
+    /// A profile cannot be made, written or read.
+    #[error(transparent)]
+    Profile(#[from] zellige_profile::Error),
 }
 
 impl From<OpError> for Error {

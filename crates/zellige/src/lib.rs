@@ -24,6 +24,7 @@ pub mod nn;
 mod optimizer;
 mod options;
 mod padding;
+mod profiling;
 mod weights;
 
 pub use call::{Args, IntoOutputs, Outputs, Stats};
@@ -40,7 +41,7 @@ pub use zellige_graph::{
 };
 pub use zellige_lowering::{CustomOp, Plan, custom};
 pub use zellige_machine::{Executor, Target};
-pub use {zellige_files as files, zellige_machine as machine, zellige_onnx as onnx};
+pub use {zellige_files as files, zellige_machine as machine, zellige_onnx as onnx, zellige_profile as profile};
 
 /// The names that most models need.
 pub mod prelude {

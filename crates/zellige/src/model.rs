@@ -248,7 +248,7 @@ impl Drop for Model<'_> {
     }
 }
 
-fn states(graph: &Graph) -> Vec<Tensor> {
+pub(crate) fn states(graph: &Graph) -> Vec<Tensor> {
     graph.states.iter().map(Parameter::get).collect()
 }
 

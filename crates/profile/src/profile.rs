@@ -1,0 +1,253 @@
+//! The data of a profile. These types are the JSON format, so they share none with the machine.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a program's memory goes and, if it ran, its cycles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    /// The heading of the page.
+    pub title: String,
+    /// The machine.
+    pub target: Chip,
+    /// The memory of the fullest tile.
+    pub memory: Memory,
+    /// The totals of the run, or nothing in a profile of memory alone.
+    pub run: Option<Run>,
+    /// The ops that have steps, in the order of their first.
+    pub ops: Vec<Op>,
+    /// The steps in program order. One within a loop is listed once.
+    pub steps: Vec<Step>,
+    /// The loops, each before those within it.
+    pub loops: Vec<Loop>,
+    /// Every tile of the target.
+    pub tiles: Vec<Tile>,
+}
+
+impl Profile {
+    /// The same profile under another heading.
+    pub fn titled(self, title: impl Into<String>) -> Self {
+        Self { title: title.into(), ..self }
+    }
+
+    /// Whether every tile has the memory that it needs.
+    pub fn fits(&self) -> bool {
+        self.memory.peak_tile_bytes <= self.target.tile_bytes
+    }
+
+    /// The modelled cycles on the chip, if the program ran.
+    pub fn cycles(&self) -> Option<u64> {
+        self.run.map(|run| run.cost.cycles())
+    }
+}
+
+/// What a profile keeps of its target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chip {
+    /// The target's name.
+    pub name: String,
+    /// Whether it has indexed exchanges, which no real chip has.
+    pub what_if: bool,
+    /// The number of tiles.
+    pub tiles: usize,
+    /// The memory of each.
+    pub tile_bytes: usize,
+    /// The clock, in GHz.
+    pub clock_ghz: f64,
+    /// The link to the host, in GB/s.
+    pub host_gb_per_second: f64,
+}
+
+impl Chip {
+    /// The time that some cycles take.
+    pub fn seconds(&self, cycles: u64) -> f64 {
+        cycles as f64 / (self.clock_ghz * 1e9)
+    }
+
+    /// What every report must say about its figures.
+    pub fn caveat(&self) -> String {
+        let modelled = "Cycles are modelled, not measured on hardware.";
+        match self.what_if {
+            true => format!("{} is a what-if machine, whose exchange can follow an index. {modelled}", self.name),
+            false => modelled.into(),
+        }
+    }
+}
+
+/// The tile that needs most memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    /// The bytes that it needs.
+    pub peak_tile_bytes: usize,
+    /// Its index.
+    pub fullest_tile: usize,
+    /// The step in which most is live on it, unless the program has no steps.
+    pub peak_step: Option<usize>,
+    /// The largest buffers on it then.
+    pub largest: Vec<Buffer>,
+    /// How many tiles hold data or run a vertex.
+    pub tiles_used: usize,
+}
+
+/// The totals of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// All steps together.
+    pub cost: Cost,
+    /// The bytes of inputs and outputs over the host link, which the cycles leave out.
+    pub host_bytes: u64,
+}
+
+/// Cycles and traffic, summed over some supersteps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Cost {
+    /// The number of supersteps.
+    pub supersteps: u64,
+    /// The cycles of launching, and of the slowest vertex of each superstep.
+    pub compute: u64,
+    /// The cycles of synchronising.
+    pub sync: u64,
+    /// The cycles of exchanges.
+    pub exchange: u64,
+    /// The part of `compute` in which vertices ran.
+    pub slowest_vertex: u64,
+    /// What that would be, were each step's work spread evenly over its vertices.
+    pub mean_vertex: u64,
+    /// The bytes that vertices received and sent.
+    pub bytes: u64,
+}
+
+impl Cost {
+    /// Compute, sync and exchange together.
+    pub fn cycles(&self) -> u64 {
+        self.compute.saturating_add(self.sync).saturating_add(self.exchange)
+    }
+
+    /// The cycles that even work would save.
+    pub fn waiting(&self) -> u64 {
+        self.slowest_vertex.saturating_sub(self.mean_vertex)
+    }
+
+    /// The slowest vertex against the mean one, which is 1 for even work.
+    pub fn imbalance(&self) -> f64 {
+        self.slowest_vertex.max(1) as f64 / self.mean_vertex.max(1) as f64
+    }
+}
+
+impl std::iter::Sum for Cost {
+    /// Saturates, since the figures may come from a damaged file.
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |total, cost| Self {
+            supersteps: total.supersteps.saturating_add(cost.supersteps),
+            compute: total.compute.saturating_add(cost.compute),
+            sync: total.sync.saturating_add(cost.sync),
+            exchange: total.exchange.saturating_add(cost.exchange),
+            slowest_vertex: total.slowest_vertex.saturating_add(cost.slowest_vertex),
+            mean_vertex: total.mean_vertex.saturating_add(cost.mean_vertex),
+            bytes: total.bytes.saturating_add(cost.bytes),
+        })
+    }
+}
+
+/// One use of an op, with the ops that were fused into it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Op {
+    /// The op's name.
+    pub name: String,
+    /// The user's name for this use of it, which may be empty.
+    pub label: String,
+    /// The `file:line` that called it.
+    pub source: Option<String>,
+    /// What the planner chose for it.
+    pub plan: Vec<String>,
+    /// The most tiles that one of its steps runs on.
+    pub tiles: usize,
+    /// The most bytes that are live on the fullest tile in one of its steps.
+    pub live_bytes: usize,
+    /// Its steps together, or zeros if the program did not run.
+    pub cost: Cost,
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.label.is_empty() { f.write_str(&self.name) } else { write!(f, "{} in {}", self.name, self.label) }
+    }
+}
+
+/// A compute set or an exchange.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// Its name.
+    pub name: String,
+    /// An index into [`Profile::ops`].
+    pub op: usize,
+    /// How many tiles it runs on.
+    pub tiles: usize,
+    /// All the times that it ran, or zeros if the program did not run.
+    pub cost: Cost,
+    /// The data that is live in it.
+    pub live: Live,
+}
+
+/// The data that is live in one step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Live {
+    /// The bytes on the fullest tile.
+    pub tile_bytes: usize,
+    /// The bytes on all tiles.
+    pub chip_bytes: usize,
+    /// The largest buffers on the fullest tile.
+    pub largest: Vec<Buffer>,
+}
+
+/// One tile's part of a tensor, or the working memory of a step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Buffer {
+    /// What it holds.
+    pub name: String,
+    /// Its size on the tile.
+    pub bytes: usize,
+}
+
+/// Steps that repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loop {
+    /// A range of [`Profile::steps`].
+    pub steps: std::ops::Range<usize>,
+    /// The trip count.
+    pub times: usize,
+    /// How many loops it lies within.
+    pub depth: usize,
+}
+
+/// The bytes that one tile needs, and what it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tile {
+    /// Tensors and buffers, up to the highest address in use.
+    pub data: usize,
+    /// The code of vertices.
+    pub code: usize,
+    /// The operand lists of vertices.
+    pub state: usize,
+    /// The tables of static exchanges.
+    pub exchange: usize,
+    /// What it did, if the run recorded that.
+    pub activity: Option<Activity>,
+}
+
+impl Tile {
+    /// All the bytes that it needs.
+    pub fn bytes(&self) -> usize {
+        [self.code, self.state, self.exchange].into_iter().fold(self.data, usize::saturating_add)
+    }
+}
+
+/// What one tile did in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    /// The cycles of its vertices.
+    pub busy: u64,
+    /// The bytes that it sent and received.
+    pub traffic: u64,
+}

@@ -1,0 +1,38 @@
+//! Figures as people read them.
+
+pub fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A count of things, such as `1 tile` or `1,472 tiles`.
+pub fn counted(number: u64, thing: &str) -> String {
+    format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn bytes(bytes: u64) -> String {
+    if bytes < 1024 {
+        format!("{bytes} B")
+    } else {
+        scaled(bytes as f64 / 1024.0, 1024.0, ["KiB", "MiB", "GiB", "TiB"])
+    }
+}
+
+pub fn duration(seconds: f64) -> String {
+    scaled(seconds * 1e9, 1000.0, ["ns", "µs", "ms", "s"])
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    let share = 100.0 * part as f64 / whole.max(1) as f64;
+    format!("{share:.*}%", usize::from(share < 10.0))
+}
+
+/// About three digits, in the largest unit that leaves at least 1.
+fn scaled(mut value: f64, base: f64, units: [&str; 4]) -> String {
+    let mut unit = 0;
+    while value >= base && unit + 1 < units.len() {
+        (value, unit) = (value / base, unit + 1);
+    }
+    format!("{value:.*} {}", usize::from(value < 100.0) + usize::from(value < 10.0), units[unit])
+}
