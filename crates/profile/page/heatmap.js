@@ -23,7 +23,12 @@ function blend(from, to, share) {
 function showHeatMap() {
   const metrics = [
     { name: "memory", title: "Memory", value: bytesOf, show: bytes, limit: target.tile_bytes },
-    { name: "busy", title: "Busy cycles", value: (tile) => tile.activity.busy, show: (cycles) => `${count(cycles)} cycles` },
+    {
+      name: "busy",
+      title: "Busy cycles",
+      value: (tile) => tile.activity.busy,
+      show: (cycles) => `${count(cycles)} cycles`,
+    },
     { name: "traffic", title: "Traffic", value: (tile) => tile.activity.traffic, show: bytes },
   ].filter(({ name }) => name === "memory" || tiles[0].activity);
   let [metric, columns, side] = [metrics[0], 1, 1];
@@ -34,16 +39,21 @@ function showHeatMap() {
     const values = tiles.map(metric.value);
     const [most, inner] = [greatest(values), side > 4 ? side - 1 : side];
     values.forEach((value, index) => {
-      const heat = value === 0 ? "page" : blend(chart.color("cold"), chart.color("hot"), value / most);
+      const [from, to, share] =
+        value > metric.limit
+          ? ["card", "bad", 0.5 + (0.5 * (value - metric.limit)) / (most - metric.limit)]
+          : ["cold", "hot", value / most];
+      const heat = value === 0 ? "page" : blend(chart.color(from), chart.color(to), share);
       const [x, y] = [(index % columns) * side, Math.floor(index / columns) * side];
-      chart.box(value > metric.limit ? "bad" : heat, x, y, inner, inner);
+      chart.box(heat, x, y, inner, inner);
     });
     const extremes = `${metric.show(most)} on tile ${values.indexOf(most)}; the mean is ${metric.show(sum(values) / values.length)}.`;
     find("#heatmap output").textContent = most > metric.limit ? `${extremes} Red is over the limit.` : extremes;
     buttons.forEach((button) => (button.ariaPressed = button.name === metric.name));
   }
 
-  const describe = (x, y) => (x < columns * side ? describeTile(Math.floor(y / side) * columns + Math.floor(x / side)) : null);
+  const describe = (x, y) =>
+    x < columns * side ? describeTile(Math.floor(y / side) * columns + Math.floor(x / side)) : null;
   const chart = new Chart(find("#heatmap canvas"), paint, describe);
   const buttons = metrics.map((choice) => {
     const onclick = () => {

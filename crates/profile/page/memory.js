@@ -7,7 +7,11 @@ class ByteColumns {
   constructor(canvas, { length, noun, partsOf, describe, showsLimit, marked }) {
     Object.assign(this, { length, noun, partsOf, showsLimit, marked });
     this.totals = Array.from({ length }, (_, index) => sum(partsOf(index).map(([, amount]) => amount)));
-    this.chart = new Chart(canvas, () => this.paint(), (x) => (x < PLOT.left ? null : describe(this.indexAt(x))));
+    this.chart = new Chart(
+      canvas,
+      () => this.paint(),
+      (x) => (x < PLOT.left ? null : describe(this.indexAt(x))),
+    );
   }
 
   /** Where several columns share a pixel, the tallest stands for them, so that no peak is lost. */
@@ -82,11 +86,18 @@ function showLiveness() {
   function mark(index) {
     columns.marked = clamp(index, 0, steps.length - 1);
     const [[heading, figures], { live }] = [summarize(columns.marked), steps[columns.marked]];
-    const buffers = live.largest.flatMap((buffer) => [
-      element("p", { className: "buffer" }, buffer.name, element("b", {}, bytes(buffer.bytes))),
-      bar([["data", buffer.bytes]], live.tile_bytes),
-    ]);
-    find("#largest").replaceChildren(element("p", {}, element("b", {}, heading)), element("small", {}, figures), ...buffers);
+    const rest = { name: "all smaller buffers", bytes: live.tile_bytes - sum(live.largest.map(({ bytes }) => bytes)) };
+    const buffers = [...live.largest, rest]
+      .filter(({ bytes }) => bytes > 0)
+      .flatMap((buffer) => [
+        element("p", { className: "buffer" }, buffer.name, element("b", {}, bytes(buffer.bytes))),
+        bar([["data", buffer.bytes]], live.tile_bytes),
+      ]);
+    find("#largest").replaceChildren(
+      element("p", {}, element("b", {}, heading)),
+      element("small", {}, figures),
+      ...buffers,
+    );
     columns.chart.draw();
   }
 

@@ -2,17 +2,41 @@
 
 function showOps() {
   const mostCycles = greatest(ops.map((op) => cyclesOf(op.cost)));
-  const phases = (cost) => bar(["compute", "sync", "exchange"].map((phase) => [phase, cost[phase]]), mostCycles);
+  const phases = (cost) =>
+    bar(
+      ["compute", "sync", "exchange"].map((phase) => [phase, cost[phase]]),
+      mostCycles,
+    );
   const named = (op) => [element("b", {}, titleOf(op)), element("code", {}, op.source ?? "")];
   const columns = [
     { title: "Op", isText: true, value: titleOf, show: (_, op) => (op.plan ? named(op) : [op.name]) },
-    { title: "Plan", isText: true, value: (op) => op.plan?.join("; ") ?? "", show: (plan) => [element("small", {}, plan)] },
-    { title: "Cycles", needsRun: true, value: (op) => cyclesOf(op.cost), show: (cycles, op) => [count(cycles), phases(op.cost)] },
-    { title: "Share", needsRun: true, value: (op) => cyclesOf(op.cost), show: (cycles) => [percent(cycles, totalCycles)] },
+    {
+      title: "Plan",
+      isText: true,
+      value: (op) => op.plan?.join("\n") ?? "",
+      show: (plan) => [element("small", {}, plan)],
+    },
+    {
+      title: "Cycles",
+      needsRun: true,
+      value: (op) => cyclesOf(op.cost),
+      show: (cycles, op) => [count(cycles), phases(op.cost)],
+    },
+    {
+      title: "Share",
+      needsRun: true,
+      value: (op) => cyclesOf(op.cost),
+      show: (cycles) => [percent(cycles, totalCycles)],
+    },
     { title: "Supersteps", needsRun: true, value: (op) => op.cost.supersteps, show: (number) => [count(number)] },
     { title: "Moved", needsRun: true, value: (op) => op.cost.bytes, show: (number) => [bytes(number)] },
-    { title: "Imbalance", needsRun: true, value: (op) => imbalanceOf(op.cost), show: (ratio) => [`${ratio.toFixed(1)}×`] },
-    { title: "Tiles", value: (op) => op.tiles, show: (number) => [count(number)] },
+    {
+      title: "Imbalance",
+      needsRun: true,
+      value: (op) => imbalanceOf(op.cost),
+      show: (ratio) => [`${ratio.toFixed(1)}×`],
+    },
+    { title: "Most tiles", value: (op) => op.tiles, show: (number) => [count(number)] },
     { title: "Live", value: (op) => op.live_bytes, show: (number) => [bytes(number)] },
   ].filter((column) => profile.run || !column.needsRun);
 
@@ -33,7 +57,9 @@ function showOps() {
     rows.forEach((row, index) => (row.ariaExpanded = index === selection.op));
     const stepRow = (step, index) =>
       rowOf({ ...step, name: `step ${index}: ${step.name}`, live_bytes: step.live.tile_bytes }, { className: "step" });
-    rows[selection.op]?.after(...steps.flatMap((step, index) => (step.op === selection.op ? stepRow(step, index) : [])));
+    rows[selection.op]?.after(
+      ...steps.flatMap((step, index) => (step.op === selection.op ? stepRow(step, index) : [])),
+    );
   }
 
   let sorted = { column: columns.find(({ title }) => title === (profile.run ? "Cycles" : "Live")), sign: -1 };
@@ -55,7 +81,11 @@ function showOps() {
       sorted = { column, sign: sorted.column === column ? -sorted.sign : column.isText ? 1 : -1 };
       arrange();
     };
-    return element("th", { className: classOf(column) }, element("button", { name: column.title, onclick }, column.title));
+    return element(
+      "th",
+      { className: classOf(column) },
+      element("button", { name: column.title, onclick }, column.title),
+    );
   });
   find("#ops thead").append(element("tr", {}, ...headers));
   filter.addEventListener("input", arrange);

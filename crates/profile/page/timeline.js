@@ -13,7 +13,8 @@ function describeStep(step, index) {
     titleOf(ops[step.op]),
     `${count(cycles)} cycles, ${duration(cycles)}, ${percent(cycles, totalCycles)} of the run`,
     PHASES.map((phase) => `${phase} ${count(cost[phase])}`).join(", "),
-    cost.supersteps > 1 && `${count(cost.supersteps)} supersteps, of ${count(cycles / cost.supersteps)} cycles on average`,
+    cost.supersteps > 1 &&
+      `${count(cost.supersteps)} supersteps, of ${count(cycles / cost.supersteps)} cycles on average`,
     `${counted(step.tiles, "tile")}, imbalance ${imbalanceOf(cost).toFixed(1)}×, ${bytes(cost.bytes)} moved`,
   ];
 }
@@ -34,7 +35,12 @@ function timelineLanes() {
     (loopLanes[depth] ??= { name: "Loops", blocks: [] }).blocks.push({ start, end, text, describe });
   }
   steps.forEach((step, index) => {
-    const block = { start: edges[index], end: edges[index + 1], op: step.op, describe: () => describeStep(step, index) };
+    const block = {
+      start: edges[index],
+      end: edges[index + 1],
+      op: step.op,
+      describe: () => describeStep(step, index),
+    };
     const op = ops[step.op];
     if (opBlocks.at(-1)?.op === step.op) opBlocks.at(-1).end = block.end;
     else opBlocks.push({ ...block, text: titleOf(op), describe: () => describeOp(op) });
@@ -67,7 +73,8 @@ function showTimeline() {
     for (let offset = 0; offset < view.length; offset += interval) {
       const x = xOf(view.start + offset);
       chart.box("line", x, 4, 1, chart.height);
-      if (x + 60 < chart.width) chart.text("muted", `${view.start > 0 ? "+" : ""}${offset ? duration(offset) : 0}`, x + 4, 12);
+      if (x + 60 < chart.width)
+        chart.text("muted", `${view.start > 0 ? "+" : ""}${offset ? duration(offset) : 0}`, x + 4, 12);
     }
   }
 
@@ -76,7 +83,13 @@ function showTimeline() {
     if (width <= 0) return;
     const [isSelected, tall] = [op === selection.op, Math.max(1, height * full)];
     chart.context.globalAlpha = selection.op === null || isSelected ? 1 : 0.4;
-    chart.box(color ?? (isSelected ? "selected" : "block"), x, top + full - tall, text && width > 2 ? width - 1 : width, tall);
+    chart.box(
+      color ?? (isSelected ? "selected" : "block"),
+      x,
+      top + full - tall,
+      text && width > 2 ? width - 1 : width,
+      tall,
+    );
     if (text) chart.label(text, x + 4, top + full / 2, width - 8);
     chart.context.globalAlpha = 1;
   }
@@ -124,7 +137,8 @@ function showTimeline() {
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    if (canvas.hasPointerCapture(event.pointerId)) look(grabbed.start + (grabbed.x - event.offsetX) * cyclesAPixel(), view.length);
+    if (canvas.hasPointerCapture(event.pointerId))
+      look(grabbed.start + (grabbed.x - event.offsetX) * cyclesAPixel(), view.length);
   };
   canvas.onclick = (event) => {
     const wasDragged = Math.abs(event.offsetX - grabbed.x) > 3;

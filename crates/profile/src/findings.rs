@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::units::{bytes, count, counted, duration, percent};
-use crate::{Cost, Op, Profile, Tile};
+use crate::{Cost, Profile, Tile};
 
 const COSTLIEST_OPS: usize = 3;
 /// An op that takes less of the run than this gets no advice.
 const SHARE_WORTH_FIXING: f64 = 0.05;
+/// An imbalance that points at the data, more than at the plan.
+const LOPSIDED: f64 = 3.0;
 
 /// What a finding is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub enum Topic {
     FullestTile,
     /// The step that loses most cycles to uneven work.
     WorstImbalance,
+    /// Inputs and outputs that take longer than the program.
+    HostTransfer,
 }
 
 impl fmt::Display for Topic {
@@ -27,6 +31,7 @@ impl fmt::Display for Topic {
             Self::CostlyOp => "Costly op",
             Self::FullestTile => "Fullest tile",
             Self::WorstImbalance => "Worst imbalance",
+            Self::HostTransfer => "Host transfer",
         })
     }
 }
@@ -45,7 +50,8 @@ pub struct Finding {
 }
 
 impl Profile {
-    /// The costliest ops, the worst imbalance and the fullest tile. Without a run there is only the last.
+    /// The costliest ops, the worst imbalance, the fullest tile, and host transfer if that outlasts the chip.
+    /// Without a run there is only the fullest tile.
     pub fn findings(&self) -> Vec<Finding> {
         let total = self.cycles().unwrap_or(0);
         let mut ranked: Vec<_> = self.ops.iter().enumerate().filter(|(_, op)| op.cost.cycles() > 0).collect();
@@ -54,28 +60,43 @@ impl Profile {
             topic: Topic::CostlyOp,
             op: Some(index),
             fact: format!("{op} takes {} of the cycles.", percent(op.cost.cycles(), total)),
-            advice: self.time_advice(op),
+            advice: self.time_advice(index).unwrap_or_default(),
         });
-        costly.chain(self.worst_imbalance(total)).chain(self.fullest_tile()).collect()
+        costly.chain(self.worst_imbalance(total)).chain(self.fullest_tile()).chain(self.host_transfer()).collect()
     }
 
-    /// Names the largest of an op's three kinds of cost: vertices, exchange, and the fixed price of supersteps.
-    fn time_advice(&self, op: &Op) -> String {
-        let Cost { supersteps, compute, sync, exchange, slowest_vertex, .. } = op.cost;
+    /// Names the op's costliest step, and the largest of its costs: vertices, exchange, or the price of supersteps.
+    fn time_advice(&self, op: usize) -> Option<String> {
+        let step = self.steps.iter().filter(|step| step.op == op).max_by_key(|step| step.cost.cycles())?;
+        let Cost { supersteps, compute, sync, exchange, slowest_vertex, .. } = step.cost;
         let fixed = compute.saturating_sub(slowest_vertex).saturating_add(sync);
-        let largest = fixed.max(exchange).max(slowest_vertex);
-        let (share, tiles) = (percent(largest, op.cost.cycles()), counted(op.tiles as u64, "tile"));
-        let (cause, remedy) = if largest == fixed {
-            (format!("launch and sync, for {}", counted(supersteps, "superstep")), "Give each superstep more work.")
-        } else if largest == exchange {
-            (format!("exchange, moving {}", bytes(op.cost.bytes)), "Move fewer or narrower rows, or use f16.")
-        } else if op.tiles < self.target.tiles / 4 {
-            (format!("compute on only {tiles}"), "A larger batch could use the idle tiles.")
+        let (cause, remedy) = if fixed >= exchange.max(slowest_vertex) {
+            ("launching and syncing".into(), " Give each superstep more work.")
+        } else if exchange >= slowest_vertex {
+            (format!("moving {}", bytes(step.cost.bytes)), " Move fewer or narrower rows, or use f16.")
+        } else if step.tiles < self.target.tiles / 4 {
+            ("computing".into(), " Most tiles are idle, so a larger batch may cost little more.")
         } else {
-            (format!("compute on {tiles}"), "Compute fewer elements, or use f16.")
+            ("computing".into(), " Compute fewer elements, or use f16.")
         };
-        let remedy = if self.is_worth_fixing(op.cost.cycles()) { remedy } else { "" };
-        format!("{share} of that is {cause}. {remedy}").trim_end().into()
+        let remedy = if self.is_worth_fixing(step.cost.cycles()) { remedy } else { "" };
+        let (supersteps, tiles) = (counted(supersteps, "superstep"), counted(step.tiles as u64, "tile"));
+        Some(format!("Its longest step, “{}”, spends {supersteps} on {tiles}, mainly {cause}.{remedy}", step.name))
+    }
+
+    fn host_transfer(&self) -> Option<Finding> {
+        let run = self.run?;
+        let (transfer, on_chip) =
+            (self.target.transfer_seconds(run.host_bytes), self.target.seconds(run.cost.cycles()));
+        (transfer > on_chip).then(|| Finding {
+            topic: Topic::HostTransfer,
+            op: None,
+            fact: format!("The host link takes {}, which is longer than the chip.", duration(transfer)),
+            advice: format!(
+                "It carries {} of inputs and outputs. An input that never changes can be a constant.",
+                bytes(run.host_bytes)
+            ),
+        })
     }
 
     fn is_worth_fixing(&self, cycles: u64) -> bool {
@@ -87,7 +108,10 @@ impl Profile {
         let step = uneven.rev().max_by_key(|step| step.cost.waiting())?;
         let (op, waiting) = (self.ops.get(step.op)?, step.cost.waiting());
         let remedy = match self.is_worth_fixing(waiting) {
-            true => "Look for a hub, or a segment or cloud much larger than the rest.",
+            true if step.cost.imbalance() >= LOPSIDED => {
+                "Look for a hub, or a segment or cloud much larger than the rest."
+            }
+            true => "The other tiles wait for it in each superstep.",
             false => "There is little to gain.",
         };
         Some(Finding {
@@ -104,8 +128,7 @@ impl Profile {
         let op = memory.peak_step.and_then(|step| self.steps.get(step)).map(|step| step.op);
         let during = op.and_then(|op| self.ops.get(op)).map(|op| format!(", with most live during {op}"));
         let largest = memory.largest.first();
-        let largest =
-            largest.map(|first| format!("Its largest buffer is {}, at {}.", first.name, bytes(first.bytes as u64)));
+        let largest = largest.map(|first| format!("The most goes to “{}”: {}.", first.name, bytes(first.bytes as u64)));
         let remedy = (!self.fits()).then(|| self.memory_advice(tile));
         Some(Finding {
             topic: Topic::FullestTile,
@@ -135,7 +158,7 @@ impl Profile {
             )
         } else {
             format!(
-                "The chip as a whole is only {} full, so memory is spread unevenly: split or shrink that buffer.",
+                "The chip as a whole is only {} full, so memory is spread unevenly: split or shrink that tensor.",
                 percent(needed, capacity)
             )
         }

@@ -57,7 +57,7 @@ impl Page<'_> {
     }
 
     fn time_figures(&self, run: &Run) -> String {
-        let transfer = duration(run.host_bytes as f64 / (self.profile.target.host_gb_per_second * 1e9));
+        let transfer = duration(self.profile.target.transfer_seconds(run.host_bytes));
         let (cycles, supersteps) = (counted(run.cost.cycles(), "cycle"), counted(run.cost.supersteps, "superstep"));
         format!("{cycles} in {supersteps}. Host transfer takes another {transfer}.")
     }

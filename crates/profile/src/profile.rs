@@ -65,6 +65,11 @@ impl Chip {
         cycles as f64 / (self.clock_ghz * 1e9)
     }
 
+    /// The time that some bytes take on the host link.
+    pub fn transfer_seconds(&self, bytes: u64) -> f64 {
+        bytes as f64 / (self.host_gb_per_second * 1e9)
+    }
+
     /// What every report must say about its figures.
     pub fn caveat(&self) -> String {
         let modelled = "Cycles are modelled, not measured on hardware.";
