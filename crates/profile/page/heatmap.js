@@ -7,7 +7,8 @@ function describeTile(index) {
   return [
     `Tile ${index}`,
     `${count(bytesOf(tile))} bytes, ${percent(bytesOf(tile), target.tile_bytes)} of its memory`,
-    `data ${bytes(tile.data)}, exchange tables ${bytes(tile.exchange)}, code and operand lists ${bytes(tile.code + tile.state)}`,
+    `data ${bytes(tile.data)}, exchange tables ${bytes(tile.exchange)}`,
+    `code and operand lists ${bytes(tile.code + tile.state)}`,
     activity && `busy for ${count(activity.busy)} cycles, ${percent(activity.busy, totalCycles)} of the run`,
     activity && `${bytes(activity.traffic)} sent and received`,
   ];
@@ -47,7 +48,8 @@ function showHeatMap() {
       const [x, y] = [(index % columns) * side, Math.floor(index / columns) * side];
       chart.box(heat, x, y, inner, inner);
     });
-    const extremes = `${metric.show(most)} on tile ${values.indexOf(most)}; the mean is ${metric.show(sum(values) / values.length)}.`;
+    const mean = sum(values) / values.length;
+    const extremes = `${metric.show(most)} on tile ${values.indexOf(most)}; the mean is ${metric.show(mean)}.`;
     find("#heatmap output").textContent = most > metric.limit ? `${extremes} Red is over the limit.` : extremes;
     buttons.forEach((button) => (button.ariaPressed = button.name === metric.name));
   }

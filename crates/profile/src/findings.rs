@@ -81,7 +81,8 @@ impl Profile {
         };
         let remedy = if self.is_worth_fixing(step.cost.cycles()) { remedy } else { "" };
         let (supersteps, tiles) = (counted(supersteps, "superstep"), counted(step.tiles as u64, "tile"));
-        Some(format!("Its longest step, “{}”, spends {supersteps} on {tiles}, mainly {cause}.{remedy}", step.name))
+        let share = percent(step.cost.cycles(), self.ops.get(op)?.cost.cycles());
+        Some(format!("{share} of that is “{}”: {supersteps} on {tiles}, mainly {cause}.{remedy}", step.name))
     }
 
     fn host_transfer(&self) -> Option<Finding> {
@@ -91,7 +92,7 @@ impl Profile {
         (transfer > on_chip).then(|| Finding {
             topic: Topic::HostTransfer,
             op: None,
-            fact: format!("The host link takes {}, which is longer than the chip.", duration(transfer)),
+            fact: format!("The host link takes {}, longer than the run on the chip.", duration(transfer)),
             advice: format!(
                 "It carries {} of inputs and outputs. An input that never changes can be a constant.",
                 bytes(run.host_bytes)

@@ -28,7 +28,8 @@ fn headings(profile: &Profile) -> Vec<Value> {
     let time = if profile.run.is_some() { "modelled time" } else { "not run: one microsecond a step" };
     let process = format!("{} on {} ({time}). {}", profile.title, profile.target.name, profile.target.caveat());
     let tracks = [Track::Loops, Track::Ops, Track::Steps, Track::Phases].map(|track| {
-        json!({ "ph": "M", "pid": 1, "tid": track as u8, "name": "thread_name", "args": { "name": format!("{track:?}") } })
+        let name = format!("{track:?}");
+        json!({ "ph": "M", "pid": 1, "tid": track as u8, "name": "thread_name", "args": { "name": name } })
     });
     [json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": process } })]
         .into_iter()

@@ -87,7 +87,8 @@ impl Browser {
     /// The value of an expression, once the page has been drawn.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let drawn = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))";
-        let params = json!({ "expression": format!("{drawn}.then(() => {expression})"), "awaitPromise": true, "returnByValue": true });
+        let when_drawn = format!("{drawn}.then(() => {expression})");
+        let params = json!({ "expression": when_drawn, "awaitPromise": true, "returnByValue": true });
         let mut reply = self.send("Runtime.evaluate", params);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
