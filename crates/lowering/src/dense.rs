@@ -7,7 +7,7 @@ use zellige_machine::{Block, Var};
 use crate::formula::Formula;
 use crate::lowering::Lowering;
 use crate::operands::{Needs, Operands, result};
-use crate::plan::{Cost, choose, grid, halvings, ladder, pieces};
+use crate::plan::{Cost, choose, grid, ladder, pieces};
 use crate::reducer::{Members, Reducer};
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ impl Lowering<'_> {
             .flat_map(Formula::operands)
             .filter(|operand| !operand.is_whole() || self.program.mapping(*operand.var).is_some());
         let needs_in_rows = Needs::of(moved, inner);
-        let plans = halvings(inner).filter(|&columns| 2 * columns <= most).flat_map(|columns| {
+        let plans = members.column_choices(inner, |columns| 2 * columns <= most).into_iter().flat_map(|columns| {
             ladder(target.tiles).map(move |tiles| {
                 let rows = (outer * len).div_ceil((tiles / inner.div_ceil(columns)).max(1)).min(most / columns).max(2);
                 let lines = if columns == inner && grain * len <= most / columns {

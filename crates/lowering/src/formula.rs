@@ -187,6 +187,13 @@ impl Formula {
         self.terms.iter_mut().filter_map(|(term, _)| if let Term::Load(operand) = term { Some(operand) } else { None })
     }
 
+    /// Whether the operands can be brought in blocks of `columns` of a matrix with `width` columns. An indexed
+    /// exchange cannot bring part of a stretch that only repeats.
+    pub fn allows_columns(&self, width: usize, columns: usize) -> bool {
+        let mut indexed = self.operands().filter(|operand| matches!(operand.lookup, Some((Keys::Stored { .. }, _))));
+        indexed.all(|operand| operand.narrowed(width, columns).view.is_contiguous())
+    }
+
     /// Whether elements depend on their position, so that they must be computed in order.
     pub fn is_positional(&self) -> bool {
         self.terms.iter().any(|(term, _)| matches!(term, Term::Iota | Term::Apply(Function::Uniform(_), ..)))

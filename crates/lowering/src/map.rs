@@ -102,17 +102,15 @@ impl Lowering<'_> {
         let even = ladder(target.tiles.min(elements)).map(|tiles| {
             let size = elements.div_ceil(tiles).min(most);
             // Rows are only cut when one is more than a vertex should have.
-            Candidate::Even(if width > most || width > 2 * size {
+            Candidate::Even(if (width > most || width > 2 * size) && formula.allows_columns(width, size) {
                 size
             } else {
-                size.next_multiple_of(width).min(most / width * width)
+                size.next_multiple_of(width).min((most / width).max(1) * width)
             })
         });
         let lying = |operand: &Operand| self.program.mapping(*operand.var).filter(|_| operand.is_whole());
-        let in_rows = |mapping: &&Mapping| {
-            mapping.elements() == elements
-                && mapping.shards().all(|shard| !shard.is_empty() && shard.start % width == 0)
-        };
+        let in_rows = |mapping: &&Mapping| { let blocks = blocks_like(mapping, width).filter(|_| mapping.elements() == elements);
+ blocks.is_some_and(|blocks| formula.allows_columns(width, blocks[0].columns.len())) };
         let mappings =
             home.and_then(|home| self.program.mapping(home)).into_iter().chain(formula.operands().filter_map(lying));
         let follow = mappings.filter(in_rows).map(|mapping| Candidate::Follow(mapping.clone()));
@@ -139,10 +137,9 @@ impl Lowering<'_> {
                 let blocks = grid(pieces(0..elements / width, (size / width).max(1)), width, size.min(width));
                 Cut { tiles: self.tiles(blocks.len()), blocks }
             }
-            Candidate::Follow(mapping) => Cut {
-                blocks: grid(mapping.shards().map(|shard| shard.start / width..shard.end / width), width, width),
-                tiles: mapping.tiles().to_vec(),
-            },
+            Candidate::Follow(mapping) => {
+                Cut { blocks: blocks_like(&mapping, width).unwrap_or_default(), tiles: mapping.tiles().to_vec() }
+            }
         }
     }
 
@@ -155,4 +152,15 @@ impl Lowering<'_> {
         set.send(Route::spans(from, mapping.shards()), Route::spans(to, mapping.shards()).of_view(view));
         set.exchange();
     }
+}
+
+/// The shards as blocks, if each is whole rows, or if all rows are cut alike.
+fn blocks_like(mapping: &Mapping, width: usize) -> Option<Vec<Block>> {
+    let columns = mapping.shards().next()?.len().clamp(1, width);
+    let blocks = match columns == width {
+        true => grid(mapping.shards().map(|shard| shard.start / width..shard.end / width), width, width),
+        false => grid(pieces(0..(mapping.elements() / width).min(mapping.tiles().len()), 1), width, columns),
+    };
+    let sizes = blocks.iter().map(Block::elements).filter(|&size| size > 0);
+    (blocks.len() == mapping.tiles().len() && sizes.eq(mapping.shards().map(|shard| shard.len()))).then_some(blocks)
 }

@@ -8,6 +8,7 @@ use zellige_machine::{Block, ComputeSet, Meter, Operation, Out, Route, Target, T
 use crate::evaluator::{Prices, Rows};
 use crate::formula::Formula;
 use crate::operands::{Needs, Operands};
+use crate::plan::halvings;
 
 /// What one level of a reduction takes.
 pub enum Members {
@@ -23,6 +24,14 @@ impl Members {
             Self::Rows(rows) => std::slice::from_ref(rows),
             Self::States(planes) => planes,
         }
+    }
+
+    /// The numbers of columns that a vertex may take: those that `fit`, or else the fewest possible.
+    pub fn column_choices(&self, width: usize, fit: impl Fn(usize) -> bool) -> Vec<usize> {
+        let mut choices: Vec<usize> = halvings(width).filter(|&columns| self.formulas()[0].allows_columns(width, columns)).collect();
+        let fewest = choices[choices.len() - 1];
+        choices.retain(|&columns| columns == fewest || fit(columns));
+        choices
     }
 
     pub fn are_states(&self) -> bool {

@@ -14,10 +14,11 @@ use zellige_kernels::summary::{Planes, Statistic, Summary};
 use zellige_kernels::{Segments, index};
 use zellige_machine::{Block, ComputeSet, Out, Route, SKIP, Tile, Var};
 
+use crate::Plan;
 use crate::formula::{Formula, Keys, Operand};
 use crate::lowering::Lowering;
 use crate::operands::{Operands, result, spread};
-use crate::plan::{Cost, choose, grid, halvings, ladder, pieces};
+use crate::plan::{Cost, choose, grid, ladder, pieces};
 use crate::reducer::{Members, Reducer};
 use crate::sort::Sorted;
 
@@ -45,6 +46,10 @@ impl Lowering<'_> {
         let results: Vec<Rc<Var>> = match summary.statistic {
             Statistic::Reduced(reduction) => {
                 vec![self.compute(Formula::splat(summary.dtype, by.size * width, reduction.empty_value()), None)]
+            }
+            // A static gather sends the whole table.
+            Statistic::Softmax if self.settings.plan == Plan::Poplibs => {
+                [(); 2].map(|()| self.compute(Formula::splat(summary.dtype, by.size * width, 0.0), None)).into()
             }
             // Only segments with members are ever read.
             Statistic::Softmax => {
@@ -94,8 +99,8 @@ impl Lowering<'_> {
                 + estimator.state_bytes(columns * (rows.min(most_segments) + 2))
         };
         let widths =
-            halvings(width).filter(|&columns| columns == 1 || buffer_bytes(SHORTEST_RUN, columns) <= self.budget);
-        let plans = widths.flat_map(|columns| {
+            members.column_choices(width, |columns| buffer_bytes(SHORTEST_RUN, columns) <= self.budget);
+let plans = widths.into_iter().flat_map(|columns| {
             let fitting = ladder(total).find(|&rows| buffer_bytes(rows, columns) <= self.budget).unwrap_or(1);
             let lengths = ladder(target.tiles).map(move |tiles| {
                 let runs = (tiles / width.div_ceil(columns)).max(1);

@@ -75,15 +75,20 @@ impl Placed {
         for (index, step) in steps.iter_mut().enumerate() {
             chip_bytes += changes[index];
             let on_tile = self.allocations.get(fullest_tile).into_iter().flatten();
-            let mut live: Vec<&Allocation> =
-                on_tile.filter(|allocation| allocation.request.live.contains(&index)).collect();
-            live.sort_by_key(|allocation| std::cmp::Reverse(allocation.request.bytes));
+            // A variable may have several shards on one tile.
+            let mut live: Vec<(Owner, usize)> = Vec::new();
+            for Allocation { owner, request, .. } in on_tile.filter(|allocation| allocation.request.live.contains(&index)) {
+                match (live.last_mut(), *owner) {
+                    (Some((Owner::Shard { var: last, .. }, bytes)), Owner::Shard { var, .. }) if *last == var => *bytes += request.bytes,
+                    _ => live.push((*owner, request.bytes)),
+                }
+            }
+            live.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
             step.chip_bytes = chip_bytes as usize;
-            step.tile_bytes = live.iter().map(|allocation| allocation.request.bytes).sum();
-            step.largest =
-                live.iter().take(LARGEST).map(|buffer| (self.name(buffer.owner), buffer.request.bytes)).collect();
+            step.tile_bytes = live.iter().map(|(_, bytes)| bytes).sum();
+            step.largest = live.iter().take(LARGEST).map(|&(owner, bytes)| (self.name(owner), bytes)).collect();
         }
-        let mut tiles = self.tiles.clone();
+let mut tiles = self.tiles.clone();
         tiles.resize(self.program.target.tiles, TileMemory::default());
         Memory { tiles, fullest_tile, steps }
     }

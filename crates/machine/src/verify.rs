@@ -280,3 +280,24 @@ fn no_overlap(placed: &Placed) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Mapping, Target};
+
+    /// The allocator never gets this wrong, so the test moves a buffer itself.
+    #[test]
+    fn live_buffers_must_not_overlap() {
+        let mut program = Program::new(Target::mk2());
+        for name in ["first", "second"] {
+            let var = program.input(name, DType::I32, 4);
+            program.map(var, Mapping::even(4, 1, 1));
+            program.output(var);
+        }
+        let mut placed = program.place().unwrap();
+        assert_eq!(placement(&placed), Ok(()));
+        placed.allocations[0][1].address = placed.allocations[0][0].address + 8;
+        assert!(matches!(placement(&placed), Err(Error::Invalid { rule: Rule::Overlap, .. })));
+    }
+}

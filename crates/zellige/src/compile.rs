@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use zellige_graph::{Role, TraceOptions, output, overwritten, trace};
 use zellige_lowering::{Compiled, Settings};
-use zellige_machine::{Executable, Report};
+use zellige_machine::{Executable, Executor, Report, RunOptions};
 
 use crate::{Args, Error, Graph, Model, OpError, Result, Stats, Tensor, Type, Value, fail, gradients, scope};
 
@@ -34,7 +34,7 @@ pub(crate) struct Program {
     pub executable: Executable,
     /// Those figures of a call that do not depend on its values.
     stats: Stats,
-}
+    pub has_run: bool, }
 
 impl Program {
     pub fn new(traced: Graph, arity: Arity, settings: &Settings, started: Instant) -> Result<Self> {
@@ -53,7 +53,17 @@ impl Program {
         };
         let executable = Executable::new(placed)?;
         stats.compile_time = started.elapsed();
-        Ok(Self { arity, traced, lowered, executable, stats })
+        Ok(Self { arity, traced, lowered, executable, stats, has_run: false })
+    }
+
+    /// Only the checked executor sees that a vertex left its output unwritten. So a user's vertices run there in
+    /// their first call, and in the harness.
+    pub fn vetting(&self, options: RunOptions, in_harness: bool) -> RunOptions {
+        let is_custom = |node: &zellige_graph::Node| matches!(node.op, zellige_graph::Op::Custom(_));
+        match (in_harness || !self.has_run) && self.lowered.nodes.iter().any(is_custom) {
+            true => RunOptions { executor: Executor::Checked, ..options },
+            false => options,
+        }
     }
 
     pub fn stats(&self, report: &Report) -> Stats {

@@ -189,6 +189,7 @@ impl<'f> Model<'f> {
         let (arity, parts) = (Arity::of(&args), self.parts(&args)?);
         self.select_program(arity, &parts.first())?;
         let program = &mut self.programs[0];
+        let run_options = program.vetting(run_options, checked);
         let (mut residents, mut worst) = (buffers(&states(&program.traced)), None);
         let (runs, report) = if checked {
             let (mut runs, mut total) = (Vec::new(), Report::default());
@@ -235,6 +236,7 @@ impl<'f> Model<'f> {
                     .set(Tensor::from_buffer(program.traced[*id].ty.clone(), residents[state].clone())?)?;
             }
         }
+        program.has_run = true;
         outs.into_iter().for_each(|(position, tensor)| *args.outs[position] = tensor);
         self.report = Some(report);
         Ok(outputs)
