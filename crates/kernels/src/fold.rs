@@ -7,6 +7,8 @@ use crate::number::Number;
 /// Long segments are combined in parts of this many rows, which keeps their rounding error small.
 const PART: usize = 256;
 const LANES: usize = 16;
+/// A shorter segment of one column is not worth gathering from the lanes.
+const FEW: usize = 12;
 
 /// Consecutive groups of the rows of a matrix. None is empty.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +130,13 @@ impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + 
                     |center| self.centers[center][segment],
                 ),
             );
+            if end - start < FEW {
+                *out = self.identity;
+                for &member in &rows[std::mem::replace(&mut start, end)..end] {
+                    *out = (self.combine)(*out, (self.term)(member, centers));
+                }
+                continue;
+            }
             let mut totals = [self.identity; LANES];
             let (whole, rest) = rows[start..end].as_chunks::<{ 4 * LANES }>();
             for part in whole.chunks(PART) {

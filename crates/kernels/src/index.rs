@@ -3,6 +3,7 @@
 use bytemuck::cast_slice;
 use zellige_data::{DType, Element, vectorized, with_element};
 
+use crate::lanes::lanes_where;
 use crate::number::Real;
 use crate::with_real;
 
@@ -88,17 +89,37 @@ impl Keys<'_> {
 
     /// Finds the runs of equal keys. Writes the end and the key of each, and returns how many there are.
     pub fn runs(self, ends: &mut [i32], run_keys: &mut [i32]) -> usize {
-        let Some(&first) = self.words.get(self.stride - 1) else { return 0 };
-        let (mut last, mut previous) = (0, first);
-        // Writing every time avoids a branch that could not be predicted.
-        with_keys!(self, keys => keys.zip(1..).for_each(|(key, end)| {
-            last += usize::from(key != std::mem::replace(&mut previous, key));
-            ends[last] = end;
-        }));
-        for (key, &end) in run_keys.iter_mut().zip(&ends[..=last]) {
+        let count = match self.stride {
+            1 => ends_of_runs::<1>(self.words, ends),
+            _ => ends_of_runs::<2>(self.words, ends),
+        };
+        for (key, &end) in run_keys.iter_mut().zip(&ends[..count]) {
             *key = self.words[end as usize * self.stride - 1];
         }
-        last + 1
+        count
+    }
+}
+
+vectorized! {
+    fn ends_of_runs<const STRIDE: usize>(words: &[i32], ends: &mut [i32]) -> usize {
+        const LANES: usize = 64;
+        let keys = words.as_chunks::<STRIDE>().0;
+        let Some(following) = keys.get(1..) else { return 0 };
+        let ((whole, _), (after, rest)) = (keys.as_chunks::<LANES>(), following.as_chunks::<LANES>());
+        let mut count = 0;
+        for (chunk, (keys, after)) in whole.iter().zip(after).enumerate() {
+            for lane in lanes_where::<LANES>(#[inline(always)] |lane| keys[lane][STRIDE - 1] != after[lane][STRIDE - 1]) {
+                ends[count] = (chunk * LANES + lane + 1) as i32;
+                count += 1;
+            }
+        }
+        // Writing every time avoids a branch that could not be predicted.
+        for end in keys.len() - rest.len()..keys.len() {
+            ends[count] = end as i32;
+            count += usize::from(keys[end - 1][STRIDE - 1] != keys[end][STRIDE - 1]);
+        }
+        ends[count] = keys.len() as i32;
+        count + 1
     }
 }
 

@@ -6,10 +6,12 @@ pub mod curve;
 pub mod elementwise;
 mod fold;
 pub mod index;
+mod lanes;
 mod math;
 pub mod matmul;
 mod number;
 pub mod points;
+pub mod softmax;
 pub mod summary;
 pub mod table;
 

@@ -57,6 +57,24 @@ macro_rules! functions {
                 scale(1.0 + rest, n)
             }
 
+            /// For x of at most 0, where one scaling is enough.
+            #[inline(always)]
+            pub fn decay(x: $float) -> $float {
+                /// Keeps the power of two normal where the result is not.
+                const LIFT: $bits = 2 * FRACTION as $bits + 2;
+                const SUNK: $float = $float::from_bits(((BIAS - LIFT) << FRACTION) as _);
+                const LIFTING_ROUNDER: $float = ROUNDER + (BIAS + LIFT) as $float;
+                let x = if x < -LIMIT { -LIMIT } else { x };
+                let rounded = x.mul_add(LOG2_E, LIFTING_ROUNDER);
+                let n = rounded - LIFTING_ROUNDER;
+                let r = n.mul_add(-$ln2_rest, n.mul_add(-LN_2, x));
+                let mut series = TAYLOR[$exp_terms - 1] * SUNK;
+                for term in (0..$exp_terms - 1).rev() {
+                    series = series.mul_add(r, TAYLOR[term] * SUNK);
+                }
+                series.mul_add(r, SUNK).mul_add(r, SUNK) * $float::from_bits(rounded.to_bits() << FRACTION)
+            }
+
             #[inline(always)]
             pub fn expm1(x: $float) -> $float {
                 let (n, rest) = reduce(x);
@@ -101,7 +119,8 @@ mod tests {
     #[test]
     fn every_function_is_within_two_ulps() {
         type Case = (fn(f32) -> f32, fn(f64) -> f64, fn(f64) -> f64);
-        let cases: [Case; 3] = [
+        let cases: [Case; 4] = [
+            (|x| single::decay(-x.abs()), |x| double::decay(-x.abs()), |x| (-x.abs()).exp()),
             (single::exp, double::exp, f64::exp),
             (single::expm1, double::expm1, f64::exp_m1),
             (single::ln, double::ln, f64::ln),

@@ -101,6 +101,8 @@ pub trait Real: Number + Float {
     fn held(self) -> i32;
     /// `e^x`, without branches.
     fn vector_exp(self) -> Self;
+    /// `e^x` for x of at most 0, which is quicker.
+    fn vector_decay(self) -> Self;
     /// `e^x - 1`, without branches.
     fn vector_expm1(self) -> Self;
     /// `log(x)`, without branches.
@@ -167,8 +169,11 @@ macro_rules! reals {
                 math::$math::exp(self)
             }
             #[inline(always)]
-            fn vector_expm1(self) -> Self {
-                math::$math::expm1(self)
+            fn vector_decay(self) -> Self {
+                math::$math::decay(self)
+            }
+            #[inline(always)]
+            fn vector_expm1(self) -> Self { math::$math::expm1(self)
             }
             #[inline(always)]
             fn vector_ln(self) -> Self {

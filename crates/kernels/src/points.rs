@@ -6,6 +6,7 @@
 use num_traits::Bounded;
 use zellige_data::vectorized;
 
+use crate::lanes::lanes_where;
 use crate::number::Real;
 
 const LANES: usize = 16;
@@ -197,20 +198,6 @@ impl<T: Real> Buckets<'_, T> {
         }
         distances
     }
-}
-
-/// The lanes that pass a test, in order.
-#[inline(always)]
-fn lanes_where<const N: usize>(test: impl Fn(usize) -> bool) -> impl Iterator<Item = usize> {
-    let mut passed = 0u64;
-    for lane in 0..N {
-        passed |= u64::from(test(lane)) << lane;
-    }
-    std::iter::from_fn(move || {
-        let lane = (passed != 0).then_some(passed.trailing_zeros() as usize)?;
-        passed &= passed - 1;
-        Some(lane)
-    })
 }
 
 #[inline(always)]

@@ -125,7 +125,7 @@ impl Summary {
     }
 }
 
-fn plain(reduction: Reduction, dtype: DType, rows: &[u8], segments: Segments<'_>, out: &mut [u8]) {
+pub(crate) fn plain(reduction: Reduction, dtype: DType, rows: &[u8], segments: Segments<'_>, out: &mut [u8]) {
     with_number!(dtype, T => with_plain!(reduction, T, |combine, identity| {
         fold(Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity }, cast_slice(rows), segments, cast_slice_mut(out));
     }));
@@ -141,10 +141,11 @@ fn sum<T: Real, const N: usize>(
     fold(Fold { centers, term, combine: T::plus, identity: T::ZERO }, rows, segments, out);
 }
 
-/// An infinite maximum shifts nothing, so that a part that is all -inf sums to 0.
+/// An infinite maximum shifts nothing, so that a part that is all -inf sums to 0. After +inf or NaN, the
+/// sum is not used.
 #[inline(always)]
 fn shifted_exp<T: Real>(x: T, max: T) -> T {
-    (x - if max.is_finite() { max } else { T::ZERO }).vector_exp()
+    (x - if max.is_finite() { max } else { T::ZERO }).vector_decay()
 }
 
 fn composite<T: Real>(state: State, bytes: &[u8], segments: Segments<'_>, states: &mut Planes<'_>) {

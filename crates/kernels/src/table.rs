@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use zellige_data::{DType, Reduction, vectorized};
 
+use crate::lanes::lanes_where;
 use crate::number::Number;
 use crate::summary::with_plain;
 use crate::{with_number, with_word};
@@ -15,17 +16,16 @@ const LANES: usize = 64;
 #[inline(always)]
 fn for_each_hit(keys: &[i32], part: &Range<usize>, mut visit: impl FnMut(usize, usize)) -> usize {
     let local = |key: i32| key.wrapping_sub(part.start as i32) as u32;
-    let mut count = 0;
-    for (chunk, keys) in keys.chunks(LANES).enumerate() {
-        let mut hits = 0;
-        for (lane, &key) in keys.iter().enumerate() {
-            hits |= u64::from(local(key) < part.len() as u32) << lane;
-        }
-        count += hits.count_ones() as usize;
-        while hits != 0 {
-            let lane = hits.trailing_zeros() as usize;
+    let (mut count, (whole, rest)) = (0, keys.as_chunks::<LANES>());
+    let mut last = [-1; LANES];
+    last[..rest.len()].copy_from_slice(rest);
+    for (chunk, keys) in whole.iter().chain([&last]).enumerate() {
+        for lane in lanes_where::<LANES>(
+            #[inline(always)]
+            |lane| local(keys[lane]) < part.len() as u32,
+        ) {
             visit(chunk * LANES + lane, local(keys[lane]) as usize);
-            hits &= hits - 1;
+            count += 1;
         }
     }
     count

@@ -72,6 +72,10 @@ impl Lowering<'_> {
         }
         let first_step = self.program.steps().len();
         let var = op.lower(&mut self.program, &operands, &node.ty);
+        if self.program.mapping(var).is_none() {
+            // The verifier names the vertex that uses it.
+            self.program.clone().place()?;
+        }
         if let Some(position) = operands.iter().position(|(input, _)| self.program.writes_since(first_step, *input)) {
             return Err(refuse(format!("its program writes input {position}, which other ops may still need")).into());
         }

@@ -19,6 +19,25 @@ struct AxisPlan {
     columns: usize,
 }
 
+/// One level's blocks of the tensor and of its result.
+pub struct AxisCut {
+    pub blocks: Vec<Block>,
+    pub results: Vec<Block>,
+    /// The parts that each line is cut into.
+    pub parts: usize,
+    /// The same blocks, in a matrix of the width that suits the operands.
+    pub operand_width: usize,
+    pub operand_blocks: Vec<Block>,
+}
+
+/// The whole lines, or the one part of a line, in a block.
+pub fn lines_in<'e>(block: &Block, len: usize, ends: &'e mut [i32]) -> Segments<'e> {
+    let each = block.rows.len().min(len);
+    let ends = &mut ends[..block.rows.len() / each];
+    ends.iter_mut().zip(1..).for_each(|(end, count)| *end = count * each as i32);
+    Segments { width: block.columns.len(), ends }
+}
+
 impl Lowering<'_> {
     /// Reduces the middle axis of a tensor, which has elements.
     pub fn reduce_axis(&mut self, src: Formula, [outer, mut len, inner]: [usize; 3], summary: Summary) -> Vec<Var> {
@@ -85,17 +104,11 @@ impl Lowering<'_> {
         Cost { cycles: f64::from(levels) * fixed + moving(on_one_tile), work: fixed + moving(states * bytes) }
     }
 
-    /// Returns the planes, and the number of parts that each line is still in.
-    fn reduce_level(
-        &mut self,
-        members: Members,
-        shape @ [outer, len, inner]: [usize; 3],
-        summary: Summary,
-    ) -> (Vec<Var>, usize) {
+    pub fn cut_axis(&self, members: &Members, shape @ [outer, len, inner]: [usize; 3], summary: Summary) -> AxisCut {
         // A lookup or broadcast that spans several lines stays fused if each vertex takes whole rows of it.
         let natural = members.formulas()[0].natural_width();
         let grain = if natural.is_multiple_of(len * inner) { natural / (len * inner) } else { 1 };
-        let AxisPlan { lines, part, columns } = self.plan_axis(&members, shape, summary, grain);
+        let AxisPlan { lines, part, columns } = self.plan_axis(members, shape, summary, grain);
         let parts = len.div_ceil(part);
         let line_groups = || pieces(0..outer, lines);
         let (blocks, results) = if parts == 1 {
@@ -109,33 +122,43 @@ impl Lowering<'_> {
         };
         let spans_rows =
             parts == 1 && columns == inner && lines.is_multiple_of(grain) && natural.is_multiple_of(len * inner);
-        let (width, wide_blocks) = match spans_rows {
+        let (operand_width, operand_blocks) = match spans_rows {
             true => {
                 (natural, grid(line_groups().map(|lines| lines.start / grain..lines.end / grain), natural, natural))
             }
             false => (inner, blocks.clone()),
         };
+        AxisCut { blocks, results, parts, operand_width, operand_blocks }
+    }
+
+    /// Returns the planes, and the number of parts that each line is still in.
+    fn reduce_level(
+        &mut self,
+        members: Members,
+        shape @ [_, len, inner]: [usize; 3],
+        summary: Summary,
+    ) -> (Vec<Var>, usize) {
+        let AxisCut { blocks, results, parts, operand_width, operand_blocks } = self.cut_axis(&members, shape, summary);
         let members = match members {
-            Members::Rows(rows) => Members::Rows(self.fit_out_of_order(rows, width)),
+            Members::Rows(rows) => Members::Rows(self.fit_out_of_order(rows, operand_width)),
             states => states,
         };
         self.program.note_plan(format!(
-            "reduce {len} long in {parts} parts, on {} tiles",
+            "reduce lines of {len} in pieces of {}, on {} tiles",
+            len.div_ceil(parts),
             blocks.len().min(self.target().tiles)
         ));
 
         let mut set = self.program.compute_set("reduce axis", &self.tiles(blocks.len()));
-        let reducer = Reducer::new(&mut Operands::new(&mut set, width, &wide_blocks, self.budget), summary, &members);
+        let reducer =
+            Reducer::new(&mut Operands::new(&mut set, operand_width, &operand_blocks, self.budget), summary, &members);
         let kept = if parts == 1 { summary.results() } else { summary.planes() };
         let (planes, routes) =
             (0..kept).map(|_| result(&mut set, &self.name, summary.dtype, inner, results.clone())).unzip();
         let reducer = reducer.writing(&mut set, routes, &results);
         let ends = set.scratch::<i32>(results[0].rows.len());
         set.run(move |tile| {
-            let Block { rows, columns } = &blocks[tile.index()];
-            let (each, ends) = (rows.len().min(len), &mut tile.write(ends)[..results[tile.index()].rows.len()]);
-            ends.iter_mut().zip(1..).for_each(|(end, count)| *end = count * each as i32);
-            let segments = Segments { width: columns.len(), ends };
+            let segments = lines_in(&blocks[tile.index()], len, tile.write(ends));
             let mut states = reducer.run(tile, segments);
             if parts == 1 {
                 summary.finish(segments.elements(), &mut states);

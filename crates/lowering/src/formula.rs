@@ -25,6 +25,11 @@ impl Keys {
         }
     }
 
+    /// Whether these are the pairs that a sort left, whose positions are each row once.
+    pub fn is_order(&self) -> bool {
+        self.stride() == 2
+    }
+
     pub fn stride(&self) -> usize {
         if let &Self::Stored { stride, .. } = self { stride } else { 1 }
     }

@@ -3,6 +3,7 @@
 //! A node becomes a formula: arithmetic on views of variables that has not been run yet. Elementwise ops, views and
 //! gathers only extend formulas. The op that needs the elements evaluates the formula inside its own vertices.
 
+mod carries;
 mod cloud;
 mod custom;
 mod dense;
@@ -18,7 +19,9 @@ mod nodes;
 mod operands;
 mod plan;
 mod reducer;
+mod runs;
 mod segment;
+mod softmax;
 mod sort;
 mod split;
 

@@ -109,8 +109,10 @@ impl Lowering<'_> {
             })
         });
         let lying = |operand: &Operand| self.program.mapping(*operand.var).filter(|_| operand.is_whole());
-        let in_rows = |mapping: &&Mapping| { let blocks = blocks_like(mapping, width).filter(|_| mapping.elements() == elements);
- blocks.is_some_and(|blocks| formula.allows_columns(width, blocks[0].columns.len())) };
+        let in_rows = |mapping: &&Mapping| {
+            let blocks = blocks_like(mapping, width).filter(|_| mapping.elements() == elements);
+            blocks.is_some_and(|blocks| formula.allows_columns(width, blocks[0].columns.len()))
+        };
         let mappings =
             home.and_then(|home| self.program.mapping(home)).into_iter().chain(formula.operands().filter_map(lying));
         let follow = mappings.filter(in_rows).map(|mapping| Candidate::Follow(mapping.clone()));

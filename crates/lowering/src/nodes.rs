@@ -1,9 +1,8 @@
 //! The formula of each kind of node.
 
-use std::rc::Rc;
-
-use zellige_data::{Binary, DType, Layout, Reduction, Unary};
+use zellige_data::{Binary, DType, Layout, Reduction};
 use zellige_graph::{Grouping, Node, NodeId, Op, Type};
+use zellige_kernels::softmax::Softmax;
 use zellige_kernels::summary::{Statistic, Summary};
 use zellige_machine::Operation;
 
@@ -70,7 +69,14 @@ impl Lowering<'_> {
                 let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: ty.dtype };
                 self.reduce_axis(next(), first_type.around(by.axis), summary)[0].into()
             }
-            Op::Softmax(by) | Op::LogSoftmax(by) => self.softmax(node, by, next(), inputs.next()),
+            Op::Softmax(by) | Op::LogSoftmax(by) => {
+                let (src, kernel) = (next(), Softmax { dtype: ty.dtype, is_log: matches!(node.op, Op::LogSoftmax(_)) });
+                match inputs.next().map(|index| self.keys(node.inputs[1], index)) {
+                    Some(_) if by.size == 0 => Formula::splat(ty.dtype, elements, 0.0),
+                    Some(keys) => self.softmax_segments(src, &keys, by, kernel).into(),
+                    None => self.softmax_axis(src, ty.around(by.axis), kernel),
+                }
+            }
             Op::Fps(ref clouds, ref counts) => self.fps([next(), next()], first_type.shape[1], clouds, counts).into(),
             Op::Neighbors(ref search) => self.neighbors([next(), next()], first_type.shape[1], search, ty).into(),
             Op::Custom(ref op) => self.custom(op, node, inputs)?.into(),
@@ -79,7 +85,7 @@ impl Lowering<'_> {
     }
 
     /// A rearrangement of a formula whose shape is `from`.
-    fn view(&mut self, formula: Formula, op: &Op, from: &[usize], to: &[usize]) -> Formula {
+    pub fn view(&mut self, formula: Formula, op: &Op, from: &[usize], to: &[usize]) -> Formula {
         if formula.is_splat() {
             return Formula { elements: to.iter().product(), owner: None, ..formula };
         }
@@ -149,7 +155,7 @@ impl Lowering<'_> {
     pub fn scatter(&mut self, src: Formula, keys: &Keys, by: Grouping, reduction: Reduction) -> Formula {
         let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: src.dtype() };
         if self.routes_rows(keys) || summary.planes() > 1 {
-            return Operand::whole(self.reduce_segments(src, keys, by, summary).remove(0)).into();
+            return Operand::whole(self.reduce_segments(src, keys, by, reduction)).into();
         }
         let width = src.elements / keys.rows();
         let reduced: Formula = self.split_scatter(src, keys, by.size, summary).into();
@@ -159,40 +165,7 @@ impl Lowering<'_> {
         let counts = self.scatter(Formula::splat(DType::I32, keys.rows(), 1.0), keys, by, Reduction::Sum);
         reduced.or_zero(self.view(counts.with(Binary::Ne, 0.0), &Op::Expand, &[by.size, 1], &[by.size, width]))
     }
-
-    /// Each row goes to another tile once, for its segment's maximum and sum. It is normalised where it lies.
-    fn softmax(&mut self, node: &Node, by: Grouping, src: Formula, index: Option<Formula>) -> Formula {
-        let summary = Summary { statistic: Statistic::Softmax, dtype: node.ty.dtype };
-        let src = if src.is_positional() { self.stored(src).into() } else { src };
-        let shape @ [outer, rows, inner] = node.ty.around(by.axis);
-        let is_log = matches!(node.op, Op::LogSoftmax(_));
-        let keys = index.clone().map(|index| self.keys(node.inputs[1], index));
-        let statistics: Vec<Rc<_>> = match &keys {
-            Some(_) if by.size == 0 => return Formula::splat(summary.dtype, src.elements, 0.0),
-            Some(keys) => self.reduce_segments(src.clone(), keys, by, summary),
-            None => self.reduce_axis(src.clone(), shape, summary).into_iter().map(Rc::new).collect(),
-        };
-        let [max, sum] = [0, 1].map(|plane| Formula::from(Operand::whole(statistics[plane].clone())));
-        let mut spread = |statistic: Formula| match &keys {
-            Some(keys) => self.gather(statistic, keys, inner),
-            None => self.view(statistic, &Op::Expand, &[outer, 1, inner], &shape),
-        };
-        let shifted = src.binary(Binary::Sub, spread(max));
-        let result = match is_log {
-            // An empty segment has no sum to take the logarithm of, so with an index that is done for each member.
-            true if keys.is_some() => shifted.binary(Binary::Sub, spread(sum).unary(Unary::Log)),
-            true => shifted.binary(Binary::Sub, spread(sum.unary(Unary::Log))),
-            false => shifted.unary(Unary::Exp).binary(Binary::Div, spread(sum)),
-        };
-        match index.filter(|_| by.partial) {
-            Some(index) => {
-                result.or_zero(self.view(index.with(Binary::Ne, -1.0), &Op::Expand, &[rows, 1], &[rows, inner]))
-            }
-            None => result,
-        }
-    }
 }
-
 /// The size of a type's last axis, or 1.
 pub fn line(ty: &Type) -> usize {
     ty.shape.last().copied().unwrap_or(1)

@@ -52,6 +52,11 @@ impl<'s, 'p> Operands<'s, 'p> {
             Some((Keys::Listed(rows), _)) => blocks_of(self.set.program(), operand, width, blocks).listed(rows.clone()),
             Some((keys, _)) => {
                 let table = self.keys(keys).table().every(keys.stride());
+                let table = if keys.is_order() && operand.view.len() == keys.rows() * width {
+                    table.permutation()
+                } else {
+                    table
+                };
                 let entries = blocks.into_iter().map(|block| Block { rows: 0..block.rows.len(), ..block }).collect();
                 blocks_of(self.set.program(), operand, width, entries).indexed(table)
             }

@@ -40,16 +40,49 @@ impl std::ops::Add for Cost {
     }
 }
 
-/// Picks from at least one plan.
-pub fn choose<P>(candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
-    choose_within(NEAR_ENOUGH, candidates)
+/// How slow a plan may be, for the sake of less work.
+#[derive(Clone, Copy)]
+pub enum Allowance {
+    /// Near enough to the fastest.
+    Own,
+    /// These cycles, or else the fastest.
+    Cycles(f64),
 }
 
-pub fn choose_within<P>(factor: f64, candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
+/// Picks from at least one plan.
+pub fn choose<P>(candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
+    choose_with(Allowance::Own, candidates)
+}
+
+pub fn choose_with<P>(allowance: Allowance, candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
     let candidates: Vec<(P, Cost)> = candidates.into_iter().collect();
     let fastest = candidates.iter().map(|(_, cost)| cost.cycles).fold(f64::INFINITY, f64::min);
-    let near = candidates.into_iter().filter(|(_, cost)| cost.cycles <= fastest * factor);
+    let limit = match allowance {
+        Allowance::Own => fastest * NEAR_ENOUGH,
+        Allowance::Cycles(cycles) => fastest.max(cycles),
+    };
+    let near = candidates.into_iter().filter(|(_, cost)| cost.cycles <= limit);
     near.min_by(|a, b| a.1.work.total_cmp(&b.1.work)).expect("every planner has a plan")
+}
+
+/// Picks the first of two stages by the cost of both, and returns what that allows the second.
+pub fn choose_before<P: Copy>(first: impl IntoIterator<Item = (P, Cost)>, second: Vec<Cost>) -> (P, Allowance) {
+    let second = unbeaten(second.into_iter().map(|cost| ((), cost)).collect());
+    let pairs = unbeaten(first.into_iter().collect()).into_iter().flat_map(|(plan, cost)| {
+        second.iter().map(move |&((), later)| ((plan, Allowance::Cycles(later.cycles)), cost + later))
+    });
+    choose(pairs).0
+}
+
+/// The plans that no other beats in both cycles and work.
+fn unbeaten<P>(mut plans: Vec<(P, Cost)>) -> Vec<(P, Cost)> {
+    plans.sort_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles));
+    let mut least = f64::INFINITY;
+    plans.retain(|(_, cost)| {
+        least = least.min(cost.work);
+        cost.work == least
+    });
+    plans
 }
 
 /// Numbers from `most` down to 1, each about 0.7 of the one before.

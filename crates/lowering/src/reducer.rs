@@ -28,7 +28,9 @@ impl Members {
 
     /// The numbers of columns that a vertex may take: those that `fit`, or else the fewest possible.
     pub fn column_choices(&self, width: usize, fit: impl Fn(usize) -> bool) -> Vec<usize> {
-        let mut choices: Vec<usize> = halvings(width).filter(|&columns| self.formulas()[0].allows_columns(width, columns)).collect();
+        let mut choices: Vec<usize> = halvings(width)
+            .filter(|&columns| columns == width || self.formulas()[0].allows_columns(width, columns))
+            .collect();
         let fewest = choices[choices.len() - 1];
         choices.retain(|&columns| columns == fewest || fit(columns));
         choices
@@ -73,7 +75,7 @@ impl Estimator {
     }
 }
 
-fn work(meter: &mut Meter, summary: Summary, merges: bool, [rows, segments, columns]: [usize; 3]) {
+pub fn work(meter: &mut Meter, summary: Summary, merges: bool, [rows, segments, columns]: [usize; 3]) {
     let (members, results, dtype) = (rows * columns, segments * columns, summary.dtype);
     let mut charge = |operation, count| meter.charge(operation, dtype, count);
     charge(Operation::Accumulate, members * summary.planes());

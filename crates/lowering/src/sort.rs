@@ -6,13 +6,14 @@
 use std::rc::Rc;
 
 use zellige_data::DType;
+use zellige_graph::Grouping;
 use zellige_kernels::index::{self, exclusive_scan, pair_up};
 use zellige_machine::{Block, Mapping, Meter, Operation, Route, Var};
 
 use crate::formula::{Keys, Operand};
 use crate::lowering::Lowering;
 use crate::operands::{Operands, spread};
-use crate::plan::{Cost, choose, grid, ladder, pieces};
+use crate::plan::{Allowance, Cost, choose, choose_before, grid, ladder, pieces};
 
 const WIDEST_DIGIT: u32 = 11;
 
@@ -45,10 +46,11 @@ fn rank_work(meter: &mut Meter, keys: usize, digits: usize) {
 }
 
 impl Lowering<'_> {
-    /// Sorts keys that are less than `limit`, or -1 if `partial`. A constant index is sorted now.
-    pub fn sort(&mut self, keys: &Keys, limit: usize, partial: bool) -> Sorted {
+    /// Sorts the keys of a grouping. A constant index is sorted now. `next` gives the costs of the step after.
+    pub fn sort(&mut self, keys: &Keys, by: Grouping, next: impl FnOnce(&Self) -> Vec<Cost>) -> (Sorted, Allowance) {
+        let mut allowance = Allowance::Own;
         if let Some((_, sorted)) = self.sorts.iter().find(|(known, _)| known == keys) {
-            return sorted.clone();
+            return (sorted.clone(), allowance);
         }
         let sorted = match keys {
             Keys::Listed(keys) => {
@@ -59,15 +61,18 @@ impl Lowering<'_> {
                 Sorted { keys: half(32), order: Some(half(0)) }
             }
             Keys::Stored { .. } => {
-                let pairs = self.radix_sort(keys, (limit + usize::from(partial)).next_power_of_two().ilog2().max(1));
+                let bits = (by.size + usize::from(by.partial)).next_power_of_two().ilog2().max(1);
+                let plan;
+                (plan, allowance) = choose_before(self.sort_plans(keys.rows(), bits), next(self));
+                let pairs = self.sort_by_plan(keys, bits, plan);
                 Sorted { keys: pairs.clone(), order: Some(pairs) }
             }
         };
         self.sorts.push((keys.clone(), sorted.clone()));
-        sorted
+        (sorted, allowance)
     }
 
-    fn plan_sort(&self, keys: usize, bits: u32) -> SortPlan {
+    fn sort_plans(&self, keys: usize, bits: u32) -> Vec<(SortPlan, Cost)> {
         let target = self.target();
         let plans = (bits.div_ceil(WIDEST_DIGIT)..=bits).flat_map(|passes| {
             ladder(target.tiles.min(keys))
@@ -87,13 +92,16 @@ impl Lowering<'_> {
                 .times(passes as usize);
             (plan, cost.crowded(8 * scanned.max(digits), self.budget))
         });
-        choose(costs).0
+        costs.collect()
     }
 
     /// The (position, key) pairs of the low `bits` of some keys, in order.
     pub fn radix_sort(&mut self, keys: &Keys, bits: u32) -> Keys {
+        self.sort_by_plan(keys, bits, choose(self.sort_plans(keys.rows(), bits)).0)
+    }
+
+    fn sort_by_plan(&mut self, keys: &Keys, bits: u32, SortPlan { passes, run }: SortPlan) -> Keys {
         let rows = keys.rows();
-        let SortPlan { passes, run } = self.plan_sort(rows, bits);
         let blocks = grid(pieces(0..rows, run), 1, 1);
         self.program.note_plan(format!(
             "radix sort of {bits} bits in {passes} passes, {run} keys on each of {} tiles",
@@ -159,7 +167,7 @@ impl Lowering<'_> {
         let totals = set.read::<i32>(Route::spans(totals, blocks.iter().map(|_| 0..digits)));
         let (next, places) = (set.scratch::<i32>(digits), set.scratch::<i32>(run));
         let own_rows = blocks.iter().map(|block| Block { rows: 0..block.rows.len(), columns: 0..2 });
-        let sent = set.write::<i32>(Route::blocks(pairs, 2, own_rows).indexed(places.table()));
+        let sent = set.write::<i32>(Route::blocks(pairs, 2, own_rows).indexed(places.table().permutation()));
         set.run(move |tile| {
             let (keys, next, sent) =
                 (index::Keys { words: tile.read(words), stride }, tile.write(next), tile.write(sent));

@@ -40,12 +40,4 @@ impl Bits {
         let gaps = masks(range).map(|(word, mask)| (word, mask & !self.words[word]));
         gaps.filter(|&(_, gap)| gap != 0).map(|(word, gap)| word * 64 + gap.trailing_zeros() as usize).next()
     }
-
-    /// The positions in the first `words` words.
-    pub fn iter(&self, words: usize) -> impl Iterator<Item = usize> {
-        self.words[..words].iter().enumerate().flat_map(|(word, &bits)| {
-            let rests = std::iter::successors(Some(bits), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| word * 64 + rest.trailing_zeros() as usize)
-        })
-    }
 }

@@ -123,6 +123,12 @@ pub enum Fault {
         /// The row.
         row: usize,
     },
+    /// Tables that promise to name each row once do not.
+    #[error("the tables for {variable} are not a permutation of its rows")]
+    NotAPermutation {
+        /// The variable.
+        variable: String,
+    },
     /// The checked executor saw a read of memory that nothing wrote.
     #[error("element {position} of {variable} is read, but was never written")]
     Unwritten {

@@ -77,9 +77,13 @@ impl Placed {
             let on_tile = self.allocations.get(fullest_tile).into_iter().flatten();
             // A variable may have several shards on one tile.
             let mut live: Vec<(Owner, usize)> = Vec::new();
-            for Allocation { owner, request, .. } in on_tile.filter(|allocation| allocation.request.live.contains(&index)) {
+            for Allocation { owner, request, .. } in
+                on_tile.filter(|allocation| allocation.request.live.contains(&index))
+            {
                 match (live.last_mut(), *owner) {
-                    (Some((Owner::Shard { var: last, .. }, bytes)), Owner::Shard { var, .. }) if *last == var => *bytes += request.bytes,
+                    (Some((Owner::Shard { var: last, .. }, bytes)), Owner::Shard { var, .. }) if *last == var => {
+                        *bytes += request.bytes
+                    }
                     _ => live.push((*owner, request.bytes)),
                 }
             }
@@ -88,7 +92,7 @@ impl Placed {
             step.tile_bytes = live.iter().map(|(_, bytes)| bytes).sum();
             step.largest = live.iter().take(LARGEST).map(|&(owner, bytes)| (self.name(owner), bytes)).collect();
         }
-let mut tiles = self.tiles.clone();
+        let mut tiles = self.tiles.clone();
         tiles.resize(self.program.target.tiles, TileMemory::default());
         Memory { tiles, fullest_tile, steps }
     }

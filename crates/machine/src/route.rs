@@ -31,12 +31,20 @@ impl Block {
 pub struct Table {
     pub(crate) port: usize,
     pub(crate) stride: usize,
+    pub(crate) is_permutation: bool,
 }
 
 impl Table {
     /// Takes only every `stride`-th word as an entry.
     pub fn every(self, stride: usize) -> Self {
         Self { stride, ..self }
+    }
+
+    /// Promises that the tables of all vertices together name each row once. A checksum of the entries then stands
+    /// in for a record of each, which is quicker on the host, and a broken promise is a fault. It has no effect on a
+    /// step of several supersteps, or with more or fewer entries than rows.
+    pub fn permutation(self) -> Self {
+        Self { is_permutation: true, ..self }
     }
 }
 

@@ -34,7 +34,8 @@ pub(crate) struct Program {
     pub executable: Executable,
     /// Those figures of a call that do not depend on its values.
     stats: Stats,
-    pub has_run: bool, }
+    pub has_run: bool,
+}
 
 impl Program {
     pub fn new(traced: Graph, arity: Arity, settings: &Settings, started: Instant) -> Result<Self> {

@@ -18,7 +18,7 @@ use zellige_machine::{Block, Operation, Route, Var};
 use crate::Plan;
 use crate::lowering::Lowering;
 use crate::operands::spread;
-use crate::plan::{Cost, choose, choose_within, grid, halvings, ladder, pieces};
+use crate::plan::{Allowance, Cost, choose_with, grid, halvings, ladder, pieces};
 
 /// The most keys, table rows and columns on one tile.
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +92,7 @@ impl Lowering<'_> {
     }
 
     fn choose_split<P>(&self, candidates: impl Iterator<Item = (P, Cost)>) -> P {
-        if self.follows_library() { choose_within(1.0, candidates).0 } else { choose(candidates).0 }
+        choose_with(if self.follows_library() { Allowance::Cycles(0.0) } else { Allowance::Own }, candidates).0
     }
 
     /// The separate pieces that the planner reckons with, when a block of some rows is part of a wider matrix.

@@ -15,7 +15,7 @@ use super::{Host, Run, follow};
 use crate::bits::Bits;
 use crate::place::{Owner, Place};
 use crate::set::{Access, Port, Routed, Set};
-use crate::{Error, Fault, Placed, Result, Var};
+use crate::{Error, Fault, Placed, Result, SKIP, Var};
 
 const PATTERNS: [u8; 2] = [0xa5, 0x5a];
 
@@ -210,12 +210,15 @@ impl<'a> Paused<'a> {
             self.transfer(put, vertex, (position, port), &[], outcome)?;
         }
         for (nth, indexed) in ledger.indexed[self.step].iter().enumerate().filter(|(_, port)| port.is_put == put) {
-            let position = indexed.route.table().map_or(0, |table| table.port);
+            let position = indexed.table.port;
             let table: Vec<i32> = bytemuck::cast_slice(
                 &bytes(&self.memory[tile])[self.operand(vertex, position)][..outcome.bytes[position] / 4 * 4],
             )
             .to_vec();
-            tally.name_rows(self.placed, nth, indexed, (vertex, tile), &table)?;
+            let entries = indexed.entries(&self.placed.program, vertex, &table)?;
+            if let Some(mut marker) = tally.name_rows(nth, indexed, (vertex, tile), entries) {
+                entries.rows().filter(|&row| row != SKIP).for_each(|row| marker.mark(row as usize, put));
+            }
             if let Port::Routed(port) = &set.ports[indexed.port] {
                 self.transfer(put, vertex, (indexed.port, port), &table, outcome)?;
             }

@@ -13,13 +13,14 @@ use crossbeam::utils::CachePadded;
 use zellige_data::Buffer;
 
 use super::crew::with_crew;
-use super::ledger::{IndexedPort, Ledger, Tally};
+use super::indexed::IndexedPort;
+use super::ledger::{Ledger, Tally};
 use super::schedule::{Home, STAGED, Schedule, Scheduled};
 use super::tile::{Slot, Tile, guarded};
-use super::transfer::transfer;
+use super::transfer::{transfer, transfer_rows};
 use super::{Host, Run, follow};
 use crate::set::{MAX_PORTS, Port, Set};
-use crate::{Fault, Placed, Result, Route, Step};
+use crate::{Fault, Placed, Result, Step};
 
 /// Rough host nanoseconds below which a run is not worth a trip to the pool, and a superstep not worth sharing.
 const RUN_WORTH_HELP: usize = 100_000;
@@ -254,24 +255,25 @@ impl Work<'_> {
         slots: &[Slot],
         tally: &mut Tally,
     ) -> Result<(), Fault> {
-        let copy = |route: &Route, port: usize, table: &[i32]| {
-            // SAFETY: the route is verified, its table is checked below, and the slot is its packed block.
-            unsafe { transfer::<PUT>(route, vertex, table, self.bases[port], slots[port].start) }
-        };
         for &port in ports {
             let operand = &self.scheduled.operands[vertex * slots.len() + port];
             if let Port::Routed(routed) = &self.set.ports[port]
                 && (operand.base == STAGED || routed.through.is_some())
             {
-                copy(&routed.route, port, &[]);
+                // SAFETY: the route is verified, and the slot is its packed block.
+                unsafe { transfer::<PUT>(&routed.route, vertex, self.bases[port], slots[port].start) };
             }
         }
         for (nth, indexed) in self.indexed.iter().enumerate().filter(|(_, port)| port.is_put == PUT) {
-            let table = &slots[indexed.route.table().map_or(0, |table| table.port)];
+            let (table, port) = (&slots[indexed.table.port], indexed.port);
             // SAFETY: the verifier proves that the table is an aligned i32 operand, and no vertex holds it now.
             let table = unsafe { std::slice::from_raw_parts(table.start.cast::<i32>(), table.bytes.get() / 4) };
-            tally.name_rows(self.placed, nth, indexed, (vertex, self.set.tiles[vertex]), table)?;
-            copy(&indexed.route, indexed.port, table);
+            let entries = indexed.entries(&self.placed.program, vertex, table)?;
+            let marker = tally.name_rows(nth, indexed, (vertex, self.set.tiles[vertex]), entries);
+            // SAFETY: as above, and the entries have just been checked.
+            unsafe {
+                transfer_rows::<PUT>(&indexed.route, vertex, entries, marker, self.bases[port], slots[port].start)
+            };
         }
         Ok(())
     }

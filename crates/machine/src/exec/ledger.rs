@@ -1,141 +1,28 @@
-//! Counts the cycles of the program that runs, and checks the tables of its indexed exchanges.
+//! Counts the cycles of the program that runs.
 //!
 //! Each worker keeps a [`Tally`] of its vertices, and the [`Ledger`] closes a superstep from the tallies. Only sums
 //! of integers, maxima and unions combine them, so the result does not depend on who ran what.
 
-use std::collections::HashMap;
 use std::ops::{DerefMut, Range};
 
-use serde::{Deserialize, Serialize};
+use super::indexed::{Checksum, Entries, IndexedPort, Marker, merge_places, note_least};
+use super::report::{Report, StepCost, TileActivity, add_activity};
+use crate::{Error, Fault, Meter, Placed, Result};
 
-use crate::bits::Bits;
-use crate::set::{Access, Set};
-use crate::{Error, Fault, Meter, Placed, Result, Route, SKIP};
-
-/// The cycles of one step, over all the times that it ran.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StepCost {
-    /// The supersteps that it took.
-    pub supersteps: u64,
-    /// Launching, and the slowest vertex of each superstep.
-    pub compute: u64,
-    /// Synchronising before each exchange.
-    pub sync: u64,
-    /// Starting each exchange, and its busiest tile.
-    pub exchange: u64,
-    /// The cycles of the slowest vertex of each superstep.
-    pub slowest_vertex: u64,
-    /// The cycles of all vertices.
-    pub all_vertices: u64,
-    /// The number of vertices that ran.
-    pub vertices: u64,
-    /// The bytes that vertices received and sent.
-    pub bytes: u64,
+/// What the tables of one indexed port named.
+#[derive(Default)]
+struct Named {
+    places: Vec<u64>,
+    double_put: Option<usize>,
+    checksum: Checksum,
 }
 
-impl StepCost {
-    /// Compute, sync and exchange together.
-    pub fn cycles(&self) -> u64 {
-        self.compute + self.sync + self.exchange
-    }
-
-    /// The slowest vertex against the mean one, which is 1 for even work.
-    pub fn imbalance(&self) -> f64 {
-        let slowest = self.slowest_vertex as f64 / self.supersteps as f64;
-        if self.all_vertices == 0 { 1.0 } else { slowest / (self.all_vertices as f64 / self.vertices as f64) }
-    }
-}
-
-impl std::ops::AddAssign for StepCost {
-    fn add_assign(&mut self, other: Self) {
-        self.supersteps += other.supersteps;
-        self.compute += other.compute;
-        self.sync += other.sync;
-        self.exchange += other.exchange;
-        self.slowest_vertex += other.slowest_vertex;
-        self.all_vertices += other.all_vertices;
-        self.vertices += other.vertices;
-        self.bytes += other.bytes;
-    }
-}
-
-/// What one tile did in a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TileActivity {
-    /// The cycles of its vertices.
-    pub busy: u64,
-    /// The bytes that it sent and received.
-    pub bytes: u64,
-}
-
-/// What a run cost on the target.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
-    /// The cycles on the chip, without host transfer.
-    pub cycles: u64,
-    /// The supersteps that ran.
-    pub supersteps: u64,
-    /// The bytes of inputs and outputs over the host link.
-    pub host_bytes: u64,
-    /// Each step of the program.
-    pub steps: Vec<StepCost>,
-    /// Each tile of the target, if the run was profiled.
-    pub tiles: Vec<TileActivity>,
-}
-
-impl Report {
-    /// Adds another run of the same program.
-    pub fn add(&mut self, other: &Self) {
-        self.cycles += other.cycles;
-        self.supersteps += other.supersteps;
-        self.host_bytes += other.host_bytes;
-        self.steps.resize(other.steps.len(), StepCost::default());
-        self.steps.iter_mut().zip(&other.steps).for_each(|(total, &step)| *total += step);
-        add_activity(&mut self.tiles, &other.tiles);
-    }
-}
-
-fn add_activity(totals: &mut Vec<TileActivity>, more: &[TileActivity]) {
-    totals.resize(more.len(), TileActivity::default());
-    for (total, more) in totals.iter_mut().zip(more) {
-        *total = TileActivity { busy: total.busy + more.busy, bytes: total.bytes + more.bytes };
-    }
-}
-
-/// An operand that an indexed exchange gets or puts.
-pub struct IndexedPort {
-    pub port: usize,
-    pub is_put: bool,
-    pub route: Route,
-    /// The distinct ranges of columns. Each row of each is a place that a table can name.
-    lanes: Vec<Range<usize>>,
-    lane_of_vertex: Vec<usize>,
-}
-
-impl IndexedPort {
-    pub fn all(set: &Set) -> Vec<Self> {
-        let describe = |(port, routed): (usize, &crate::set::Routed)| {
-            let (mut lanes, mut known) = (Vec::new(), HashMap::new());
-            let lane_of = |block: &crate::Block| {
-                *known.entry(block.columns.clone()).or_insert_with(|| {
-                    lanes.push(block.columns.clone());
-                    lanes.len() - 1
-                })
-            };
-            let lane_of_vertex = routed.route.blocks.iter().map(lane_of).collect();
-            Self { port, is_put: routed.access == Access::Write, route: routed.route.clone(), lanes, lane_of_vertex }
-        };
-        set.routed().filter(|(_, port)| port.route.table().is_some()).map(describe).collect()
-    }
-
-    fn row_bytes(&self, lane: usize) -> usize {
-        self.lanes[lane].len() * self.route.var.dtype().size()
-    }
-
-    /// The first element of a place.
-    fn address(&self, place: usize) -> usize {
-        let rows = self.route.row_count();
-        self.route.offset + place % rows * self.route.width + self.lanes[place / rows].start
+impl Named {
+    fn places(&mut self, port: &IndexedPort) -> &mut [u64] {
+        if self.places.len() < port.words() {
+            self.places.resize(port.words(), 0);
+        }
+        &mut self.places[..port.words()]
     }
 }
 
@@ -148,10 +35,8 @@ pub struct Tally {
     /// The current vertex's cycles in gets and in puts, and the most that any vertex had.
     moving: [f64; 2],
     busiest: [f64; 2],
-    /// For each indexed port, the places that tables named.
-    named: Vec<Bits>,
-    /// The first (indexed port, place) with two puts.
-    double_put: Option<(usize, usize)>,
+    /// For each indexed port.
+    named: Vec<Named>,
     /// The first vertex with a fault.
     fault: Option<(usize, Fault)>,
     tiles: Vec<TileActivity>,
@@ -159,64 +44,36 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(placed: &Placed) -> Self {
-        let (named, double_put, fault, tiles) = Default::default();
+        let (fault, tiles) = Default::default();
+        let most_ports = placed.program.sets.iter().map(|set| set.ports.len()).max().unwrap_or(0);
+        let named = (0..most_ports).map(|_| Named::default()).collect();
         let meter = Meter::new(&placed.program.target);
-        Self {
-            meter,
-            slowest: 0,
-            cycles: 0,
-            bytes: 0,
-            moving: [0.0; 2],
-            busiest: [0.0; 2],
-            named,
-            double_put,
-            fault,
-            tiles,
-        }
+        Self { meter, slowest: 0, cycles: 0, bytes: 0, moving: [0.0; 2], busiest: [0.0; 2], named, fault, tiles }
     }
 
-    /// Checks and counts the rows that a vertex's table names for the `nth` indexed port.
+    /// Counts a vertex's entries for the `nth` indexed port. The caller must give each to the marker, if there is one.
+    #[inline]
     pub fn name_rows(
         &mut self,
-        placed: &Placed,
         nth: usize,
         port: &IndexedPort,
         (vertex, tile): (usize, usize),
-        table: &[i32],
-    ) -> Result<(), Fault> {
-        let (rows, lane, entries) =
-            (port.route.row_count(), port.lane_of_vertex[vertex], &port.route.blocks[vertex].rows);
-        let stride = port.route.table().map_or(1, |table| table.stride);
-        self.named.resize_with(self.named.len().max(nth + 1), Bits::default);
-        let words = &mut self.named[nth].words;
-        words.resize(words.len().max((rows * port.lanes.len()).div_ceil(64)), 0);
-        let (entries, mut skipped) = (entries.start..entries.end.min(table.len().div_ceil(stride)), 0);
-        for entry in entries.clone() {
-            let row = table[entry * stride];
-            if (row as u32 as usize) < rows {
-                let place = lane * rows + row as usize;
-                let (word, bit) = (&mut words[place / 64], 1 << (place % 64));
-                if port.is_put && *word & bit != 0 {
-                    self.double_put = Some(self.double_put.map_or((nth, place), |first| first.min((nth, place))));
-                }
-                *word |= bit;
-            } else if row == SKIP {
-                skipped += 1;
-            } else {
-                return Err(Fault::RowOutOfRange {
-                    variable: placed.program.variables[port.route.var.id].name.clone(),
-                    row,
-                    rows,
-                });
-            }
-        }
-        let (moved, row_bytes) = (entries.len() - skipped, port.row_bytes(lane));
-        self.moving[usize::from(port.is_put)] += moved as f64 * placed.program.target.indexed_row_cycles(row_bytes);
-        self.bytes += (moved * row_bytes) as u64;
+        entries: Entries<'_>,
+    ) -> Option<Marker<'_>> {
+        let (moved, lane) = (entries.count - entries.skipped, port.lane_of(vertex));
+        let bytes = (moved * port.lanes[lane].row_bytes) as u64;
+        self.moving[usize::from(port.is_put)] += moved as i64 as f64 * port.lanes[lane].row_cycles;
+        self.bytes += bytes;
         if let Some(activity) = self.tiles.get_mut(tile) {
-            activity.bytes += (moved * row_bytes) as u64;
+            activity.bytes += bytes;
         }
-        Ok(())
+        let named = &mut self.named[nth];
+        if port.checksum.is_some() {
+            named.checksum = named.checksum.plus(entries.checksum);
+            return None;
+        }
+        named.places(port);
+        Some(Marker { places: &mut named.places, first: lane * port.rows, double_put: &mut named.double_put })
     }
 
     #[inline]
@@ -245,18 +102,11 @@ impl Tally {
         self.bytes += std::mem::take(&mut other.bytes);
         self.busiest.iter_mut().zip(std::mem::take(&mut other.busiest)).for_each(|(own, other)| *own = own.max(other));
         other.fault.take().into_iter().for_each(|(vertex, fault)| self.fail(vertex, fault));
-        let mut double_puts = [self.double_put, other.double_put.take(), None];
-        self.named.resize_with(self.named.len().max(other.named.len()), Bits::default);
-        for (nth, ((own, other), port)) in self.named.iter_mut().zip(&mut other.named).zip(ports).enumerate().rev() {
-            let used = other.words.len().min((port.route.row_count() * port.lanes.len()).div_ceil(64));
-            own.words.resize(own.words.len().max(used), 0);
-            let both = own.words.iter().zip(&other.words[..used]).map(|(own, other)| own & other).enumerate();
-            if let Some((word, bits)) = both.take_while(|_| port.is_put).find(|&(_, bits)| bits != 0) {
-                double_puts[2] = Some((nth, word * 64 + bits.trailing_zeros() as usize));
-            }
-            own.words.iter_mut().zip(&mut other.words[..used]).for_each(|(own, other)| *own |= std::mem::take(other));
+        for ((own, other), port) in self.named.iter_mut().zip(&mut other.named).zip(ports) {
+            own.checksum = own.checksum.plus(std::mem::take(&mut other.checksum));
+            let between = merge_places(own.places(port), other.places(port), port.is_put);
+            between.into_iter().chain(other.double_put.take()).for_each(|place| note_least(&mut own.double_put, place));
         }
-        self.double_put = double_puts.into_iter().flatten().min();
     }
 }
 
@@ -297,11 +147,16 @@ impl<'a> Ledger<'a> {
         if let Some((vertex, fault)) = tally.fault.take() {
             return Err(Error::Fault { site: program.site(step, set.tiles[vertex]), fault });
         }
-        if let Some((port, place)) = tally.double_put.take().map(|(nth, place)| (&ports[nth], place)) {
-            let variable = &program.variables[port.route.var.id];
-            let tile = variable.mapping().tiles()[variable.mapping().shard_of(port.address(place))];
-            let fault = Fault::DoublePut { variable: variable.name.clone(), row: place % port.route.row_count() };
-            return Err(Error::Fault { site: program.site(step, tile), fault });
+        for (port, named) in ports.iter().zip(&mut tally.named) {
+            let variable = || program.variables[port.route.var.id].name.clone();
+            if let Some(place) = named.double_put {
+                let fault = Fault::DoublePut { variable: variable(), row: place % port.rows };
+                return Err(Error::Fault { site: program.site(step, port.tile_of(place)), fault });
+            }
+            if port.checksum.is_some_and(|expected| expected != std::mem::take(&mut named.checksum)) {
+                let fault = Fault::NotAPermutation { variable: variable() };
+                return Err(Error::Fault { site: program.site(step, set.tiles[0]), fault });
+            }
         }
 
         let mut cost = StepCost { supersteps: 1, bytes: std::mem::take(&mut tally.bytes), ..StepCost::default() };
@@ -316,15 +171,9 @@ impl<'a> Ledger<'a> {
             (exchanges, cost.exchange, cost.bytes) = (traffic.exchanges, traffic.cycles, cost.bytes + traffic.bytes);
         }
         for is_put in [false, true].into_iter().filter(|&is_put| ports.iter().any(|port| port.is_put == is_put)) {
-            self.serving.clear();
-            self.serving.resize(self.placed.tiles.len(), 0.0);
-            ports
-                .iter()
-                .zip(&mut tally.named)
-                .filter(|(port, _)| port.is_put == is_put)
-                .for_each(|(port, named)| self.serve(port, named));
             let near = std::mem::take(&mut tally.busiest[usize::from(is_put)]);
-            cost.exchange += self.serving.iter().copied().fold(near, f64::max).ceil() as u64;
+            let far = self.serve(ports.iter().zip(&mut tally.named).filter(|(port, _)| port.is_put == is_put));
+            cost.exchange += near.max(far).ceil() as u64;
             exchanges += 1;
         }
         cost.sync = exchanges * target.exchange.sync as u64;
@@ -344,31 +193,21 @@ impl<'a> Ledger<'a> {
         Ok(cost.all_vertices)
     }
 
-    /// Charges each named place once, to the tile that holds its first element, and forgets the places.
-    fn serve(&mut self, port: &IndexedPort, named: &mut Bits) {
-        let (program, route) = (&self.placed.program, &port.route);
-        let (mapping, rows) = (program.variables[route.var.id].mapping(), route.row_count());
-        let mut charge = |shard: usize, lane: usize, count: usize| {
-            let tile = mapping.tiles()[shard];
-            self.serving[tile] += count as f64 * program.target.indexed_row_cycles(port.row_bytes(lane));
-            if let Some(activity) = self.report.tiles.get_mut(tile) {
-                activity.bytes += (count * port.row_bytes(lane)) as u64;
-            }
-        };
-        let used = (rows * port.lanes.len()).div_ceil(64).min(named.words.len());
-        if used > 0 && port.lanes.len() * mapping.tiles().len() <= rows {
-            for (lane, columns) in port.lanes.iter().enumerate() {
-                let mut first = lane * rows;
-                for (shard, span) in mapping.shards().enumerate() {
-                    let end = lane * rows
-                        + span.end.saturating_sub(route.offset + columns.start).div_ceil(route.width).min(rows);
-                    charge(shard, lane, named.count(std::mem::replace(&mut first, end)..end));
+    /// Charges each named place once, to the tile that holds it, and returns the cycles of the busiest tile.
+    fn serve<'n>(&mut self, ports: impl Iterator<Item = (&'n IndexedPort, &'n mut Named)>) -> f64 {
+        let mut busiest = 0.0;
+        self.serving.clear();
+        self.serving.resize(self.placed.tiles.len(), 0.0);
+        for (port, named) in ports {
+            port.drain(named.places(port), |tile, lane, rows| {
+                self.serving[tile] += rows as i64 as f64 * lane.row_cycles;
+                busiest = if self.serving[tile] > busiest { self.serving[tile] } else { busiest };
+                if let Some(activity) = self.report.tiles.get_mut(tile) {
+                    activity.bytes += (rows * lane.row_bytes) as u64;
                 }
-            }
-        } else {
-            named.iter(used).for_each(|place| charge(mapping.shard_of(port.address(place)), place / rows, 1));
+            });
         }
-        named.words[..used].fill(0);
+        busiest
     }
 
     pub fn finish(mut self, tallies: impl Iterator<Item = impl DerefMut<Target = Tally>>) -> Report {

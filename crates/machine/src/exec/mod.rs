@@ -1,9 +1,12 @@
 //! Runs a verified program. Both executors give the same bits and the same cycles.
 
+mod cache;
 mod checked;
 mod crew;
 mod fast;
+mod indexed;
 mod ledger;
+mod report;
 mod schedule;
 mod tile;
 mod transfer;
@@ -14,7 +17,7 @@ use crossbeam::channel::{Receiver, Sender};
 use zellige_data::Buffer;
 
 pub use checked::Paused;
-pub use ledger::{Report, StepCost, TileActivity};
+pub use report::{Report, StepCost, TileActivity};
 pub use tile::Tile;
 
 use crate::{Error, Placed, Result, Step, Var, verify};
@@ -73,7 +76,7 @@ impl<'a> Host<'a> {
 /// A verified program, with the host memory that runs it.
 pub struct Executable {
     placed: Placed,
-    indexed: Vec<Vec<ledger::IndexedPort>>,
+    indexed: Vec<Vec<indexed::IndexedPort>>,
     fast: Option<fast::Fast>,
 }
 
@@ -81,7 +84,7 @@ impl Executable {
     /// Verifies a placed program, which includes that it fits.
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
-        let indexed = placed.program.sets.iter().map(ledger::IndexedPort::all).collect();
+        let indexed = placed.program.sets.iter().map(|set| indexed::IndexedPort::all(&placed.program, set)).collect();
         Ok(Self { fast: Some(fast::Fast::new(&placed)), placed, indexed })
     }
 

@@ -3,13 +3,12 @@
 //! Each variable is one array on the host. An operand that is one stretch of it is used where it lies, on whatever
 //! tile. Any other is staged in the worker's own buffer, which stays in cache.
 
+use super::cache::LINE;
 use super::tile::Rights;
 use crate::allocate::{Request, allocate};
 use crate::program::Source;
 use crate::set::{Access, Port, Set};
 use crate::{Placed, Var};
-
-const CACHE_LINE: usize = 64;
 
 /// Where a variable lies once it is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +70,7 @@ impl Schedule {
             bytes: program.variables[var].handle.bytes(),
             live: placed.live[var].clone().unwrap_or(0..=0),
         };
-        let (offsets, arena_bytes) = allocate(&in_arena.iter().map(request).collect::<Vec<_>>(), CACHE_LINE);
+        let (offsets, arena_bytes) = allocate(&in_arena.iter().map(request).collect::<Vec<_>>(), LINE);
         in_arena.iter().zip(offsets).for_each(|(&var, offset)| homes[var] = Home::Arena(offset));
 
         let mut schedule = Self { homes, steps: Vec::new(), arena_bytes, staging_bytes: 0, snapshot_bytes: 0 };
@@ -87,8 +86,8 @@ impl Schedule {
             for (position, port) in set.ports.iter().enumerate() {
                 let mut staged = |bytes: usize| {
                     copied[position] = true;
-                    end += bytes.next_multiple_of(CACHE_LINE);
-                    Operand { offset: end - bytes.next_multiple_of(CACHE_LINE), bytes: bytes as u32, base: STAGED }
+                    end += bytes.next_multiple_of(LINE);
+                    Operand { offset: end - bytes.next_multiple_of(LINE), bytes: bytes as u32, base: STAGED }
                 };
                 operands.push(match port {
                     &Port::Scratch(bytes) => staged(bytes),
@@ -118,7 +117,7 @@ impl Schedule {
             let var = port.route.var;
             if port.access == Access::Read && set.writes(var) && !port.route.must_be_local {
                 snapshots.push((position, var, end));
-                end += var.bytes().next_multiple_of(CACHE_LINE);
+                end += var.bytes().next_multiple_of(LINE);
             }
             if port.access != Access::Read && !matches!(placed.program.variables[var.id].source, Source::Vertices) {
                 let alone = set.routed().filter(|(_, other)| other.route.var == var).count() == 1;

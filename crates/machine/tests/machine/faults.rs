@@ -83,3 +83,17 @@ fn a_superstep_costs_its_slowest_vertex_and_loops_multiply_it() {
     assert_eq!((program.steps().len(), report.supersteps), (1, 1000));
     assert_eq!(report.cycles, 1000 * (500 + (compute.launch + compute.vertex) as u64));
 }
+
+#[test]
+fn a_promised_permutation_is_checked() {
+    let (mut program, input) = with_input(Target::default());
+    let own = program.shards(input);
+    let mut set = program.compute_set("shuffle", &[0, 1]);
+    let table = set.read::<i32>(own).table().permutation();
+    set.read::<i32>(Route::blocks(input, 1, vec![Block { rows: 0..2, columns: 0..1 }; 2]).indexed(table));
+    set.exchange();
+    assert!(run(&program, &[2, 0, 3, 1], Executor::Fast).is_ok());
+    for table in [[0, 3, 0, 3], [0, 1, 2, SKIP], [1, 1, 2, 2]] {
+        assert_eq!(outcome(&program, table), Err((0, Fault::NotAPermutation { variable: "input".into() })));
+    }
+}
