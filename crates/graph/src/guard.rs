@@ -1,8 +1,12 @@
 //! What a trace assumed about the values of its inputs.
 
+use rayon::prelude::*;
 use zellige_data::{Element, Layout, vectorized, with_element};
 
 use crate::Tensor;
+
+/// Fewer entries than this are not worth another thread.
+const SHARE: usize = 1 << 16;
 
 /// A fact about an input's values that a graph relies on. A call that breaks it needs another graph.
 #[derive(Clone, Debug)]
@@ -38,6 +42,7 @@ pub(crate) fn implied_segments(index: &Tensor, view: &Layout) -> usize {
         let view = view.simplified();
         let runs = view.runs(0..view.len()).map(|run| match run.stride {
             0 => elements[run.start],
+            1 if run.len > 2 * SHARE => elements[run.start..][..run.len].par_chunks(SHARE).map(greatest).max().unwrap_or(-1),
             1 => greatest(&elements[run.start..][..run.len]),
             _ => run.addresses().fold(-1, |most, address| most.max(elements[address])),
         });

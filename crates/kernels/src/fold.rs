@@ -74,7 +74,7 @@ vectorized! {
 }
 
 #[inline(always)]
-fn block<T: Copy, const N: usize>(elements: &[T], start: usize) -> &[T; N] {
+pub fn block<T: Copy, const N: usize>(elements: &[T], start: usize) -> &[T; N] {
     elements[start..].first_chunk().expect("the block lies within the matrix")
 }
 

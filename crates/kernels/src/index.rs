@@ -108,7 +108,7 @@ vectorized! {
         let ((whole, _), (after, rest)) = (keys.as_chunks::<LANES>(), following.as_chunks::<LANES>());
         let mut count = 0;
         for (chunk, (keys, after)) in whole.iter().zip(after).enumerate() {
-            for lane in lanes_where::<LANES>(#[inline(always)] |lane| keys[lane][STRIDE - 1] != after[lane][STRIDE - 1]) {
+            for lane in lanes_where::<LANES>(#[inline(always)] |lane| differ(keys[lane], after[lane])) {
                 ends[count] = (chunk * LANES + lane + 1) as i32;
                 count += 1;
             }
@@ -116,17 +116,24 @@ vectorized! {
         // Writing every time avoids a branch that could not be predicted.
         for end in keys.len() - rest.len()..keys.len() {
             ends[count] = end as i32;
-            count += usize::from(keys[end - 1][STRIDE - 1] != keys[end][STRIDE - 1]);
+            count += usize::from(differ(keys[end - 1], keys[end]));
         }
         ends[count] = keys.len() as i32;
         count + 1
     }
 }
 
-/// Pairs each key with its position, counted from `first`.
-pub fn pair_up(keys: &[i32], first: usize, pairs: &mut [i32]) {
-    for ((pair, &key), position) in pairs.as_chunks_mut().0.iter_mut().zip(keys).zip(first as i32..) {
-        *pair = [position, key];
+/// Comparing a pair as one word saves taking its key out first.
+#[inline(always)]
+fn differ<const STRIDE: usize>(a: [i32; STRIDE], b: [i32; STRIDE]) -> bool {
+    let word = |pair: [i32; STRIDE]| u64::from(pair[0] as u32) | u64::from(pair[STRIDE - 1] as u32) << 32;
+    if STRIDE == 1 { a != b } else { (word(a) ^ word(b)) >> 32 != 0 }
+}
+
+/// Pairs each key with a word, such as its position.
+pub fn pair_up(words: impl Iterator<Item = i32>, keys: &[i32], pairs: &mut [i32]) {
+    for ((pair, &key), word) in pairs.as_chunks_mut().0.iter_mut().zip(keys).zip(words) {
+        *pair = [word, key];
     }
 }
 

@@ -3,10 +3,12 @@
 //! No case is special. The maximum starts from the lowest finite value, so a segment of -inf sums to 0, and one that
 //! holds +inf or NaN sums to NaN. Either way its members come out as NaN.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use zellige_data::{DType, Reduction, vectorized};
 
-use crate::fold::{Fold, Segments, fold};
+use crate::fold::{Fold, Segments, block, fold};
 use crate::number::Real;
 use crate::summary::plain;
 use crate::with_real;
@@ -65,92 +67,109 @@ vectorized! {
 
     /// Writes a function of each element of `rows`, or else of `out`, and of its segment's element in each center.
     fn spread<T: Real, const C: usize>(rows: Option<&[T]>, segments: Segments<'_>, centers: [&[T]; C], out: &mut [T], function: impl Fn(T, [T; C]) -> T + Copy) {
-        match segments.width {
-            1 => for (segment, span) in segments.rows().enumerate() {
-                let own = centers.map(#[inline(always)] |center| center[segment]);
-                let (rows, out) = (rows.map(|rows| &rows[span.clone()]), &mut out[span]);
-                match out.len() {
-                    16.. => stretch::<T, 16, C>(rows, out, #[inline(always)] |_| own.map(|center| [center; 16]), function),
-                    4.. => stretch::<T, 4, C>(rows, out, #[inline(always)] |_| own.map(|center| [center; 4]), function),
-                    _ => stretch::<T, 1, C>(rows, out, #[inline(always)] |_| own.map(|center| [center; 1]), function),
-                }
-            },
-            2..4 => by_rows::<T, 2, C>(rows, segments, centers, out, function),
-            4..8 => by_rows::<T, 4, C>(rows, segments, centers, out, function),
-            8..16 => by_rows::<T, 8, C>(rows, segments, centers, out, function),
-            16..32 => by_rows::<T, 16, C>(rows, segments, centers, out, function),
-            _ => by_rows::<T, 32, C>(rows, segments, centers, out, function),
+        if segments.width == 1 {
+            return along_lanes(rows, segments, centers, out, function);
+        }
+        let mut first = 0;
+        while first < segments.width {
+            let block = (1 << (segments.width - first).ilog2()).min(32);
+            match block {
+                1 => columns::<T, 1, C>(rows, segments, centers, first, out, function),
+                2 => columns::<T, 2, C>(rows, segments, centers, first, out, function),
+                4 => columns::<T, 4, C>(rows, segments, centers, first, out, function),
+                8 => columns::<T, 8, C>(rows, segments, centers, first, out, function),
+                16 => columns::<T, 16, C>(rows, segments, centers, first, out, function),
+                _ => columns::<T, 32, C>(rows, segments, centers, first, out, function),
+            }
+            first += block;
         }
     }
 }
 
 #[inline(always)]
-fn by_rows<T: Real, const N: usize, const C: usize>(
+fn apply<T: Real, const N: usize, const C: usize>(
+    mut values: [T; N],
+    centers: &[[T; N]; C],
+    function: impl Fn(T, [T; C]) -> T,
+) -> [T; N] {
+    for lane in 0..N {
+        values[lane] = function(
+            values[lane],
+            std::array::from_fn(
+                #[inline(always)]
+                |center| centers[center][lane],
+            ),
+        );
+    }
+    values
+}
+
+#[inline(always)]
+fn columns<T: Real, const N: usize, const C: usize>(
+    rows: Option<&[T]>,
+    segments: Segments<'_>,
+    centers: [&[T]; C],
+    first: usize,
+    out: &mut [T],
+    function: impl Fn(T, [T; C]) -> T + Copy,
+) {
+    let (width, mut at) = (segments.width, first);
+    for (segment, &end) in segments.ends.iter().enumerate() {
+        let mut own = [[T::ZERO; N]; C];
+        for (own, center) in own.iter_mut().zip(centers) {
+            *own = *block(center, segment * width + first);
+        }
+        while at < end as usize * width {
+            let values = apply(*block(rows.unwrap_or(out), at), &own, function);
+            out[at..][..N].copy_from_slice(&values);
+            at += width;
+        }
+    }
+}
+
+#[inline(always)]
+fn along_lanes<T: Real, const C: usize>(
     rows: Option<&[T]>,
     segments: Segments<'_>,
     centers: [&[T]; C],
     out: &mut [T],
     function: impl Fn(T, [T; C]) -> T + Copy,
 ) {
-    let (width, mut segment) = (segments.width, 0);
-    for (row, out) in out.chunks_exact_mut(width).enumerate() {
-        let own = centers.map(
+    for (segment, span) in segments.rows().enumerate() {
+        let own = std::array::from_fn(
             #[inline(always)]
-            |center| &center[segment * width..][..width],
+            |center| centers[center][segment],
         );
-        let rows = rows.map(
-            #[inline(always)]
-            |rows| &rows[row * width..][..width],
-        );
-        stretch::<T, N, C>(
-            rows,
-            out,
-            #[inline(always)]
-            |at| {
-                own.map(
-                    #[inline(always)]
-                    |center| vector(center, at),
-                )
-            },
-            function,
-        );
-        // Counting, not looping to each end, leaves no branch to mispredict.
-        segment += usize::from(row as i32 + 1 == segments.ends[segment]);
+        match span.len() {
+            16.. => stretch::<T, 16, C>(rows, span, own, out, function),
+            8.. => stretch::<T, 8, C>(rows, span, own, out, function),
+            4.. => stretch::<T, 4, C>(rows, span, own, out, function),
+            _ => stretch::<T, 1, C>(rows, span, own, out, function),
+        }
     }
-}
-
-#[inline(always)]
-fn vector<T: Copy, const N: usize>(elements: &[T], at: usize) -> [T; N] {
-    *elements[at..].first_chunk().expect("a stretch has at least one vector")
 }
 
 /// At least `N` elements. The last vector may overlap the one before, so it is computed before any is stored.
 #[inline(always)]
 fn stretch<T: Real, const N: usize, const C: usize>(
-    source: Option<&[T]>,
+    rows: Option<&[T]>,
+    span: Range<usize>,
+    centers: [T; C],
     out: &mut [T],
-    centers: impl Fn(usize) -> [[T; N]; C],
-    function: impl Fn(T, [T; C]) -> T,
+    function: impl Fn(T, [T; C]) -> T + Copy,
 ) {
-    let compute = |out: &[T], at: usize| {
-        let (mut values, centers) = (vector::<T, N>(source.unwrap_or(out), at), centers(at));
-        for lane in 0..N {
-            values[lane] = function(
-                values[lane],
-                std::array::from_fn(
-                    #[inline(always)]
-                    |center| centers[center][lane],
-                ),
-            );
-        }
-        values
-    };
-    let (last_at, mut at) = (out.len() - N, 0);
-    let last = compute(out, last_at);
-    while at < last_at {
-        let values = compute(out, at);
-        out[at..at + N].copy_from_slice(&values);
+    let (centers, mut at) = (
+        std::array::from_fn(
+            #[inline(always)]
+            |center| [centers[center]; N],
+        ),
+        span.start,
+    );
+    let last = apply(*block(rows.unwrap_or(out), span.end - N), &centers, function);
+    while at + N < span.end {
+        let values = apply(*block(rows.unwrap_or(out), at), &centers, function);
+        out[at..][..N].copy_from_slice(&values);
         at += N;
     }
-    out[last_at..].copy_from_slice(&last);
+    out[span.end - N..][..N].copy_from_slice(&last);
 }

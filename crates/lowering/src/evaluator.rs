@@ -19,6 +19,8 @@ enum Source {
     Operand(In<u8>),
     /// At this offset in the vertex's scratch.
     Register(usize),
+    /// In the output, which has not been written yet.
+    Old,
     /// In scratch that holds one row over and over.
     Rows(usize),
 }
@@ -26,8 +28,9 @@ enum Source {
 enum Action {
     Kernel(Kernel, Vec<(Source, usize)>),
     Repeat(In<u8>, usize),
-    /// Takes the old value of the output.
+    /// Copies the old value of the output, for the instruction that overwrites it.
     Keep,
+    Fill(u64),
     Iota,
     Uniform(Source, u64),
 }
@@ -94,7 +97,13 @@ impl Evaluator {
                 Err(source(offset))
             };
             let action = match term {
+                Term::Load(_)
+                    if in_place == Some(position) && last_use(formula, position) + 1 < formula.terms.len() =>
+                {
+                    Err(Source::Old)
+                }
                 Term::Load(_) if in_place == Some(position) => Ok(Action::Keep),
+                Term::Splat(word) if formula.is_splat() => Ok(Action::Fill(*word)),
                 Term::Load(operand) => match operands.connect(operand) {
                     Bound { port, repeats, is_one_row: true } => {
                         keep_fixed(Fixed::Row(port, repeats), Source::Rows, largest.min(chunk + operands.columns))
@@ -207,6 +216,7 @@ impl Instruction {
         let read = |source: Source, size: usize| match source {
             Source::Operand(port) => &tile.read(port)[start * size..][..len * size],
             Source::Register(offset) => &register(offset)[..len * size],
+            Source::Old => &old[start * size..][..len * size],
             Source::Rows(offset) => &register(offset)[start % chunk.columns * size..][..len * size],
         };
         match self.action {
@@ -225,6 +235,7 @@ impl Instruction {
                 );
             }
             Action::Keep => result.copy_from_slice(&old[start * size..][..len * size]),
+            Action::Fill(word) => elementwise::repeat(self.dtype, result, &bytemuck::bytes_of(&word)[..size], len, 0),
             Action::Iota => elementwise::count_from(cast_slice_mut(result), chunk.first + start),
             Action::Uniform(seed, stream) => {
                 let key = random::key(pod_read_unaligned(&read(seed, 8)[..8]), stream);

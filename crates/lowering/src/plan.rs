@@ -75,7 +75,7 @@ pub fn choose_before<P: Copy>(first: impl IntoIterator<Item = (P, Cost)>, second
 }
 
 /// The plans that no other beats in both cycles and work.
-fn unbeaten<P>(mut plans: Vec<(P, Cost)>) -> Vec<(P, Cost)> {
+pub fn unbeaten<P>(mut plans: Vec<(P, Cost)>) -> Vec<(P, Cost)> {
     plans.sort_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles));
     let mut least = f64::INFINITY;
     plans.retain(|(_, cost)| {

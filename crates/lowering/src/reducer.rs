@@ -51,7 +51,7 @@ impl Members {
 /// Estimates the vertices of one level.
 pub struct Estimator {
     summary: Summary,
-    merges: bool,
+    pub merges: bool,
     width: usize,
     pub needs: Needs,
     /// The bytes of buffers for each member.
@@ -60,6 +60,13 @@ pub struct Estimator {
 }
 
 impl Estimator {
+    /// For states that lie on other tiles.
+    pub fn of_states(summary: Summary, width: usize) -> Self {
+        let bytes_each = summary.planes() * summary.dtype.size();
+        let needs = Needs { fetched: bytes_each as f64, ..Needs::default() };
+        Self { summary, merges: true, width, needs, bytes_each, prices: None }
+    }
+
     /// The cycles to bring and reduce a block.
     pub fn cycles(&self, target: &Target, needs: Needs, [rows, segments, columns]: [usize; 3]) -> f64 {
         needs.cycles(target, rows, columns, self.width)
@@ -92,7 +99,8 @@ pub fn work(meter: &mut Meter, summary: Summary, merges: bool, [rows, segments, 
         Statistic::Reduced(Reduction::Mean) => charge(Operation::Divide, results),
         Statistic::Reduced(_) => {}
     }
-    meter.instructions(2 * rows + 4 * segments);
+    // Each plane steps through the rows, and finds each segment's place as the library's scatter does.
+    meter.instructions((5 * rows + 11 * segments) * summary.planes());
 }
 
 pub struct Reducer {

@@ -21,7 +21,7 @@ use crate::lowering::Lowering;
 use crate::operands::Operands;
 use crate::plan::{Allowance, grid};
 use crate::reducer::{Members, Reducer};
-use crate::runs::{Runs, SegmentOp};
+use crate::runs::{RunSize, Runs, SegmentOp};
 use crate::sort::Sorted;
 
 impl Lowering<'_> {
@@ -30,20 +30,30 @@ impl Lowering<'_> {
         let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: src.dtype() };
         let op = SegmentOp::new(summary, src.elements / keys.rows(), by);
         let src = self.fit_out_of_order(src, op.width);
-        let (Sorted { keys, order }, allowance) = self.sorted_for(&src, keys, by, op);
-        let members = Members::Rows(order.iter().fold(src, |src, order| self.in_order(src, order, op.width)));
+        let (src, keys, allowance) = match self.can_carry(&src, keys, by) {
+            true => {
+                let (values, keys) = self.sort_carrying(src, keys, by);
+                (values, keys, Allowance::Own)
+            }
+            false => {
+                let (Sorted { keys, order }, allowance) = self.sorted_for(&src, keys, by, op);
+                (order.iter().fold(src, |src, order| self.in_order(src, order, op.width)), keys, allowance)
+            }
+        };
+        let members = Members::Rows(src);
+        let plan = self.plan_runs(&members, &keys, op, allowance);
         let result = self.compute(Formula::splat(summary.dtype, by.size * op.width, reduction.empty_value()), None);
-        if let Some((carries, keys)) = self.reduce_runs(&members, &keys, op, &[*result], allowance) {
-            self.merge_carries(carries, keys, op, &[*result]);
+        if let Some((carries, keys)) = self.reduce_runs(&members, &keys, op, &[*result], plan.first) {
+            self.merge_carries(carries, keys, op, &[*result], plan.merges);
         }
         result
     }
 
     /// Puts each segment that has carries in `results`, which has a matrix for each of the summary's results.
-    pub fn merge_carries(&mut self, carries: Vec<Var>, keys: Keys, op: SegmentOp, results: &[Var]) {
+    pub fn merge_carries(&mut self, carries: Vec<Var>, keys: Keys, op: SegmentOp, results: &[Var], size: RunSize) {
         let states = Members::States(carries.into_iter().map(Formula::from).collect());
-        if let Some((carries, keys)) = self.reduce_runs(&states, &keys, op, results, Allowance::Own) {
-            self.merge_carries(carries, keys, op, results);
+        if let Some((carries, keys)) = self.reduce_runs(&states, &keys, op, results, size) {
+            self.merge_carries(carries, keys, op, results, size);
         }
     }
 
@@ -63,11 +73,11 @@ impl Lowering<'_> {
         keys: &Keys,
         op: SegmentOp,
         results: &[Var],
-        allowance: Allowance,
+        size: RunSize,
     ) -> Option<(Vec<Var>, Keys)> {
         let name = if members.are_states() { "merge carries" } else { "reduce segments" };
         let SegmentOp { summary, width, .. } = op;
-        let Runs { rows: runs, columns, blocks, closed, capacity } = self.runs(name, members, keys, op, allowance);
+        let Runs { rows: runs, columns, blocks, closed, capacity } = self.runs(name, keys, op, size);
         let mut set = self.program.compute_set(name, &self.tiles(blocks.len()));
         let mut operands = Operands::new(&mut set, width, &blocks, self.budget);
         let (words, stride) = (operands.keys(keys), keys.stride());

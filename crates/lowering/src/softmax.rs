@@ -120,7 +120,8 @@ impl Lowering<'_> {
         let Sorted { keys, order } = &sorted;
         let in_order = |operand: Operand| Operand { lookup: order.clone().map(|order| (order, op.width)), ..operand };
         let members = Formula::from(in_order(src.clone()));
-        let runs = self.runs("normalise segments", &Members::Rows(members.clone()), keys, op, allowance);
+        let plan = self.plan_runs(&Members::Rows(members.clone()), keys, op, allowance);
+        let runs = self.runs("normalise segments", keys, op, plan.first);
 
         let mut set = self.program.compute_set("normalise segments", &self.tiles(runs.blocks.len()));
         let (out, own_blocks) =
@@ -171,7 +172,7 @@ impl Lowering<'_> {
             let statistics = ["maximum", "sum"]
                 .map(name)
                 .map(|name| matrix(&mut self.program, &name, kernel.dtype, by.size, op.width));
-            self.merge_carries(carries, keys.clone(), op, &statistics);
+            self.merge_carries(carries, keys.clone(), op, &statistics, plan.merges);
             self.normalize_ends(
                 kernel,
                 [src, Operand::whole(out.into())],

@@ -5,14 +5,15 @@
 
 use std::rc::Rc;
 
-use zellige_data::DType;
+use bytemuck::cast_slice;
+use zellige_data::{DType, Layout};
 use zellige_graph::Grouping;
 use zellige_kernels::index::{self, exclusive_scan, pair_up};
 use zellige_machine::{Block, Mapping, Meter, Operation, Route, Var};
 
-use crate::formula::{Keys, Operand};
+use crate::formula::{Formula, Keys, Operand, Term};
 use crate::lowering::Lowering;
-use crate::operands::{Operands, spread};
+use crate::operands::{Operands, blocks_of, spread};
 use crate::plan::{Allowance, Cost, choose, choose_before, grid, ladder, pieces};
 
 const WIDEST_DIGIT: u32 = 11;
@@ -30,6 +31,10 @@ struct SortPlan {
     passes: u32,
     /// The keys on each tile.
     run: usize,
+}
+
+fn key_bits(by: Grouping) -> u32 {
+    (by.size + usize::from(by.partial)).next_power_of_two().ilog2().max(1)
 }
 
 fn count_work(meter: &mut Meter, keys: usize, digits: usize) {
@@ -61,15 +66,33 @@ impl Lowering<'_> {
                 Sorted { keys: half(32), order: Some(half(0)) }
             }
             Keys::Stored { .. } => {
-                let bits = (by.size + usize::from(by.partial)).next_power_of_two().ilog2().max(1);
+                let bits = key_bits(by);
                 let plan;
                 (plan, allowance) = choose_before(self.sort_plans(keys.rows(), bits), next(self));
-                let pairs = self.sort_by_plan(keys, bits, plan);
+                let pairs = self.sort_by_plan(keys, None, bits, plan);
                 Sorted { keys: pairs.clone(), order: Some(pairs) }
             }
         };
         self.sorts.push((keys.clone(), sorted.clone()));
         (sorted, allowance)
+    }
+
+    /// Whether each row is one word, which a sort can carry in place of its position, and no other op needs the order.
+    pub fn can_carry(&self, src: &Formula, keys: &Keys, by: Grouping) -> bool {
+        let is_private = matches!(keys, Keys::Stored { var, .. } if Rc::strong_count(var) == 1);
+        is_private && !by.sorted && !src.is_splat() && src.elements == keys.rows() && src.dtype().size() == 4
+    }
+
+    /// The words and their keys, in order.
+    pub fn sort_carrying(&mut self, words: Formula, keys: &Keys, by: Grouping) -> (Formula, Keys) {
+        let (dtype, rows, words) = (words.dtype(), keys.rows(), self.stored(words));
+        let plan = choose(self.sort_plans(rows, key_bits(by))).0;
+        let pairs = self.sort_by_plan(keys, Some(&words), key_bits(by), plan);
+        let words = Operand {
+            view: Layout { offset: 0, axes: vec![(rows, 2)] },
+            ..crate::operands::words(&mut self.program, &pairs)
+        };
+        (Formula::of(Term::Load(words), dtype, rows), pairs)
     }
 
     fn sort_plans(&self, keys: usize, bits: u32) -> Vec<(SortPlan, Cost)> {
@@ -97,10 +120,16 @@ impl Lowering<'_> {
 
     /// The (position, key) pairs of the low `bits` of some keys, in order.
     pub fn radix_sort(&mut self, keys: &Keys, bits: u32) -> Keys {
-        self.sort_by_plan(keys, bits, choose(self.sort_plans(keys.rows(), bits)).0)
+        self.sort_by_plan(keys, None, bits, choose(self.sort_plans(keys.rows(), bits)).0)
     }
 
-    fn sort_by_plan(&mut self, keys: &Keys, bits: u32, SortPlan { passes, run }: SortPlan) -> Keys {
+    fn sort_by_plan(
+        &mut self,
+        keys: &Keys,
+        mut carried: Option<&Operand>,
+        bits: u32,
+        SortPlan { passes, run }: SortPlan,
+    ) -> Keys {
         let rows = keys.rows();
         let blocks = grid(pieces(0..rows, run), 1, 1);
         self.program.note_plan(format!(
@@ -118,7 +147,7 @@ impl Lowering<'_> {
             };
             self.program.map(pairs, mapping);
             let offsets = self.count_digits(&keys, &blocks, shift, 1 << digit_bits);
-            self.put_in_order(&keys, &blocks, shift, offsets, pairs);
+            self.put_in_order(&keys, carried.take(), &blocks, shift, offsets, pairs);
             (keys, shift) = (Keys::Stored { var: Rc::new(pairs), offset: 0, stride: 2, rows }, shift + digit_bits);
         }
         keys
@@ -159,10 +188,20 @@ impl Lowering<'_> {
         [counts, totals]
     }
 
-    fn put_in_order(&mut self, keys: &Keys, blocks: &[Block], shift: u32, [offsets, totals]: [Var; 2], pairs: Var) {
+    fn put_in_order(
+        &mut self,
+        keys: &Keys,
+        carried: Option<&Operand>,
+        blocks: &[Block],
+        shift: u32,
+        [offsets, totals]: [Var; 2],
+        pairs: Var,
+    ) {
         let (vertices, stride, digits, run) = (blocks.len(), keys.stride(), totals.elements(), blocks[0].rows.len());
         let mut set = self.program.compute_set("rank keys", &self.tiles(vertices));
         let words = Operands::new(&mut set, 1, blocks, self.budget).keys(keys);
+        let carried = carried.map(|words| blocks_of(set.program(), words, 1, blocks.to_vec()));
+        let carried = carried.map(|route| set.read_bytes(route));
         let offsets = set.read::<i32>(column_each(offsets, digits, vertices));
         let totals = set.read::<i32>(Route::spans(totals, blocks.iter().map(|_| 0..digits)));
         let (next, places) = (set.scratch::<i32>(digits), set.scratch::<i32>(run));
@@ -176,10 +215,10 @@ impl Lowering<'_> {
                 (*next, smaller) = (smaller + offset, smaller + total);
             }
             keys.rank(shift, next, tile.write(places));
-            if stride == 1 {
-                pair_up(keys.words, tile.index() * run, sent)
-            } else {
-                sent.copy_from_slice(keys.words)
+            match carried.map(|words| cast_slice::<u8, i32>(tile.read(words))) {
+                Some(words) => pair_up(words.iter().copied(), keys.words, sent),
+                None if stride == 1 => pair_up((tile.index() * run) as i32.., keys.words, sent),
+                None => sent.copy_from_slice(keys.words),
             }
             rank_work(tile.meter, keys.count(), digits);
             Ok(())

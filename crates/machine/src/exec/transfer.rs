@@ -103,6 +103,9 @@ unsafe fn copy_run<const PUT: bool>(size: usize, run: Run, variable: *mut u8, bl
         };
         match size {
             _ if run.stride == 1 => copy::<PUT>(variable.add(run.start * size), block, run.len * size),
+            4 if run.stride == 2 => {
+                (0..run.len).for_each(|nth| copy::<PUT>(variable.add(4 * run.start + 8 * nth), block.add(4 * nth), 4))
+            }
             1 => strided(1),
             2 => strided(2),
             4 => strided(4),
