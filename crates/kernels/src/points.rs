@@ -259,20 +259,53 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
         gaps[bucket] = T::Order::max_value();
         visited += 1;
         let (distances, ids) = (buckets.distances::<SLOTS>(bucket, query), &buckets.ids[bucket * SLOTS..][..SLOTS]);
+        let reach = if reach == T::HIGHEST && ids[SLOTS - 1] != NO_POINT {
+            bound_on_nearest(&distances, last + 1)
+        } else {
+            reach
+        };
         for slot in lanes_where::<SLOTS>(
             #[inline(always)]
             |slot| (distances[slot] <= reach) & (ids[slot] != NO_POINT),
         ) {
-            let (entry, mut place) = (distances[slot].ranked(ids[slot] as u32), last);
+            let entry = distances[slot].ranked(ids[slot] as u32);
             if entry < nearest[last] {
-                while place > 0 && entry < nearest[place - 1] {
-                    nearest[place] = nearest[place - 1];
-                    place -= 1;
-                }
-                nearest[place] = entry;
+                insert(nearest, entry);
                 inserted += 1;
             }
         }
+    }
+}
+
+/// The `k`-th least distance, or the greatest. Finding it without branches saves most insertions in an empty list.
+#[inline(always)]
+fn bound_on_nearest<T: Real, const SLOTS: usize>(distances: &[T; SLOTS], k: usize) -> T {
+    let mut nearer = [0u32; SLOTS];
+    for &other in distances {
+        for slot in 0..SLOTS {
+            nearer[slot] += u32::from(other < distances[slot]);
+        }
+    }
+    let mut bound = T::ZERO.order();
+    for slot in 0..SLOTS {
+        bound = bound.max(if nearer[slot] < k as u32 { distances[slot] } else { T::ZERO }.order());
+    }
+    bytemuck::cast(bound)
+}
+
+/// Puts an entry in a sorted list, whose last entry it beats.
+#[inline(always)]
+fn insert<R: Ord + Copy>(list: &mut [R], entry: R) {
+    // Passing through a short list costs less than the branch that would stop early.
+    if list.len() > 32 {
+        let start = list.partition_point(|&other| other < entry);
+        list.copy_within(start..list.len() - 1, start + 1);
+        list[start] = entry;
+        return;
+    }
+    let mut before = entry.min(list[0]);
+    for place in list {
+        (*place, before) = (entry.max(before).min(*place), *place);
     }
 }
 

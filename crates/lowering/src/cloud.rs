@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use zellige_data::{DType, Layout};
 use zellige_kernels::Real;
-use zellige_kernels::curve::{self, Bounds, MAX_AXES};
+use zellige_kernels::curve::{self, Extent, MAX_AXES, SAMPLES};
 use zellige_kernels::points::{self, BUCKET, Buckets, NO_POINT, Shape};
-use zellige_machine::{ComputeSet, In, Operation, Route, Tile, Var};
+use zellige_machine::{ComputeSet, In, Route, Tile, Var};
 
 use crate::formula::{Keys, Operand};
 use crate::lowering::Lowering;
@@ -17,8 +17,6 @@ use crate::plan::{end_to_end, grid, pieces};
 
 /// In more dimensions than this, boxes prune too little to be worth a sort.
 const MOST_ORDERED_DIMS: usize = 8;
-/// Every tile of a cloud reads the boxes of all the others, so there should not be too many.
-const MOST_BOXES: usize = 256;
 
 /// Clouds that follow one another in a matrix of points.
 pub struct Cloud<'a> {
@@ -105,56 +103,54 @@ impl Lowering<'_> {
     fn along_curve<T: Real>(&mut self, cloud: &Cloud<'_>) -> Keys {
         let (dims, rows, axes) = (cloud.dims, cloud.rows().len(), cloud.dims.min(MAX_AXES) as u32);
         let largest = cloud.most_buckets() * cloud.slots;
-        let size = rows
-            .div_ceil(self.target().tiles)
-            .max(largest / MOST_BOXES)
-            .max(BUCKET)
-            .min(self.budget / (dims * size_of::<T>()));
-        let filled = cloud.clouds.iter().filter(|cloud| !cloud.is_empty());
-        let siblings = end_to_end(filled.clone().map(|cloud| cloud.len().div_ceil(size)));
-        let blocks = grid(filled.flat_map(|cloud| pieces(cloud.clone(), size)), dims, dims);
-        let (tiles, route) =
-            (self.tiles(blocks.len()), blocks_of(&mut self.program, &cloud.points, dims, blocks.clone()));
-
-        let mut set = self.program.compute_set("bound points", &tiles);
-        let points = set.read::<T>(route.clone());
-        let (boxes, own_box) = set.own("bounding boxes", T::DTYPE, blocks.iter().map(|_| 2 * MAX_AXES));
-        let own_box = set.write::<T>(own_box);
-        set.run(move |tile| {
-            tile.write(own_box).copy_from_slice(curve::bounds(tile.read(points), dims).as_flattened());
-            tile.meter.charge(Operation::Accumulate, T::DTYPE, 2 * tile.read(points).len());
-            Ok(())
-        });
+        let size = rows.div_ceil(self.target().tiles).max(2 * BUCKET).min(self.budget / (dims * size_of::<T>()));
+        let filled: Vec<&Range<usize>> = cloud.clouds.iter().filter(|cloud| !cloud.is_empty()).collect();
+        let extents = self.extents::<T>(cloud, &filled);
 
         // Cells far smaller than a bucket's share of the cube keep clustered and flat clouds apart too.
-        let cloud_bits = siblings.len().next_power_of_two().ilog2();
+        let cloud_bits = filled.len().next_power_of_two().ilog2();
         let levels = (2 * largest.ilog2() + 2).min(31 - cloud_bits) / axes;
-        let cloud_of: Vec<u32> =
-            siblings.iter().zip(0..).flat_map(|(own, cloud)| own.clone().map(move |_| cloud)).collect();
-        let all_boxes = cloud_of
+        let (cloud_of, runs): (Vec<usize>, Vec<_>) = filled
             .iter()
-            .map(|&cloud| &siblings[cloud as usize])
-            .map(|own| 2 * MAX_AXES * own.start..2 * MAX_AXES * own.end);
-        let mut set = self.program.compute_set("curve keys", &tiles);
-        let (points, boxes) = (set.read::<T>(route), set.read::<T>(Route::spans(boxes, all_boxes)));
+            .enumerate()
+            .flat_map(|(nth, &own)| pieces(own.clone(), size).map(move |rows| (nth, rows)))
+            .unzip();
+        let (blocks, each) = (grid(runs, dims, dims), extents.elements() / filled.len());
+        let route = blocks_of(&mut self.program, &cloud.points, dims, blocks.clone());
+        let mut set = self.program.compute_set("curve keys", &self.tiles(blocks.len()));
+        let extent = set.read::<T>(Route::spans(extents, cloud_of.iter().map(|nth| nth * each..(nth + 1) * each)));
+        let points = set.read::<T>(route);
         let (keys, own_keys) = set.own("curve keys", DType::I32, blocks.iter().map(|block| block.rows.len()));
         let own_keys = set.write::<i32>(own_keys);
         set.run(move |tile| {
-            let (boxes, keys) = (tile.read(boxes), tile.write(own_keys));
-            curve::keys(
-                tile.read(points),
-                dims,
-                &curve::union(cast_slice::<T, Bounds<T>>(boxes)),
-                levels,
-                cloud_of[tile.index()],
-                keys,
-            );
-            tile.meter.charge(Operation::Accumulate, T::DTYPE, boxes.len());
-            tile.meter.instructions(keys.len() * (axes * (3 + 8 * levels)) as usize);
+            let (extent, keys) = (&cast_slice::<T, Extent<T>>(tile.read(extent))[0], tile.write(own_keys));
+            curve::keys(tile.read(points), dims, extent, levels, cloud_of[tile.index()] as u32, keys);
+            tile.meter.instructions(keys.len() * (axes * (8 + 8 * levels)) as usize);
             Ok(())
         });
         let keys = self.stored_keys(keys.into());
         self.radix_sort(&keys, cloud_bits + levels * axes)
+    }
+
+    /// Where each cloud has points, from an even sample of them.
+    fn extents<T: Real>(&mut self, cloud: &Cloud<'_>, filled: &[&Range<usize>]) -> Var {
+        let (dims, most) = (cloud.dims, SAMPLES.min(self.budget / (cloud.dims * size_of::<T>())));
+        let sample = |own: &Range<usize>| own.clone().step_by(own.len().div_ceil(most).max(2)).map(|row| row as i32);
+        let blocks = grid(end_to_end(filled.iter().map(|own| sample(own).count())), dims, dims);
+        self.map_if_unmapped(*cloud.points.var);
+        let route = blocks_of(&mut self.program, &cloud.points, dims, blocks);
+        let mut set = self.program.compute_set("sample clouds", &self.tiles(filled.len()));
+        let samples = set.read::<T>(route.listed(filled.iter().flat_map(|own| sample(own)).collect()));
+        let (extents, own) =
+            set.own("extents", T::DTYPE, filled.iter().map(|_| size_of::<Extent<T>>() / size_of::<T>()));
+        let own = set.write::<T>(own);
+        set.run(move |tile| {
+            let samples = tile.read(samples);
+            tile.write(own).copy_from_slice(curve::extent(samples, dims).as_flattened().as_flattened());
+            tile.meter.instructions(samples.len() * 3 * SAMPLES.ilog2() as usize);
+            Ok(())
+        });
+        extents
     }
 
     /// Brings each part's points to its tile.

@@ -73,6 +73,11 @@ impl Operand {
         self.lookup.is_none() && self.view.is_contiguous() && self.view.len() == self.var.elements()
     }
 
+    /// Whether neighbouring elements lie apart.
+    pub fn is_transposed(&self) -> bool {
+        self.view.simplified().axes.last().is_some_and(|&(_, stride)| stride.unsigned_abs() > 1)
+    }
+
     /// The row width at which the operand is cheapest to bring: that of its lookup, or of its broadcast.
     fn natural_width(&self) -> usize {
         match (&self.lookup, &self.view.simplified().axes[..]) {

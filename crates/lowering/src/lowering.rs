@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use zellige_graph::{Graph, NodeId, Op, Origin, Role};
+use zellige_graph::{Graph, Node, NodeId, Op, Origin, Role};
 use zellige_machine::{OpInfo, Program, Route, Target, Var};
 
 use crate::formula::{Formula, Keys, Operand};
@@ -103,9 +103,15 @@ impl<'a> Lowering<'a> {
 
             let role = graph.outputs.iter().find(|(_, output)| *output == id).map(|(role, _)| role);
             let is_free = value.is_splat()
-                || value
-                    .as_operand()
-                    .is_some_and(|operand| operand.lookup.is_none() || self.settings.passes.fuse_elementwise);
+                || value.as_operand().is_some_and(|operand| match operand.lookup {
+                    Some(_) => self.settings.passes.fuse_elementwise,
+                    // A transposition costs a piece for each element, which is worth paying only once.
+                    None => {
+                        !operand.is_transposed()
+                            || !matches!(node.op, Op::Reshape | Op::Permute(_))
+                            || !has_indexed_users(graph, id)
+                    }
+                });
             let may_wait = self.settings.passes.fuse_elementwise
                 && value.terms.len() < MOST_TERMS
                 && (uses[id.index()] <= 1 || has_one_user(graph, id));
@@ -199,4 +205,10 @@ impl<'a> Lowering<'a> {
 /// Whether one node makes every use of this one, as in `x * x`.
 fn has_one_user(graph: &Graph, id: NodeId) -> bool {
     graph.nodes[id.index()..].iter().filter(|node| node.inputs.contains(&id)).count() <= 1
+}
+
+/// Whether several nodes use this one, and one of them takes its rows by an index.
+fn has_indexed_users(graph: &Graph, id: NodeId) -> bool {
+    let is_indexed = |node: &Node| matches!(node.op, Op::Gather(_) | Op::Reduce(..)) && node.inputs.len() > 1;
+    !has_one_user(graph, id) && graph.nodes.iter().any(|node| is_indexed(node) && node.inputs[0] == id)
 }

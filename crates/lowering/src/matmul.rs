@@ -114,13 +114,14 @@ impl Lowering<'_> {
 
     fn plan_matmul(&self, whole @ [batch, m, k, n]: Sizes, dtype: DType) -> Sizes {
         let (target, size) = (self.target(), dtype.size());
+        // Larger blocks mean less exchange, so a product may take most of a tile.
+        let room = 3 * self.budget;
         let buffer_size = if dtype == dtype.widened() { size } else { size + 4 };
         let columns = ladder(n.div_ceil(COLUMN_GRAIN)).map(|grains| n.min(grains * COLUMN_GRAIN)).chain([1]);
         let parts = columns.flat_map(|columns| ladder(k).map(move |parts| (k.div_ceil(parts), columns))).flat_map(
             |(shared, columns)| {
                 let others = batch * k.div_ceil(shared) * n.div_ceil(columns);
-                let fitting =
-                    ((2 * self.budget / buffer_size).saturating_sub(shared * columns) / (shared + columns)).max(1);
+                let fitting = ((room / buffer_size).saturating_sub(shared * columns) / (shared + columns)).max(1);
                 let split = ladder(target.tiles)
                     .map(move |tiles| [1, m.div_ceil((tiles / others).max(1)).min(fitting), shared, columns]);
                 let grouped = ladder(target.tiles.min(batch)).map(move |tiles| [batch.div_ceil(tiles), m, k, n]);
@@ -142,7 +143,7 @@ impl Lowering<'_> {
             let cost = if counts[2] == 1 { cost } else { cost + self.merge_estimate(counts[2], batch * m * n * size) };
             let partials =
                 if counts[2] == 1 { 0 } else { counts[2] * batch * m * n * dtype.widened().size() / target.tiles };
-            (part, cost.crowded(((operands + results) * buffer_size).max(2 * partials), 2 * self.budget))
+            (part, cost.crowded(((operands + results) * buffer_size).max(2 * partials), room))
         });
         choose(costs).0
     }

@@ -4,6 +4,7 @@
 //! blocks that follow the curve, and each block is sent to all of its cloud's tiles in turn. A first round searches
 //! only the block that is nearest to each query, so that in the second a box test rules out nearly all the others.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -218,10 +219,14 @@ impl Lowering<'_> {
         set.run(move |tile| {
             let (buckets, bounds, gaps, homes) =
                 (part.get(tile), tile.read(bounds), tile.write(gaps), tile.read(homes));
+            // Without this, a query among many equal points would visit them all.
+            let lowest_id = LazyCell::new(|| buckets.ids.iter().fold(u32::MAX, |lowest, &id| lowest.min(id as u32)));
+            let could_enter =
+                |gap: T, last| gap.ranked(0) < last && (gap < T::unranked(last).0 || gap.ranked(*lowest_id) < last);
             let lists = cast_slice_mut::<i64, T::Ranked>(tile.write(nearest)).chunks_exact_mut(k);
             for ((query, nearest), &home) in tile.read(queries).chunks_exact(dims).zip(lists).zip(homes) {
                 if at_home.is_none_or(|at_home| at_home == (home as usize == block))
-                    && gap_to_box(bounds, query) <= T::unranked(nearest[k - 1]).0
+                    && could_enter(gap_to_box(bounds, query), nearest[k - 1])
                 {
                     let (visited, inserted) = points::search(buckets, query, nearest, gaps);
                     search_work(tile.meter, T::DTYPE, buckets.shape, k, visited, inserted);
