@@ -32,7 +32,9 @@ pub fn extent<T: Real>(samples: &[T], dims: usize) -> Extent<T> {
         gaps.iter_mut().zip(along.windows(2)).for_each(|(gap, pair)| *gap = pair[1] - pair[0]);
         // Fewer gaps than there are stretches can be wider than this one.
         let usual = *gaps.select_nth_unstable_by(SAMPLES - STRETCHES, by_value).1;
-        let margin = usual * T::from_i64(MARGIN);
+        // Points on a grid have few gaps at all.
+        let narrowest = gaps.iter().copied().filter(|&gap| gap > T::ZERO).reduce(T::min).unwrap_or(T::ZERO);
+        let margin = usual.max(narrowest) * T::from_i64(MARGIN);
         for (stretch, members) in stretches.iter_mut().zip(along.chunk_by(|&a, &b| b - a <= margin + margin)) {
             *stretch = [members[0] - margin, members[members.len() - 1] - members[0] + margin + margin];
         }

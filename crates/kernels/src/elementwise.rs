@@ -29,22 +29,22 @@ vectorized! {
         }
     }
 
-    fn repeat_words<T: Pod>(mut out: &mut [T], values: &[T], times: usize, skip: usize) {
-        let mut count = times - skip;
-        for &value in values {
-            // Writing past a short run is cheaper than stopping exactly, and the next run covers it.
-            if count >= out.len() {
-                return out.fill(value);
-            } else if count <= 16 && out.len() >= 16 {
-                out[..16].fill(value);
-            } else {
-                out[..count].fill(value);
-            }
-            out = &mut std::mem::take(&mut out)[std::mem::replace(&mut count, times)..];
+    fn repeat_words<T: Pod>(out: &mut [T], values: &[T], times: usize, skip: usize) {
+        const SHORT: usize = 16;
+        let (mut start, mut end, mut values) = (0, times - skip, values.iter());
+        // Writing past a short run is cheaper than stopping exactly, and the next run covers it.
+        while times <= SHORT && let Some(run) = out[start..].first_chunk_mut() && let Some(&value) = values.next() {
+            *run = [value; SHORT];
+            (start, end) = (end, end + times);
+        }
+        while start < out.len() && let Some(&value) = values.next() {
+            let stop = end.min(out.len());
+            out[start..stop].fill(value);
+            (start, end) = (end, end + times);
         }
     }
 
-    fn random_floats(out: &mut [f32], key: u64, first: u32) {
+fn random_floats(out: &mut [f32], key: u64, first: u32) {
         for (nth, out) in out.iter_mut().enumerate() {
             *out = random::uniform(key, first.wrapping_add(nth as u32));
         }

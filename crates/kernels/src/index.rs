@@ -17,7 +17,7 @@ vectorized! {
         worst.saturating_add(1).saturating_sub(limit)
     }
 
-    fn all_finite<T: Real>(values: &[T]) -> bool {
+    pub(crate) fn all_finite<T: Real>(values: &[T]) -> bool {
         values.iter().fold(true, |all, value| all & value.is_finite())
     }
 

@@ -12,6 +12,7 @@ pub mod matmul;
 mod number;
 pub mod points;
 pub mod softmax;
+mod sparse;
 pub mod summary;
 pub mod table;
 

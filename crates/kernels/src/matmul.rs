@@ -1,9 +1,12 @@
 //! The product of two matrices on one thread.
 #![allow(unsafe_code)]
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use gemm_common::Parallelism;
 use zellige_data::DType;
+
+use crate::number::Real;
+use crate::sparse;
 
 /// The sizes of `[m, k]` times `[k, n]`, and which operands are stored transposed.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +50,14 @@ impl Product {
         }
     }
 
-    fn each<T: Pod + From<u8>>(self, gemm: Gemm<T>, a: &[T], b: &[T], out: &mut [T]) {
+    fn each<T: Real>(self, gemm: Gemm<T>, a: &[T], b: &[T], out: &mut [T]) {
         let [m, k, n] = self.sizes;
         let strides = |transposed, rows, columns| if transposed { (1, rows as isize) } else { (columns as isize, 1) };
         let (a_strides, b_strides) = (strides(self.transposed[0], m, k), strides(self.transposed[1], k, n));
         for ((a, b), out) in a.chunks_exact(m * k).zip(b.chunks_exact(k * n)).zip(out.chunks_exact_mut(m * n)) {
+            if sparse::multiply(self, a, b, out) {
+                continue;
+            }
             // The library is column-major, so this asks it for the transpose: B' times A'.
             // SAFETY: each slice has exactly the elements that its sizes and strides reach.
             unsafe {
@@ -69,8 +75,8 @@ impl Product {
                     a.as_ptr(),
                     a_strides.0,
                     a_strides.1,
-                    T::from(0),
-                    T::from(1),
+                    T::ZERO,
+                    T::ONE,
                     false,
                     false,
                     false,

@@ -10,6 +10,8 @@ use crate::lanes::lanes_where;
 use crate::number::Real;
 
 const LANES: usize = 16;
+/// A longer list of neighbours is searched, not stepped through.
+const SHORT_LIST: usize = 32;
 /// The most points in a bucket.
 pub const BUCKET: usize = 64;
 /// The id of a slot that holds no point. It sorts after every other.
@@ -32,6 +34,12 @@ impl Shape {
         if self.slots == BUCKET { self.buckets.next_multiple_of(LANES) } else { self.buckets }
     }
 
+    /// Where one side of a bucket's box lies among the boxes.
+    fn box_side(self, bucket: usize, side: usize) -> usize {
+        let lanes = if self.slots == BUCKET { LANES } else { 1 };
+        (bucket / lanes * 2 * self.dims + side) * lanes + bucket % lanes
+    }
+
     /// The length of [`Buckets::ids`].
     pub fn ids(self) -> usize {
         self.buckets * self.slots
@@ -48,7 +56,7 @@ impl Shape {
 pub struct Buckets<'a, T> {
     /// The sizes.
     pub shape: Shape,
-    /// Coordinates as `[bucket][axis][slot]`, and then the boxes as `[axis][low, high][bucket]`.
+    /// Coordinates as `[bucket][axis][slot]`, and then the boxes as `[group][axis][low, high][lane]`.
     pub geometry: &'a [T],
     /// The row that each slot came from.
     pub ids: &'a [i32],
@@ -78,8 +86,8 @@ vectorized! {
                     low = if *coordinate < low { *coordinate } else { low };
                     high = if *coordinate > high { *coordinate } else { high };
                 }
-                boxes[2 * axis * shape.boxes() + bucket] = low;
-                boxes[(2 * axis + 1) * shape.boxes() + bucket] = high;
+                boxes[shape.box_side(bucket, 2 * axis)] = low;
+                boxes[shape.box_side(bucket, 2 * axis + 1)] = high;
             }
         }
     }
@@ -99,15 +107,20 @@ vectorized! {
 
     /// Takes a new pick into account, and returns how many buckets it could reach.
     pub fn pick<T: Real>(buckets: Buckets<'_, T>, state: &mut Sampling<'_, T>, point: &[T], id: i32) -> usize {
-        if buckets.shape.slots == BUCKET { pick_in::<T, BUCKET, LANES>(buckets, state, point, id) } else { pick_in::<T, 1, 1>(buckets, state, point, id) }
+        match (buckets.shape.slots, point) {
+            (BUCKET, &[x, y, z]) => pick_in::<T, BUCKET, LANES>(buckets, state, &[x, y, z], id),
+            (BUCKET, _) => pick_in::<T, BUCKET, LANES>(buckets, state, point, id),
+            _ => pick_in::<T, 1, 1>(buckets, state, point, id),
+        }
     }
 
     /// Writes the record of the point that is farthest from every pick.
     pub fn propose<T: Real>(buckets: Buckets<'_, T>, state: &Sampling<'_, T>, record: &mut [T]) {
-        let (distance, id) = greatest(state.farthest, state.farthest_ids);
-        let (bucket, slots) = (position(&state.farthest_ids[..buckets.shape.buckets], id), buckets.shape.slots);
-        let slot = position(&buckets.ids[bucket * slots..][..slots], id);
-        buckets.describe(Some((bucket, slot)).filter(|_| distance >= T::ZERO), distance, record);
+        let (bucket, distance, slot) = match buckets.shape.slots {
+            BUCKET => farthest_point::<T, BUCKET, LANES>(buckets, state),
+            _ => farthest_point::<T, 1, 1>(buckets, state),
+        };
+buckets.describe(Some((bucket, slot)).filter(|_| distance >= T::ZERO), distance, record);
     }
 
     /// Merges the points nearest to `query` into the sorted list `nearest`, visiting the nearest boxes first.
@@ -143,23 +156,59 @@ fn greatest<T: Real>(distances: &[T], ids: &[i32]) -> (T, i32) {
     (bytemuck::cast(most), lowest as i32)
 }
 
-/// The last position of a value, or 0, found without branches.
+/// Its bucket, distance and slot.
+#[inline(always)]
+fn farthest_point<T: Real, const SLOTS: usize, const N: usize>(
+    buckets: Buckets<'_, T>,
+    state: &Sampling<'_, T>,
+) -> (usize, T, usize) {
+    let (groups, ids) = (state.farthest.as_chunks::<N>().0, state.farthest_ids.as_chunks::<N>().0);
+    let mut most = [-T::ONE; N];
+    for group in groups {
+        for lane in 0..N {
+            most[lane] = if group[lane] > most[lane] { group[lane] } else { most[lane] };
+        }
+    }
+    let distance: T = bytemuck::cast(most.iter().fold(T::Order::min_value(), |most, lane| most.max(lane.order())));
+    let (mut lowest, mut bucket) = (u32::MAX, 0);
+    for (nth, (group, ids)) in groups.iter().zip(ids).enumerate() {
+        for lane in lanes_where::<N>(
+            #[inline(always)]
+            |lane| group[lane] == distance,
+        ) {
+            (lowest, bucket) = (lowest, bucket).min((ids[lane] as u32, nth * N + lane));
+        }
+    }
+    let own = &buckets.ids.as_chunks::<SLOTS>().0[bucket];
+    (
+        bucket,
+        distance,
+        lanes_where::<SLOTS>(
+            #[inline(always)]
+            |slot| own[slot] as u32 == lowest,
+        )
+        .next()
+        .unwrap_or(0),
+    )
+}
+
+/// The first position of a value that is there, found without branches.
 #[inline(always)]
 fn position<T: PartialEq + Copy>(values: &[T], wanted: T) -> usize {
-    let mut found = 0;
+    let mut found = u32::MAX;
     for (position, &value) in values.iter().enumerate() {
-        found = found.max(if value == wanted { position as u32 } else { 0 });
+        found = found.min(if value == wanted { position as u32 } else { u32::MAX });
     }
     found as usize
 }
 
 impl<T: Real> Buckets<'_, T> {
-    /// Writes the record of the point in a (bucket, slot), or of none: `[distance, id, coordinates...]`.
+    /// Writes the record of the point in a (bucket, slot), or of none: `[!id, distance, coordinates...]`.
     #[inline(always)]
     pub fn describe(self, place: Option<(usize, usize)>, distance: T, record: &mut [T]) {
         let (Shape { dims, slots, .. }, (bucket, slot)) = (self.shape, place.unwrap_or((0, 0)));
-        record[0] = place.map_or(T::ZERO, |_| distance);
-        record[1] = T::holding(place.map_or(NO_POINT, |_| self.ids[bucket * slots + slot]));
+        record[0] = T::holding(!place.map_or(NO_POINT, |_| self.ids[bucket * slots + slot]));
+        record[1] = place.map_or(T::ZERO, |_| distance);
         for (axis, coordinate) in record[2..].iter_mut().enumerate() {
             *coordinate = self.geometry[(bucket * dims + axis) * slots + slot];
         }
@@ -167,25 +216,29 @@ impl<T: Real> Buckets<'_, T> {
 
     /// The box around all points, as `[low, high]` for each axis.
     pub fn bounds(self, bounds: &mut [T]) {
-        let sides = self.geometry[self.shape.ids() * self.shape.dims..].chunks(self.shape.boxes());
-        for (nth, (bound, side)) in bounds.iter_mut().zip(sides).enumerate() {
-            *bound =
-                side[..self.shape.buckets].iter().copied().fold(side[0], if nth % 2 == 0 { T::min } else { T::max });
+        let boxes = &self.geometry[self.shape.ids() * self.shape.dims..];
+        for (side, bound) in bounds.iter_mut().enumerate() {
+            let sides = (0..self.shape.buckets).map(|bucket| boxes[self.shape.box_side(bucket, side)]);
+            *bound = sides.reduce(if side % 2 == 0 { T::least } else { T::greatest }).unwrap_or(T::ZERO);
         }
     }
 
+    /// The distances from a point to each group of `N` boxes.
     #[inline(always)]
-    fn box_gaps<const N: usize>(self, first: usize, point: &[T]) -> [T; N] {
-        let (boxes, mut at) = (self.shape.boxes(), self.shape.ids() * self.shape.dims + first);
-        let mut gaps = [T::ZERO; N];
-        for &x in point {
-            let (low, high) = (&self.geometry[at..][..N], &self.geometry[at + boxes..][..N]);
-            for lane in 0..N {
-                gaps[lane] = gaps[lane] + squared_gap(low[lane], high[lane], x);
-            }
-            at += 2 * boxes;
-        }
-        gaps
+    fn box_gaps<const N: usize>(self, point: &[T]) -> impl Iterator<Item = [T; N]> {
+        let sides = self.geometry[self.shape.ids() * point.len()..].as_chunks::<N>().0.as_chunks::<2>().0;
+        sides.chunks_exact(point.len()).map(
+            #[inline(always)]
+            move |group| {
+                let mut gaps = [T::ZERO; N];
+                for ([low, high], &x) in group.iter().zip(point) {
+                    for lane in 0..N {
+                        gaps[lane] = gaps[lane] + squared_gap(low[lane], high[lane], x);
+                    }
+                }
+                gaps
+            },
+        )
     }
 
     #[inline(always)]
@@ -209,8 +262,10 @@ fn pick_in<T: Real, const SLOTS: usize, const N: usize>(
 ) -> usize {
     let mut reached = 0;
     let groups = state.farthest.as_chunks_mut::<N>().0.iter_mut().zip(state.farthest_ids.as_chunks_mut::<N>().0);
+    let mut all_gaps = buckets.box_gaps::<N>(point);
     for (group, (farthest, farthest_ids)) in groups.enumerate() {
-        let (gaps, limits, owners) = (buckets.box_gaps::<N>(group * N, point), *farthest, *farthest_ids);
+        let Some(gaps) = all_gaps.next() else { break };
+        let (limits, owners) = (*farthest, *farthest_ids);
         for lane in lanes_where::<N>(
             #[inline(always)]
             move |lane| (gaps[lane] < limits[lane]) | (owners[lane] == id),
@@ -240,14 +295,14 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
     gaps: &mut [T],
 ) -> (usize, usize) {
     let gaps = &mut gaps[..buckets.shape.boxes()];
-    for (group, gaps) in gaps.as_chunks_mut::<N>().0.iter_mut().enumerate() {
-        *gaps = buckets.box_gaps(group * N, query);
+    for (group, own) in buckets.box_gaps::<N>(query).enumerate() {
+        gaps[group * N..][..N].copy_from_slice(&own);
     }
     let gaps: &mut [T::Order] = bytemuck::cast_slice_mut(gaps);
     gaps[buckets.shape.buckets..].fill(T::Order::max_value());
     let (last, mut visited, mut inserted) = (nearest.len() - 1, 0, 0);
     loop {
-        let reach = T::unranked(nearest[last]).0;
+        let (reach, last_id) = T::unranked(nearest[last]);
         let mut gap = T::Order::max_value();
         for &other in &*gaps {
             gap = gap.min(other);
@@ -259,14 +314,17 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
         gaps[bucket] = T::Order::max_value();
         visited += 1;
         let (distances, ids) = (buckets.distances::<SLOTS>(bucket, query), &buckets.ids[bucket * SLOTS..][..SLOTS]);
-        let reach = if reach == T::HIGHEST && ids[SLOTS - 1] != NO_POINT {
+        let bound = if reach == T::HIGHEST && ids[SLOTS - 1] != NO_POINT {
             bound_on_nearest(&distances, last + 1)
         } else {
             reach
         };
         for slot in lanes_where::<SLOTS>(
             #[inline(always)]
-            |slot| (distances[slot] <= reach) & (ids[slot] != NO_POINT),
+            |slot| {
+                let beats_last = (distances[slot] < reach) | ((ids[slot] as u32) < last_id);
+                (distances[slot] <= bound) & beats_last & (ids[slot] != NO_POINT)
+            },
         ) {
             let entry = distances[slot].ranked(ids[slot] as u32);
             if entry < nearest[last] {
@@ -296,26 +354,27 @@ fn bound_on_nearest<T: Real, const SLOTS: usize>(distances: &[T; SLOTS], k: usiz
 /// Puts an entry in a sorted list, whose last entry it beats.
 #[inline(always)]
 fn insert<R: Ord + Copy>(list: &mut [R], entry: R) {
-    // Passing through a short list costs less than the branch that would stop early.
-    if list.len() > 32 {
+    let mut place = list.len() - 1;
+    if place > SHORT_LIST {
         let start = list.partition_point(|&other| other < entry);
-        list.copy_within(start..list.len() - 1, start + 1);
-        list[start] = entry;
-        return;
+        list.copy_within(start..place, start + 1);
+        place = start;
     }
-    let mut before = entry.min(list[0]);
-    for place in list {
-        (*place, before) = (entry.max(before).min(*place), *place);
+    while place > 0 && entry < list[place - 1] {
+        list[place] = list[place - 1];
+        place -= 1;
     }
+    list[place] = entry;
 }
 
 /// The id and coordinates of the farthest of some candidates, and among those of the one with the lowest id.
 #[inline]
 pub fn winner<T: Real>(records: &[T], dims: usize) -> (i32, &[T]) {
-    let (mut best, mut most) = (0, T::ZERO.ranked(0));
-    for (nth, record) in records.chunks_exact(dims + 2).enumerate() {
-        let rank = record[0].ranked(!record[1].held() as u32);
-        (best, most) = std::hint::select_unpredictable(rank > most, (nth, rank), (best, most));
+    let (mut best, mut most, mut rest) = (records, T::ZERO.ranked(0), records);
+    while let Some(((&[id, distance], _), later)) = rest.split_first_chunk().zip(rest.get(dims + 2..)) {
+        let rank = distance.ranked(id.held() as u32);
+        (best, most) = std::hint::select_unpredictable(rank > most, (rest, rank), (best, most));
+        rest = later;
     }
-    (!T::unranked(most).1 as i32, &records[best * (dims + 2) + 2..][..dims])
+    (!T::unranked(most).1 as i32, &best[2..][..dims])
 }

@@ -80,7 +80,8 @@ impl Evaluator {
     pub fn new(operands: &mut Operands<'_, '_>, formula: &Formula, in_place: Option<usize>) -> Self {
         let (blocks, width) = (operands.blocks.clone(), operands.width);
         let largest = blocks.iter().map(Block::elements).max().unwrap_or(0);
-        let size = formula.terms.iter().map(|term| term.1.size()).max().unwrap_or(1);
+        let in_registers = (0..formula.terms.len()).filter(|&term| !is_only_a_seed(formula, term));
+        let size = in_registers.map(|term| formula.terms[term].1.size()).max().unwrap_or(1);
         let chunk = largest.min(CHUNK).min(operands.budget / (4 * size * formula.terms.len())).max(1);
         let (mut scratch_bytes, mut free) = (0, Vec::new());
         let mut reserve = |elements: usize| {
@@ -104,6 +105,9 @@ impl Evaluator {
                 }
                 Term::Load(_) if in_place == Some(position) => Ok(Action::Keep),
                 Term::Splat(word) if formula.is_splat() => Ok(Action::Fill(*word)),
+                Term::Load(operand) if is_only_a_seed(formula, position) => {
+                    Err(Source::Operand(operands.connect(operand).port))
+                }
                 Term::Load(operand) => match operands.connect(operand) {
                     Bound { port, repeats, is_one_row: true } => {
                         keep_fixed(Fixed::Row(port, repeats), Source::Rows, largest.min(chunk + operands.columns))
@@ -238,7 +242,8 @@ impl Instruction {
             Action::Fill(word) => elementwise::repeat(self.dtype, result, &bytemuck::bytes_of(&word)[..size], len, 0),
             Action::Iota => elementwise::count_from(cast_slice_mut(result), chunk.first + start),
             Action::Uniform(seed, stream) => {
-                let key = random::key(pod_read_unaligned(&read(seed, 8)[..8]), stream);
+                let seed = if let Source::Operand(port) = seed { tile.read(port) } else { read(seed, 8) };
+                let key = random::key(pod_read_unaligned(&seed[..8]), stream);
                 elementwise::uniform(cast_slice_mut(result), key, chunk.first + start);
             }
         }
@@ -252,6 +257,17 @@ fn kernel(function: Function, from: DType, to: DType) -> Kernel {
         Function::Select => elementwise::select(to),
         Function::Cast | Function::Uniform(_) => elementwise::cast(from, to),
     }
+}
+
+/// A seed is read once, and need not be spread over a register.
+fn is_only_a_seed(formula: &Formula, term: usize) -> bool {
+    let mut users = formula.terms.iter().filter_map(|(user, _)| match user {
+        Term::Apply(function, uses, _) if uses.contains(&term) => Some(function),
+        _ => None,
+    });
+    matches!(formula.terms[term].0, Term::Load(_))
+        && users.clone().next().is_some()
+        && users.all(|user| matches!(user, Function::Uniform(_)))
 }
 
 fn last_use(formula: &Formula, term: usize) -> usize {

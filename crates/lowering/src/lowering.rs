@@ -106,11 +106,7 @@ impl<'a> Lowering<'a> {
                 || value.as_operand().is_some_and(|operand| match operand.lookup {
                     Some(_) => self.settings.passes.fuse_elementwise,
                     // A transposition costs a piece for each element, which is worth paying only once.
-                    None => {
-                        !operand.is_transposed()
-                            || !matches!(node.op, Op::Reshape | Op::Permute(_))
-                            || !has_indexed_users(graph, id)
-                    }
+                    None => !operand.is_transposed() || !is_read_often(graph, id),
                 });
             let may_wait = self.settings.passes.fuse_elementwise
                 && value.terms.len() < MOST_TERMS
@@ -207,8 +203,8 @@ fn has_one_user(graph: &Graph, id: NodeId) -> bool {
     graph.nodes[id.index()..].iter().filter(|node| node.inputs.contains(&id)).count() <= 1
 }
 
-/// Whether several nodes use this one, and one of them takes its rows by an index.
-fn has_indexed_users(graph: &Graph, id: NodeId) -> bool {
-    let is_indexed = |node: &Node| matches!(node.op, Op::Gather(_) | Op::Reduce(..)) && node.inputs.len() > 1;
-    !has_one_user(graph, id) && graph.nodes.iter().any(|node| is_indexed(node) && node.inputs[0] == id)
+/// Whether several nodes use this one, and none is a product, which takes either orientation.
+fn is_read_often(graph: &Graph, id: NodeId) -> bool {
+    let turns = |node: &Node| matches!(node.op, Op::MatMul | Op::Permute(_)) && node.inputs.contains(&id);
+    !has_one_user(graph, id) && !graph.nodes.iter().any(turns)
 }

@@ -198,7 +198,7 @@ impl Lowering<'_> {
         let [from, to] = match (positions, &sorted.keys, &sorted.order) {
             (Some(positions), ..) => {
                 let entries = grid(runs.rows.iter().map(|run| 0..run.len()), width, runs.columns);
-                routes(entries).map(|route| route.indexed(positions.table()))
+                routes(entries).map(|route| route.indexed(positions.table().trimmed()))
             }
             (_, Keys::Listed(keys), Some(Keys::Listed(order))) => {
                 let lists: Vec<Vec<i32>> =

@@ -32,12 +32,18 @@ pub struct Table {
     pub(crate) port: usize,
     pub(crate) stride: usize,
     pub(crate) is_permutation: bool,
+    pub(crate) trims: bool,
 }
 
 impl Table {
     /// Takes only every `stride`-th word as an entry.
     pub fn every(self, stride: usize) -> Self {
         Self { stride, ..self }
+    }
+
+    /// Ends the operand of a get at its last row that is not skipped, where it would go on with zeros.
+    pub fn trimmed(self) -> Self {
+        Self { trims: true, ..self }
     }
 
     /// Promises that the tables of all vertices together name each row once. A checksum of the entries then stands

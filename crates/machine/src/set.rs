@@ -101,7 +101,7 @@ macro_rules! handle {
         impl $name<i32> {
             /// The operand as the table of an indexed exchange.
             pub fn table(self) -> Table {
-                Table { port: self.0, stride: 1, is_permutation: false }
+                Table { port: self.0, stride: 1, is_permutation: false, trims: false }
             }
         }
     };

@@ -4,8 +4,8 @@ use zellige_data::{DType, Reduction};
 
 use super::{Context, rewrite};
 use crate::ops::groups::Groups;
-use crate::ops::{positions, where_};
-use crate::{Graph, Op, Result, Value};
+use crate::ops::{inverse, positions, where_};
+use crate::{Graph, Grouping, Op, Result, Value};
 
 pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
     rewrite(graph, context, |node, inputs| {
@@ -54,7 +54,16 @@ fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>)
 
 /// The first winner is the one farthest from the end. A distance of 0 stands for no winner.
 fn arg(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
-    let len = groups.shape[groups.by.axis] as f64;
+    let axis = groups.by.axis;
+    if let Some(index) = groups.index.filter(|index| axis > 0 && index.ty().elements() == index.shape()[axis]) {
+        // Rows are moved with the indexed axis first. Working in that order throughout saves turning back and forth.
+        let order: Vec<usize> = std::iter::once(axis).chain((0..src.rank()).filter(|&other| other != axis)).collect();
+        let src = src.permute(&order);
+        let turned =
+            Groups { by: Grouping { axis: 0, ..groups.by }, index: Some(index.permute(&order)), shape: src.shape() };
+        return arg(&turned, reduction, src, out.map(|out| out.permute(&order))).permute(&inverse(&order));
+    }
+    let len = groups.shape[axis] as f64;
     let best = groups.reduce(reduction, src);
     let wins = src.eq(groups.spread(best)) | src.is_nan();
     let distance = groups.reduce(Reduction::Max, where_(wins, len - positions(&groups.shape, groups.by.axis), 0));

@@ -179,17 +179,17 @@ impl<'a> Paused<'a> {
         let set = self.set();
         let mut outcomes = Vec::new();
         for vertex in wave.clone() {
-            let whole =
+            let mut whole =
                 Outcome { bytes: set.ports.iter().map(|port| port.bytes(vertex)).collect(), unwritten: Vec::new() };
-            self.exchange(false, vertex, &whole, ledger, tally).map_err(|fault| (vertex, fault))?;
+            self.exchange(false, vertex, &mut whole, ledger, tally).map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], false);
             outcomes.push(whole);
         }
         for (vertex, outcome) in wave.clone().zip(&mut outcomes).filter(|_| set.vertex.is_some()) {
-            *outcome = self.compute(vertex, tally).map_err(|fault| (vertex, fault))?;
+            *outcome = self.compute(vertex, &outcome.bytes, tally).map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], true);
         }
-        for (vertex, outcome) in wave.clone().zip(&outcomes) {
+        for (vertex, outcome) in wave.clone().zip(&mut outcomes) {
             self.exchange(true, vertex, outcome, ledger, tally).map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], false);
         }
@@ -200,7 +200,7 @@ impl<'a> Paused<'a> {
         &mut self,
         put: bool,
         vertex: usize,
-        outcome: &Outcome,
+        outcome: &mut Outcome,
         ledger: &Ledger<'_>,
         tally: &mut Tally,
     ) -> Result<(), Fault> {
@@ -216,6 +216,9 @@ impl<'a> Paused<'a> {
             )
             .to_vec();
             let entries = indexed.entries(&self.placed.program, vertex, &table)?;
+            if indexed.table.trims && !put {
+                outcome.bytes[indexed.port] = entries.count * indexed.lanes[indexed.lane_of(vertex)].row_bytes;
+            }
             if let Some(mut marker) = tally.name_rows(nth, indexed, (vertex, tile), entries) {
                 entries.rows().filter(|&row| row != SKIP).for_each(|row| marker.mark(row as usize, put));
             }
@@ -272,9 +275,13 @@ impl<'a> Paused<'a> {
         result
     }
 
-    fn compute(&mut self, vertex: usize, tally: &mut Tally) -> Result<Outcome, Fault> {
+    fn compute(&mut self, vertex: usize, bytes: &[usize], tally: &mut Tally) -> Result<Outcome, Fault> {
         let set = self.set();
-        let operands: Vec<Range<usize>> = (0..set.ports.len()).map(|position| self.operand(vertex, position)).collect();
+        let operands: Vec<Range<usize>> = (0..set.ports.len())
+            .map(|position| self.operand(vertex, position).start)
+            .zip(bytes)
+            .map(|(start, bytes)| start..start + bytes)
+            .collect();
         // Memory that already holds values keeps them where the vertex does not write.
         let is_fresh = |&(position, port): &(usize, &Routed)| {
             let is_local = self.placed.places(self.step, vertex)[position] == Place::Local;

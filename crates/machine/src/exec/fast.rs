@@ -274,6 +274,15 @@ impl Work<'_> {
             unsafe {
                 transfer_rows::<PUT>(&indexed.route, vertex, entries, marker, self.bases[port], slots[port].start)
             };
+            if !PUT {
+                let (slot, got) = (&slots[port], entries.count * indexed.lanes[indexed.lane_of(vertex)].row_bytes);
+                if indexed.table.trims {
+                    slot.bytes.set(got);
+                } else if got < slot.bytes.get() {
+                    // SAFETY: this is the rest of the slot.
+                    unsafe { slot.start.add(got).write_bytes(0, slot.bytes.get() - got) };
+                }
+            }
         }
         Ok(())
     }

@@ -71,14 +71,8 @@ pub unsafe fn transfer_rows<const PUT: bool>(
             ),
             None => copy_listed::<PUT>(matrix, words, stride, count),
         }
-        if !PUT && count < route.blocks[vertex].rows.len() {
-            block
-                .add(count * matrix.row_bytes)
-                .write_bytes(0, (route.blocks[vertex].rows.len() - count) * matrix.row_bytes);
-        }
     }
 }
-
 unsafe fn copy_listed<const PUT: bool>(matrix: Matrix, words: &[i32], stride: usize, count: usize) {
     // SAFETY: passed on from the caller, who gives as many words as these entries need.
     unsafe { copy_rows::<PUT>(matrix, count, move |nth| *words.get_unchecked(nth * stride), |_| {}) }
