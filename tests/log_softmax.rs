@@ -72,7 +72,7 @@ fn gradients_of_any_named_tensor() {
 
 #[test]
 fn optional_passes_change_memory_but_no_result() {
-    let (x, upstream) = (random(&[30, 40, 50], 1), random(&[30, 40, 50], 2));
+    let (x, upstream) = (random(&[300, 4, 5], 1), random(&[300, 4, 5], 2));
     for options in targets() {
         let run = |passes| {
             let models = models(&x, 1, &options.clone().passes(passes).gradient_of("x"));

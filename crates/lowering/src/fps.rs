@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use zellige_data::DType;
-use zellige_kernels::points::{self, Sampling, Shape};
+use zellige_kernels::points::{self, Sampling, Shape, Visits};
 use zellige_kernels::{Real, with_real};
 use zellige_machine::{ComputeSet, Meter, Operation, Out, Route, Tile, Var};
 
@@ -19,17 +19,19 @@ use crate::plan::{Cost, choose, end_to_end, ladder};
 /// The words of a candidate's record before its coordinates.
 const HEADER: usize = 2;
 
-fn pick_work(meter: &mut Meter, dtype: DType, shape: Shape, candidates: usize, reached: usize) {
+#[inline]
+fn pick_work(meter: &mut Meter, dtype: DType, shape: Shape, candidates: usize, Visits { boxes, buckets }: Visits) {
+    let points = buckets * shape.slots;
     meter.instructions(4 * candidates);
     meter.charge(
         Operation::Arithmetic,
         dtype,
-        shape.buckets * (2 * shape.dims + 1) + reached * shape.slots * (shape.dims + 2),
+        boxes.min(shape.buckets) * (2 * shape.dims + 1) + points * (shape.dims + 2),
     );
     meter.charge(
         Operation::Accumulate,
         dtype,
-        2 * reached.min(1) * (shape.buckets + shape.slots) + 2 * reached * shape.slots,
+        2 * buckets.min(1) * (boxes.min(shape.buckets) + shape.slots) + 2 * points,
     );
 }
 
@@ -146,8 +148,15 @@ impl Lowering<'_> {
             let each = buckets.div_ceil(tiles);
             let (shape, record) =
                 (Shape { dims: cloud.dims, slots: cloud.slots, buckets: each }, (HEADER + cloud.dims) * dtype.size());
+            // Outer boxes rule out all but a few groups.
+            let boxes = if shape.outer_boxes() > 0 && cloud.ordered {
+                shape.outer_boxes() + points::GROUP * (2 + reached / tiles)
+            } else {
+                each
+            };
+            let visits = Visits { boxes, buckets: reached.div_ceil(tiles) };
             let cycles = target.exchange_cycles(tiles * record / 2, 0)
-                + target.compute_cycles(|meter| pick_work(meter, dtype, shape, tiles, reached.div_ceil(tiles)));
+                + target.compute_cycles(|meter| pick_work(meter, dtype, shape, tiles, visits));
             let vertices = (0..counts.len()).map(|own| cloud.buckets(own).div_ceil(each)).sum();
             (
                 each,
@@ -236,11 +245,11 @@ impl Lowering<'_> {
                 if let Some(kept) = tile.write(ports.picks).get_mut(number.wrapping_sub(role.first_kept)) {
                     *kept = id.into();
                 }
-                let reached = points::pick(buckets, &mut sampling, point, id);
-                if reached > 0 || number == 0 {
+                let visits = points::pick(buckets, &mut sampling, point, id);
+                if visits.buckets > 0 || number == 0 {
                     points::propose(buckets, &sampling, tile.write(ports.candidate));
                 }
-                pick_work(tile.meter, T::DTYPE, buckets.shape, role.siblings.len(), reached);
+                pick_work(tile.meter, T::DTYPE, buckets.shape, role.siblings.len(), visits);
                 Ok(())
             });
         });

@@ -4,34 +4,20 @@
 //! any element still holds it, the vertex runs again on another pattern to tell whether that was chance.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use zellige_data::{Buffer, DType, Element, with_element};
-
+use super::cache;
+use super::chip::{Paused, TileWords, bytes, bytes_mut, pieces};
 use super::ledger::{Ledger, Tally};
 use super::tile::{Rights, Slot, Tile, guarded};
 use super::{Host, Run, follow};
-use crate::bits::Bits;
-use crate::place::{Owner, Place};
+use crate::place::Place;
+use crate::route::Rows;
 use crate::set::{Access, Port, Routed, Set};
 use crate::{Error, Fault, Placed, Result, SKIP, Var};
+use std::ops::Range;
 
 const PATTERNS: [u8; 2] = [0xa5, 0x5a];
-
-/// The memory of every tile, between two supersteps.
-pub struct Paused<'a> {
-    placed: &'a Placed,
-    memory: Vec<Vec<u64>>,
-    /// The address of each shard of each variable.
-    shards: Vec<Vec<usize>>,
-    /// For each tile, its steps that have a buffer, with the address.
-    buffers: Vec<Vec<(usize, usize)>>,
-    /// For each variable, its written elements and how many others there are.
-    written: Vec<(Bits, usize)>,
-    /// The step that ran last.
-    step: usize,
-}
+/// How many copies ahead the far end is asked for.
+const PREFETCHED: usize = 12;
 
 /// What a vertex left for the exchange after it.
 #[derive(Default)]
@@ -42,11 +28,12 @@ struct Outcome {
     unwritten: Vec<(usize, usize)>,
 }
 
-pub fn run(placed: &Placed, host: Host<'_>, mut ledger: Ledger<'_>, trap: bool) -> Result<Run> {
+pub fn run(placed: &Placed, host: Host<'_>, mut ledger: Ledger<'_>, trap: bool, memory: &mut TileWords) -> Result<Run> {
     let mut tally = Tally::new(placed);
-    let chip = execute(placed, host, &mut ledger, &mut tally, trap, u64::MAX)?;
+    let chip = execute(Paused::load(placed, host, std::mem::take(memory)), &mut ledger, &mut tally, trap, u64::MAX)?;
     let read_all = |vars: &[Var]| vars.iter().map(|&var| chip.stream_out(var)).collect::<Result<_>>();
     let (outputs, residents) = (read_all(&placed.program.outputs)?, read_all(&placed.program.residents)?);
+    *memory = chip.memory;
     Ok(Run { outputs, residents, report: ledger.finish(std::iter::once(&mut tally)) })
 }
 
@@ -56,19 +43,17 @@ pub fn run_until<'a>(
     mut ledger: Ledger<'_>,
     supersteps: u64,
 ) -> Result<Paused<'a>> {
-    execute(placed, host, &mut ledger, &mut Tally::new(placed), false, supersteps)
+    execute(Paused::load(placed, host, Vec::new()), &mut ledger, &mut Tally::new(placed), false, supersteps)
 }
 
 fn execute<'a>(
-    placed: &'a Placed,
-    host: Host<'_>,
+    mut chip: Paused<'a>,
     ledger: &mut Ledger<'_>,
     tally: &mut Tally,
     trap: bool,
     limit: u64,
 ) -> Result<Paused<'a>> {
-    let program = &placed.program;
-    let mut chip = Paused::load(placed, host);
+    let program = &chip.placed.program;
     ledger.open(tally);
     // Stopping early is the error that is not one.
     let stopped: Result<(), Option<Error>> = follow(&program.flow, &mut |step| {
@@ -89,68 +74,6 @@ fn execute<'a>(
 }
 
 impl<'a> Paused<'a> {
-    fn load(placed: &'a Placed, host: Host<'_>) -> Self {
-        let program = &placed.program;
-        let mut shards: Vec<Vec<usize>> = program
-            .variables
-            .iter()
-            .map(|variable| vec![0; variable.mapping.as_ref().map_or(0, |mapping| mapping.tiles().len())])
-            .collect();
-        let mut buffers = vec![Vec::new(); placed.tiles.len()];
-        for (tile, allocations) in placed.allocations.iter().enumerate() {
-            for allocation in allocations {
-                match allocation.owner {
-                    Owner::Shard { var, shard } => shards[var][shard] = allocation.address,
-                    Owner::StepBuffer { step } => buffers[tile].push((step, allocation.address)),
-                }
-            }
-        }
-        let memory = placed.tiles.iter().map(|_| vec![0; program.target.tile_bytes.div_ceil(8)]).collect();
-        let mut chip = Self { placed, memory, shards, buffers, written: Vec::new(), step: 0 };
-        for (variable, live) in program.variables.iter().zip(&placed.live) {
-            let (var, first_value) = (variable.handle, host.first_value(variable));
-            chip.written.push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
-            if let Some(data) = first_value.filter(|_| live.is_some()) {
-                for (tile, range, part) in pieces(placed, &chip.shards, var, 0..var.elements()) {
-                    bytes_mut(&mut chip.memory[tile])[range.clone()]
-                        .copy_from_slice(&data[part.start * var.dtype().size()..][..range.len()]);
-                }
-            }
-        }
-        chip
-    }
-
-    fn stream_out(&self, var: Var) -> Result<Arc<Buffer>> {
-        let mut data = Buffer::recycled(var.bytes());
-        for (tile, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()) {
-            let site = || self.placed.program.site(self.placed.program.sets.len(), tile);
-            self.check_written(var, part.clone()).map_err(|fault| Error::Fault { site: site(), fault })?;
-            data[part.start * var.dtype().size()..][..range.len()].copy_from_slice(&bytes(&self.memory[tile])[range]);
-        }
-        Ok(Arc::new(data))
-    }
-
-    fn unwritten(&self, var: Var, position: usize) -> Fault {
-        Fault::Unwritten { variable: self.placed.program.variables[var.id].name.clone(), position }
-    }
-
-    fn check_written(&self, var: Var, span: Range<usize>) -> Result<(), Fault> {
-        let missing = match &self.written[var.id] {
-            (_, 0) => None,
-            (bits, _) if bits.words.is_empty() => span.min(),
-            (bits, _) => bits.first_missing(span),
-        };
-        missing.map_or(Ok(()), |position| Err(self.unwritten(var, position)))
-    }
-
-    fn mark_written(&mut self, var: Var, span: Range<usize>) {
-        let (bits, missing) = &mut self.written[var.id];
-        if *missing > 0 {
-            bits.words.resize(var.elements().div_ceil(64), 0);
-            *missing -= bits.insert(span);
-        }
-    }
-
     fn set(&self) -> &'a Set {
         &self.placed.program.sets[self.step]
     }
@@ -186,7 +109,7 @@ impl<'a> Paused<'a> {
             outcomes.push(whole);
         }
         for (vertex, outcome) in wave.clone().zip(&mut outcomes).filter(|_| set.vertex.is_some()) {
-            *outcome = self.compute(vertex, &outcome.bytes, tally).map_err(|fault| (vertex, fault))?;
+            *outcome = self.compute(vertex, &outcome.bytes, ledger, tally).map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], true);
         }
         for (vertex, outcome) in wave.clone().zip(&mut outcomes) {
@@ -240,46 +163,71 @@ impl<'a> Paused<'a> {
     ) -> Result<(), Fault> {
         let (tile, var, block) = (self.set().tiles[vertex], port.route.var, self.operand(vertex, position));
         let (size, is_local) = (var.dtype().size(), self.placed.places(self.step, vertex)[position] == Place::Local);
-        if !put && !is_local {
-            bytes_mut(&mut self.memory[tile])[block.clone()].fill(0);
+        if !put && !is_local && !matches!(port.route.rows, Rows::Direct) {
+            bytes_mut(&mut self.memory[tile])[block.start..][..outcome.bytes[position]].fill(0);
         }
-        let mut result = Ok(());
-        port.route.for_each_span(vertex, table, |packed, span| {
-            if !put {
-                result = std::mem::replace(&mut result, Ok(())).and_then(|()| self.check_written(var, span.clone()));
+        let mut spans = Vec::new();
+        port.route.for_each_span(vertex, table, |packed, span| spans.push((packed, span)));
+        let mut copies = Vec::with_capacity(if is_local { 0 } else { spans.len() });
+        for (packed, span) in spans {
+            if put {
+                self.record_put(var, (position, packed), span.clone(), outcome, is_local)?;
             } else {
-                let gaps = &outcome.unwritten[outcome.unwritten.partition_point(|&gap| gap < (position, packed))..];
-                let mut next = span.start;
-                for gap in gaps
-                    .iter()
-                    .take_while(|&&gap| gap < (position, packed + span.len()))
-                    .map(|gap| span.start + gap.1 - packed)
-                {
-                    self.mark_written(var, std::mem::replace(&mut next, gap + 1)..gap);
-                    if !is_local && result.is_ok() {
-                        result = Err(self.unwritten(var, gap));
-                    }
-                }
-                self.mark_written(var, next..span.end);
+                self.check_written(var, span.clone())?;
             }
-            for (owner, range, part) in pieces(self.placed, &self.shards, var, span.clone()).filter(|_| !is_local) {
-                let near = (tile, block.start + (packed + part.start - span.start) * size);
-                let (from, to) = if put { (near, (owner, range.start)) } else { ((owner, range.start), near) };
-                match self.memory.get_disjoint_mut([from.0, to.0]) {
-                    Ok([source, target]) => bytes_mut(target)[to.1..][..range.len()]
-                        .copy_from_slice(&bytes(source)[from.1..][..range.len()]),
-                    Err(_) => bytes_mut(&mut self.memory[tile]).copy_within(from.1..from.1 + range.len(), to.1),
-                }
+            for (owner, range, part) in pieces(self.placed, &self.shards, var, span.clone()).take_while(|_| !is_local) {
+                copies.push((
+                    (tile, block.start + (packed + part.start - span.start) * size),
+                    (owner, range.start),
+                    range.len(),
+                ));
             }
-        });
-        result
+        }
+        for (nth, &(near, far, len)) in copies.iter().enumerate() {
+            if let Some(&(_, (owner, address), _)) = copies.get(nth + PREFETCHED) {
+                cache::prefetch(bytes(&self.memory[owner]).as_ptr().wrapping_add(address));
+            }
+            let (from, to) = if put { (near, far) } else { (far, near) };
+            copy(&mut self.memory, from, to, len);
+        }
+        Ok(())
     }
 
-    fn compute(&mut self, vertex: usize, bytes: &[usize], tally: &mut Tally) -> Result<Outcome, Fault> {
+    /// Marks a span as written, but for the elements from `first` on that the vertex left. To send those is a fault.
+    #[inline]
+    fn record_put(
+        &mut self,
+        var: Var,
+        first: (usize, usize),
+        span: Range<usize>,
+        outcome: &Outcome,
+        is_local: bool,
+    ) -> Result<(), Fault> {
+        let gaps = outcome.unwritten[outcome.unwritten.partition_point(|&gap| gap < first)..].iter();
+        let mut next = span.start;
+        for gap in
+            gaps.take_while(|&&gap| gap < (first.0, first.1 + span.len())).map(|gap| span.start + gap.1 - first.1)
+        {
+            if !is_local {
+                return Err(self.unwritten(var, gap));
+            }
+            self.mark_written(var, std::mem::replace(&mut next, gap + 1)..gap);
+        }
+        self.mark_written(var, next..span.end);
+        Ok(())
+    }
+
+    fn compute(
+        &mut self,
+        vertex: usize,
+        sizes: &[usize],
+        ledger: &Ledger<'_>,
+        tally: &mut Tally,
+    ) -> Result<Outcome, Fault> {
         let set = self.set();
         let operands: Vec<Range<usize>> = (0..set.ports.len())
             .map(|position| self.operand(vertex, position).start)
-            .zip(bytes)
+            .zip(sizes)
             .map(|(start, bytes)| start..start + bytes)
             .collect();
         // Memory that already holds values keeps them where the vertex does not write.
@@ -304,71 +252,25 @@ impl<'a> Paused<'a> {
                 tally.meter.take();
             }
             outcome.bytes = call(set, vertex, memory, &operands, tally)?;
-            let holds_pattern = |&(position, size): &(usize, usize)| {
-                let elements = memory[operands[position].clone()].chunks_exact(size).enumerate();
-                elements
-                    .filter(move |(_, element)| element[0] == pattern && element.iter().all(|&byte| byte == pattern))
-                    .map(move |(element, _)| (position, element))
-            };
-            let suspects = fresh.iter().flat_map(holds_pattern);
-            outcome.unwritten =
-                suspects.filter(|suspect| attempt == 0 || outcome.unwritten.binary_search(suspect).is_ok()).collect();
+            let mut suspects = Vec::new();
+            for &(position, size) in &fresh {
+                // Of an indexed put, only the rows that its table names go anywhere.
+                let put = ledger.indexed[self.step].iter().find(|indexed| indexed.port == position);
+                let sent = put.map_or(Ok(operands[position].len()), |put| {
+                    let table = &memory[operands[put.table.port].clone()][..outcome.bytes[put.table.port] / 4 * 4];
+                    let entries = put.entries(&self.placed.program, vertex, bytemuck::cast_slice(table))?;
+                    Ok(entries.count * put.lanes[put.lane_of(vertex)].row_bytes)
+                })?;
+                let elements = &memory[operands[position].clone()][..sent];
+                suspects.extend(holding(pattern, size, elements).into_iter().map(|element| (position, element)));
+            }
+            suspects.retain(|suspect| attempt == 0 || outcome.unwritten.binary_search(suspect).is_ok());
+            outcome.unwritten = suspects;
             if outcome.unwritten.is_empty() {
                 break;
             }
         }
         Ok(outcome)
-    }
-
-    fn trap(&self, var: Var) -> Result<()> {
-        let variable = &self.placed.program.variables[var.id];
-        for (tile, range, part) in
-            pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|_| variable.watched)
-        {
-            let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]).into_iter().zip(part);
-            let mut bad = values.filter(|&(value, position)| {
-                !value.is_finite() && self.check_written(var, position..position + 1).is_ok()
-            });
-            if let Some((value, position)) = bad.next() {
-                let fault = Fault::NotFinite { variable: variable.name.clone(), position, value };
-                return Err(Error::Fault { site: self.placed.program.site(self.step, tile), fault });
-            }
-        }
-        Ok(())
-    }
-
-    /// The position in [`Program::steps`](crate::Program::steps) of the step that ran last.
-    pub fn step(&self) -> usize {
-        self.step
-    }
-
-    /// The live variables on a tile: each one's name, and its elements there. One never written is `None`.
-    pub fn tile(&self, tile: usize) -> Vec<(&'a str, Vec<Option<f64>>)> {
-        let live = self
-            .placed
-            .allocations
-            .get(tile)
-            .into_iter()
-            .flatten()
-            .filter(|allocation| allocation.request.live.contains(&self.step));
-        let read = |allocation: &crate::place::Allocation| {
-            let Owner::Shard { var, shard } = allocation.owner else { return None };
-            let variable = &self.placed.program.variables[var];
-            let values = floats(
-                variable.handle.dtype(),
-                &bytes(&self.memory[tile])[allocation.address..][..allocation.request.bytes],
-            );
-            let known = |(value, position): (f64, usize)| {
-                self.check_written(variable.handle, position..position + 1).ok().map(|()| value)
-            };
-            Some((&variable.name[..], values.into_iter().zip(variable.mapping().shard(shard)).map(known).collect()))
-        };
-        live.filter_map(read).collect()
-    }
-
-    /// The elements that a tile holds of the live variable with this name.
-    pub fn read(&self, tile: usize, variable: &str) -> Option<Vec<Option<f64>>> {
-        self.tile(tile).into_iter().find(|(name, _)| *name == variable).map(|(_, elements)| elements)
     }
 }
 
@@ -391,28 +293,33 @@ fn call(
     Ok(slots.iter().map(|slot| slot.bytes.get()).collect())
 }
 
-/// The tile, bytes and elements of each part of a span of a variable.
-fn pieces<'a>(
-    placed: &'a Placed,
-    shards: &'a [Vec<usize>],
-    var: Var,
-    span: Range<usize>,
-) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> + 'a {
-    let (mapping, size) = (placed.program.variables[var.id].mapping(), var.dtype().size());
-    mapping.split(span).map(move |(shard, part)| {
-        let start = shards[var.id][shard] + (part.start - mapping.shard(shard).start) * size;
-        (mapping.tiles()[shard], start..start + part.len() * size, part)
-    })
+/// The positions of the elements whose every byte is the pattern.
+fn holding(pattern: u8, size: usize, elements: &[u8]) -> Vec<usize> {
+    fn among<T: bytemuck::Pod + PartialEq>(pattern: u8, elements: &[u8]) -> Vec<usize> {
+        let (word, elements) =
+            (bytemuck::pod_read_unaligned(&[pattern; 8][..size_of::<T>()]), bytemuck::cast_slice::<u8, T>(elements));
+        let searched = if elements.contains(&word) { elements.len() } else { 0 };
+        (0..searched).filter(|&position| elements[position] == word).collect()
+    }
+    match size {
+        _ if elements.is_empty() => Vec::new(),
+        1 => among::<u8>(pattern, elements),
+        2 => among::<u16>(pattern, elements),
+        4 => among::<u32>(pattern, elements),
+        _ => among::<u64>(pattern, elements),
+    }
 }
 
-fn bytes(memory: &[u64]) -> &[u8] {
-    bytemuck::cast_slice(memory)
-}
-
-fn bytes_mut(memory: &mut [u64]) -> &mut [u8] {
-    bytemuck::cast_slice_mut(memory)
-}
-
-fn floats(dtype: DType, bytes: &[u8]) -> Vec<f64> {
-    with_element!(dtype, T => bytemuck::cast_slice::<u8, T>(bytes).iter().map(|&element| Element::to_f64(element)).collect())
+/// Copies from one tile's address to another's. Most rows are a word or two, which need no call.
+#[inline]
+fn copy(memory: &mut TileWords, from: (usize, usize), to: (usize, usize), len: usize) {
+    let Ok([source, target]) = memory.get_disjoint_mut([from.0, to.0]) else {
+        return bytes_mut(&mut memory[to.0]).copy_within(from.1..from.1 + len, to.1);
+    };
+    let (source, target) = (&bytes(source)[from.1..], &mut bytes_mut(target)[to.1..]);
+    match len {
+        4 => target[..4].copy_from_slice(&source[..4]),
+        8 => target[..8].copy_from_slice(&source[..8]),
+        _ => target[..len].copy_from_slice(&source[..len]),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod checked;
+mod chip;
 mod crew;
 mod fast;
 mod indexed;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use crossbeam::channel::{Receiver, Sender};
 use zellige_data::Buffer;
 
-pub use checked::Paused;
+pub use chip::Paused;
 pub use report::{Report, StepCost, TileActivity};
 pub use tile::Tile;
 
@@ -78,6 +79,8 @@ pub struct Executable {
     placed: Placed,
     indexed: Vec<Vec<indexed::IndexedPort>>,
     fast: Option<fast::Fast>,
+    /// The checked executor's tiles, once it has run.
+    tiles: chip::TileWords,
 }
 
 impl Executable {
@@ -85,7 +88,7 @@ impl Executable {
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
         let indexed = placed.program.sets.iter().map(|set| indexed::IndexedPort::all(&placed.program, set)).collect();
-        Ok(Self { fast: Some(fast::Fast::new(&placed)), placed, indexed })
+        Ok(Self { fast: Some(fast::Fast::new(&placed)), placed, indexed, tiles: Vec::new() })
     }
 
     /// The program and its memory.
@@ -98,7 +101,7 @@ impl Executable {
         let host = self.host(inputs, residents)?;
         let ledger = ledger::Ledger::new(&self.placed, &self.indexed, options.profile);
         if options.executor == Executor::Checked || options.trap_non_finite {
-            return checked::run(&self.placed, host, ledger, options.trap_non_finite);
+            return checked::run(&self.placed, host, ledger, options.trap_non_finite, &mut self.tiles);
         }
         // A fault can leave the workers' tallies half full, so their memory is only kept after a success.
         let mut fast = self.fast.take().unwrap_or_else(|| fast::Fast::new(&self.placed));

@@ -1,0 +1,172 @@
+//! The checked executor's memory: a private byte array for each tile, and a record of what has been written.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use zellige_data::{Buffer, DType, Element, with_element};
+
+use super::Host;
+use crate::bits::Bits;
+use crate::place::Owner;
+use crate::{Error, Fault, Placed, Result, Var};
+
+/// The words of each tile.
+pub type TileWords = Vec<Vec<u64>>;
+
+/// The memory of every tile, between two supersteps.
+pub struct Paused<'a> {
+    pub(super) placed: &'a Placed,
+    pub(super) memory: TileWords,
+    /// The address of each shard of each variable.
+    pub(super) shards: Vec<Vec<usize>>,
+    /// For each tile, its steps that have a buffer, with the address.
+    pub(super) buffers: Vec<Vec<(usize, usize)>>,
+    /// For each variable, its written elements and how many others there are.
+    pub(super) written: Vec<(Bits, usize)>,
+    /// The step that ran last.
+    pub(super) step: usize,
+}
+
+impl<'a> Paused<'a> {
+    pub(super) fn load(placed: &'a Placed, host: Host<'_>, mut memory: TileWords) -> Self {
+        let program = &placed.program;
+        let mut shards: Vec<Vec<usize>> = program
+            .variables
+            .iter()
+            .map(|variable| vec![0; variable.mapping.as_ref().map_or(0, |mapping| mapping.tiles().len())])
+            .collect();
+        let mut buffers = vec![Vec::new(); placed.tiles.len()];
+        for (tile, allocations) in placed.allocations.iter().enumerate() {
+            for allocation in allocations {
+                match allocation.owner {
+                    Owner::Shard { var, shard } => shards[var][shard] = allocation.address,
+                    Owner::StepBuffer { step } => buffers[tile].push((step, allocation.address)),
+                }
+            }
+        }
+        memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
+        let mut chip = Self { placed, memory, shards, buffers, written: Vec::new(), step: 0 };
+        for (variable, live) in program.variables.iter().zip(&placed.live) {
+            let (var, first_value) = (variable.handle, host.first_value(variable));
+            chip.written.push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
+            if let Some(data) = first_value.filter(|_| live.is_some()) {
+                for (tile, range, part) in pieces(placed, &chip.shards, var, 0..var.elements()) {
+                    bytes_mut(&mut chip.memory[tile])[range.clone()]
+                        .copy_from_slice(&data[part.start * var.dtype().size()..][..range.len()]);
+                }
+            }
+        }
+        chip
+    }
+
+    pub(super) fn stream_out(&self, var: Var) -> Result<Arc<Buffer>> {
+        let mut data = Buffer::recycled(var.bytes());
+        for (tile, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()) {
+            let site = || self.placed.program.site(self.placed.program.sets.len(), tile);
+            self.check_written(var, part.clone()).map_err(|fault| Error::Fault { site: site(), fault })?;
+            data[part.start * var.dtype().size()..][..range.len()].copy_from_slice(&bytes(&self.memory[tile])[range]);
+        }
+        Ok(Arc::new(data))
+    }
+
+    pub(super) fn unwritten(&self, var: Var, position: usize) -> Fault {
+        Fault::Unwritten { variable: self.placed.program.variables[var.id].name.clone(), position }
+    }
+
+    #[inline]
+    pub(super) fn check_written(&self, var: Var, span: Range<usize>) -> Result<(), Fault> {
+        let missing = match &self.written[var.id] {
+            (_, 0) => None,
+            (bits, _) if bits.words.is_empty() => span.min(),
+            (bits, _) => bits.first_missing(span),
+        };
+        missing.map_or(Ok(()), |position| Err(self.unwritten(var, position)))
+    }
+
+    #[inline]
+    pub(super) fn mark_written(&mut self, var: Var, span: Range<usize>) {
+        let (bits, missing) = &mut self.written[var.id];
+        if *missing > 0 {
+            bits.words.resize(var.elements().div_ceil(64), 0);
+            *missing -= bits.insert(span);
+        }
+    }
+
+    pub(super) fn trap(&self, var: Var) -> Result<()> {
+        let variable = &self.placed.program.variables[var.id];
+        for (tile, range, part) in
+            pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|_| variable.watched)
+        {
+            let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]).into_iter().zip(part);
+            let mut bad = values.filter(|&(value, position)| {
+                !value.is_finite() && self.check_written(var, position..position + 1).is_ok()
+            });
+            if let Some((value, position)) = bad.next() {
+                let fault = Fault::NotFinite { variable: variable.name.clone(), position, value };
+                return Err(Error::Fault { site: self.placed.program.site(self.step, tile), fault });
+            }
+        }
+        Ok(())
+    }
+
+    /// The position in [`Program::steps`](crate::Program::steps) of the step that ran last.
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    /// The live variables on a tile: each one's name, and its elements there. One never written is `None`.
+    pub fn tile(&self, tile: usize) -> Vec<(&'a str, Vec<Option<f64>>)> {
+        let live = self
+            .placed
+            .allocations
+            .get(tile)
+            .into_iter()
+            .flatten()
+            .filter(|allocation| allocation.request.live.contains(&self.step));
+        let read = |allocation: &crate::place::Allocation| {
+            let Owner::Shard { var, shard } = allocation.owner else { return None };
+            let variable = &self.placed.program.variables[var];
+            let values = floats(
+                variable.handle.dtype(),
+                &bytes(&self.memory[tile])[allocation.address..][..allocation.request.bytes],
+            );
+            let known = |(value, position): (f64, usize)| {
+                self.check_written(variable.handle, position..position + 1).ok().map(|()| value)
+            };
+            Some((&variable.name[..], values.into_iter().zip(variable.mapping().shard(shard)).map(known).collect()))
+        };
+        live.filter_map(read).collect()
+    }
+
+    /// The elements that a tile holds of the live variable with this name.
+    pub fn read(&self, tile: usize, variable: &str) -> Option<Vec<Option<f64>>> {
+        self.tile(tile).into_iter().find(|(name, _)| *name == variable).map(|(_, elements)| elements)
+    }
+}
+
+/// The tile, bytes and elements of each part of a span of a variable.
+#[inline]
+pub(super) fn pieces<'a>(
+    placed: &'a Placed,
+    shards: &'a [Vec<usize>],
+    var: Var,
+    span: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> + 'a {
+    let (mapping, size) = (placed.program.variables[var.id].mapping(), var.dtype().size());
+    mapping.split(span).map(move |(shard, part)| {
+        let start = shards[var.id][shard] + (part.start - mapping.shard(shard).start) * size;
+        (mapping.tiles()[shard], start..start + part.len() * size, part)
+    })
+}
+
+pub(super) fn bytes(memory: &[u64]) -> &[u8] {
+    bytemuck::cast_slice(memory)
+}
+
+pub(super) fn bytes_mut(memory: &mut [u64]) -> &mut [u8] {
+    bytemuck::cast_slice_mut(memory)
+}
+
+pub(super) fn floats(dtype: DType, bytes: &[u8]) -> Vec<f64> {
+    with_element!(dtype, T => bytemuck::cast_slice::<u8, T>(bytes).iter().map(|&element| Element::to_f64(element)).collect())
+}
