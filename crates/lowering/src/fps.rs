@@ -144,6 +144,7 @@ impl Lowering<'_> {
         } else {
             buckets
         };
+        // Every tile reads every candidate, so fewer and fuller tiles are worth twice the usual memory.
         let costs = ladder(buckets.min(target.tiles)).map(|tiles| {
             let each = buckets.div_ceil(tiles);
             let (shape, record) =
@@ -161,7 +162,7 @@ impl Lowering<'_> {
             (
                 each,
                 Cost::of(vertices, target.tiles, cycles)
-                    .crowded((each * cloud.bucket_bytes()).max(tiles * record), self.budget),
+                    .crowded((each * cloud.bucket_bytes()).max(tiles * record), 2 * self.budget),
             )
         });
         choose(costs).0
