@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Arrays = dict[str, Any]
+# A label, an op, its settings, and the arrays that it takes.
+Kind = tuple[str, str, dict[str, Any], tuple[str, ...]]
 
 # Rows of src, its columns, and segments.
 GRAPHS = {
@@ -68,11 +70,11 @@ def matrix(shape: tuple[int, int], rng: np.random.Generator) -> Arrays:
 
 def workloads() -> Iterator[Workload]:
     by_index = ("src", "index")
-    everywhere = [
+    everywhere: list[Kind] = [
         *((f"scatter {how}", "scatter", {"dim": 0, "reduce": how}, by_index) for how in ("sum", "mean", "max")),
         ("softmax", "softmax", {"dim": 0}, by_index),
     ]
-    when_large: list[tuple[str, str, dict[str, Any], tuple[str, ...]]] = [
+    when_large: list[Kind] = [
         ("scatter mul", "scatter", {"dim": 0, "reduce": "mul"}, by_index),
         *((op, op, {"dim": 0}, by_index) for op in ("scatter_log_softmax", "scatter_logsumexp", "scatter_std")),
         ("softmax and gradient", "softmax", {"dim": 0}, (*by_index, "grad_output")),

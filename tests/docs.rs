@@ -1,1 +1,19 @@
 //! Runs the Rust examples in the README and the docs.
+
+macro_rules! pages {
+    ($($module:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $module {}
+    )*};
+}
+
+pages! {
+    readme "../README.md"
+    coming_from "../docs/coming-from.md"
+    debugging "../docs/debugging.md"
+    models "../docs/models.md"
+    profiling "../docs/profiling.md"
+    training "../docs/training.md"
+    vertices "../docs/vertices.md"
+}

@@ -78,9 +78,9 @@ fn optional_passes_change_memory_but_no_result() {
             let models = models(&x, 1, &options.clone().passes(passes).gradient_of("x"));
             models.map(|mut model| model.check(Args::new([&x]).upstream(&upstream)).unwrap())
         };
-        let all = [Passes::all(true), Passes { in_place: false, ..Passes::all(true) }, Passes::all(false)].map(run);
-        for form in 0..2 {
-            let [on, off, bare] = [0, 1, 2].map(|setting| &all[setting][form]);
+        let [on, off, bare] =
+            [Passes::all(true), Passes { in_place: false, ..Passes::all(true) }, Passes::all(false)].map(run);
+        for ((on, off), bare) in on.iter().zip(&off).zip(&bare) {
             let results = |outputs: &zellige::Outputs| [outputs[0].clone(), outputs.gradient("x").unwrap().clone()];
             assert_eq!(results(on), results(off));
             assert_all_close(&results(on), &results(bare));

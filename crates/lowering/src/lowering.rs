@@ -102,16 +102,16 @@ impl<'a> Lowering<'a> {
             value.owner.get_or_insert((self.name.clone(), op));
 
             let role = graph.outputs.iter().find(|(_, output)| *output == id).map(|(role, _)| role);
+            let fuses = self.settings.passes.fuse_elementwise;
             let is_free = value.is_splat()
                 || value.as_operand().is_some_and(|operand| match operand.lookup {
-                    Some(_) => self.settings.passes.fuse_elementwise,
+                    Some(_) => fuses,
                     // A transposition costs a piece for each element, which is worth paying only once.
                     None => !operand.is_transposed() || !is_read_often(graph, id),
                 });
-            let may_wait = self.settings.passes.fuse_elementwise
-                && value.terms.len() < MOST_TERMS
-                && (uses[id.index()] <= 1 || has_one_user(graph, id));
-            if role.is_some() && !is_free || !(is_free || may_wait) {
+            let has_one_use = uses[id.index()] <= 1 || has_one_user(graph, id);
+            let may_wait = fuses && role.is_none() && value.terms.len() < MOST_TERMS && has_one_use;
+            if !is_free && !may_wait {
                 let home = if let Some(&Role::State(state)) = role { Some(self.states[state]) } else { None };
                 value = Operand::whole(self.compute(value, home)).into();
             }

@@ -130,7 +130,7 @@ vectorized! {
                 4 => Matrix { row_bytes: 4, ..matrix }.copy_in_moves::<PUT, 4>(count, row, visit),
                 8 => Matrix { row_bytes: 8, ..matrix }.copy_in_moves::<PUT, 8>(count, row, visit),
                 1 => Matrix { row_bytes: 1, ..matrix }.copy_in_moves::<PUT, 1>(count, row, visit),
-                ..4 => matrix.copy_in_moves::<PUT, 2>(count, row, visit),
+                2 | 3 => matrix.copy_in_moves::<PUT, 2>(count, row, visit),
                 5..8 => matrix.copy_in_moves::<PUT, 4>(count, row, visit),
                 9..16 => matrix.copy_in_moves::<PUT, 8>(count, row, visit),
                 16..32 => matrix.copy_in_moves::<PUT, 16>(count, row, visit),
