@@ -23,25 +23,15 @@ fn machines() -> impl Strategy<Value = Options> {
             1 => (Target::bow(), Plan::Poplibs),
             _ => (Target::default(), Plan::Best),
         };
-        let [
-            remove_zeros_output,
-            remove_index_expansion,
-            fold_constants,
-            common_subexpressions,
-            dead_code,
-            fuse_composites,
-            fuse_elementwise,
-            in_place,
-        ] = on;
         let passes = Passes {
-            remove_zeros_output,
-            remove_index_expansion,
-            fold_constants,
-            common_subexpressions,
-            dead_code,
-            fuse_composites,
-            fuse_elementwise,
-            in_place,
+            remove_zeros_output: on[0],
+            remove_index_expansion: on[1],
+            fold_constants: on[2],
+            common_subexpressions: on[3],
+            dead_code: on[4],
+            fuse_composites: on[5],
+            fuse_elementwise: on[6],
+            in_place: on[7],
         };
         Options::new().target(target.with_tiles(tiles).with_tile_bytes(bytes)).plan(plan).passes(passes)
     })

@@ -104,7 +104,8 @@ impl Recipe {
                 let last = nn::GcnConv::new(weights, "conv2", 16, classes);
                 let network = move |x| {
                     let edges = constant(edge_index.clone());
-                    last.forward(dropout(first.forward(dropout(x, 0.5), edges).relu(), 0.5), edges)
+                    let hidden = first.forward(dropout(x, 0.5), edges).relu();
+                    last.forward(dropout(hidden, 0.5), edges)
                 };
                 (Box::new(network), 0.01)
             }
@@ -113,7 +114,8 @@ impl Recipe {
                 let last = nn::GatConv::new(weights, "conv2", 64, classes, 1).dropout(0.6);
                 let network = move |x| {
                     let edges = constant(edge_index.clone());
-                    last.forward(dropout(first.forward(dropout(x, 0.6), edges).elu(1.0), 0.6), edges)
+                    let hidden = first.forward(dropout(x, 0.6), edges).elu(1.0);
+                    last.forward(dropout(hidden, 0.6), edges)
                 };
                 (Box::new(network), 0.005)
             }

@@ -22,5 +22,5 @@ pub use guard::Guard;
 pub use ir::{Check, Clouds, Graph, Grouping, Node, NodeId, Op, Origin, Role, Search, Type};
 pub use parameter::Parameter;
 pub use tensor::Tensor;
-pub use tracer::{Evaluator, TraceOptions, attempt, fail, is_training, output, overwritten, scope, trace};
+pub use tracer::{Evaluator, TraceOptions, attempt, fail, is_training, output, overwritten, scope, scope_at, trace};
 pub use value::{Operand, Value};

@@ -98,7 +98,11 @@ pub fn attempt<R>(part: impl FnOnce() -> R) -> Result<R> {
 /// Names the ops that `part` calls, for errors and profiles. Scopes nest.
 #[track_caller]
 pub fn scope<R>(name: &str, part: impl FnOnce() -> R) -> R {
-    let source = Location::caller();
+    scope_at(Location::caller(), name, part)
+}
+
+/// As [`scope`], for ops that another line of the user's asked for.
+pub fn scope_at<R>(source: &'static Location<'static>, name: &str, part: impl FnOnce() -> R) -> R {
     with_tracer(|tracer| tracer.scopes.push((name.into(), source)));
     let result = part();
     with_tracer(|tracer| tracer.scopes.pop());

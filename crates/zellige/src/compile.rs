@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use zellige_graph::{Role, TraceOptions, output, overwritten, trace};
+use zellige_graph::{Role, TraceOptions, output, overwritten, scope_at, trace};
 use zellige_lowering::{Compiled, Settings};
 use zellige_machine::{Executable, Executor, Report, RunOptions};
 
-use crate::{Args, Error, Graph, Model, OpError, Result, Stats, Tensor, Type, Value, fail, gradients, scope};
+use crate::{Args, Error, Graph, Model, OpError, Result, Stats, Tensor, Type, Value, fail, gradients};
 
 /// The most programs that a model keeps. The one used longest ago goes first.
 const CACHED_PROGRAMS: usize = 8;
@@ -189,7 +189,9 @@ impl Model<'_> {
             .zip(of_named)
             .for_each(|(name, &gradient)| output(Role::Gradient(name.clone()), gradient));
         if let Some(optimizer) = &self.optimizer {
-            scope("optimizer", || optimizer.step(&weights, of_weights, self.options.gradient_accumulation));
+            scope_at(optimizer.source, "optimizer", || {
+                optimizer.step(&weights, of_weights, self.options.gradient_accumulation)
+            });
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Optimisers, with torch's update rules. They run on the device as part of a training model's program.
 
+use std::panic::Location;
+
 use crate::ops::where_;
 use crate::{DType, Error, OpError, Parameter, Result, Tensor, Value, Weights, fail};
 
@@ -14,6 +16,8 @@ enum Rule {
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     rule: Rule,
+    /// The line that made it, which profiles show.
+    pub(crate) source: &'static Location<'static>,
     weights: Weights,
     state: Weights,
     learning_rate: Parameter,
@@ -27,6 +31,7 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
+    #[track_caller]
     fn new(rule: Rule, weights: &Weights, learning_rate: f64, weight_decay: f64) -> Self {
         let state = Weights::seeded(0);
         let [learning_rate, steps, accumulated] =
@@ -34,6 +39,7 @@ impl Optimizer {
                 .map(|(name, value)| state.buffer(&format!("optimizer.{name}"), Tensor::scalar(value)));
         Self {
             rule,
+            source: Location::caller(),
             weights: weights.clone(),
             state,
             learning_rate,
@@ -47,16 +53,19 @@ impl Optimizer {
     }
 
     /// Stochastic gradient descent.
+    #[track_caller]
     pub fn sgd(weights: &Weights, learning_rate: f64) -> Self {
         Self::new(Rule::Sgd, weights, learning_rate, 0.0)
     }
 
     /// Adam, whose weight decay is added to the gradient.
+    #[track_caller]
     pub fn adam(weights: &Weights, learning_rate: f64) -> Self {
         Self::new(Rule::Adam, weights, learning_rate, 0.0)
     }
 
     /// AdamW, whose weight decay shrinks the weights directly, and is 0.01 by default.
+    #[track_caller]
     pub fn adamw(weights: &Weights, learning_rate: f64) -> Self {
         Self::new(Rule::AdamW, weights, learning_rate, 0.01)
     }

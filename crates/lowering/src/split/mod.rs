@@ -57,7 +57,7 @@ impl Split {
 
     fn describe(self, whole: Self, steps: usize) -> String {
         let [keys, rows, columns] = self.counts(whole);
-        format!("keys in {keys} parts, rows in {rows}, columns in {columns}, {steps} steps")
+        format!("split {keys} ways by keys, {rows} by rows, {columns} by columns and {steps} by time")
     }
 }
 
