@@ -153,3 +153,51 @@ fn rows_and_segments_may_be_larger_than_a_tile() {
         }
     }
 }
+
+#[test]
+fn a_zero_survives_factors_that_overflow() {
+    let factors = |special: f64| {
+        floats(
+            &(0..900)
+                .map(|at| [(450, 0.0), (7, special)].iter().find(|own| own.0 == at).map_or(10.0, |own| own.1))
+                .collect::<Vec<_>>(),
+        )
+    };
+    for dtype in [DType::F16, DType::F32, DType::F64] {
+        assert_gives(reduce(Mul), [factors(10.0).cast(dtype), index(&[0; 900])], &[], &[&[0.]]);
+        assert_gives(|[src]| src.prod(0), [factors(10.0).cast(dtype)], &[], &[&[0.]]);
+        assert_gives(reduce(Mul), [factors(INF).cast(dtype), index(&[0; 900])], &[], &[&[NAN]]);
+    }
+    assert_gives(reduce(Mul), [factors(0.0), index(&[0; 900])], &[1.], &[&[0.], &[0.; 900]]);
+    let onto = |[src, index, out]: [Value; 3]| scatter_mul(src, index, 0, out);
+    assert_gives(onto, [floats(&[1e30, 1e30]), index(&[0, 0]), floats(&[0.])], &[], &[&[0.]]);
+}
+
+#[test]
+fn f16_meets_plain_numbers_in_f32() {
+    let x = || [floats(&[1024.]).cast(DType::F16)];
+    assert_gives(|[x]| x / 131_072.0, x(), &[], &[&[1. / 128.]]);
+    assert_gives(|[x]| 131_072.0 / x, x(), &[], &[&[128.]]);
+    assert_gives(|[x]| x.lt(1024.25), x(), &[], &[&[1.]]);
+    assert_gives(|[x]| x.gelu_tanh(), x(), &[1.], &[&[1024.], &[1.]]);
+}
+
+#[test]
+fn a_scalar_is_a_vector_of_one_along_a_dim() {
+    let inputs = || [Tensor::scalar(3f32), Tensor::scalar(0)];
+    let forward = |[x, at]: [Value; 2]| {
+        [x.log_softmax(-1), x.sum(0), index_select(x, 0, at), gather(x, 0, at), scatter_softmax(x, at, 0, None)]
+    };
+    assert_eq!(checked(&Options::new(), forward, &inputs()[..])[..], [0f32, 3., 3., 3., 1.].map(Tensor::scalar));
+    assert_gives(|[x, at]| scatter_sum(x, at + 1, 0, 2), inputs(), &[], &[&[0., 3.]]);
+}
+
+#[test]
+fn wide_points_are_not_limited_by_one_tile() {
+    for target in [Target::default(), Target::mk2()] {
+        let options = Options::new().target(target.with_tile_bytes(64_000));
+        let forward =
+            |[x]: [Value; 1]| (fps(x, Fps::count(9)), knn(x, x.slice(0, 0..3), 1, Batch::Single, Batch::Single));
+        assert_eq!(checked(&options, forward, [&random(&[600, 500], 1)])[1].to_vec::<i64>(), [0, 1, 2]);
+    }
+}

@@ -102,3 +102,26 @@ fn a_failed_call_changes_neither_out_nor_weights() {
         assert_close(&scale.get(), &[1.5]);
     }
 }
+
+#[test]
+fn huge_constants_are_not_computed_on_the_host() {
+    let model = inference_model(|[x]| x + (arange(DType::F32, 1_000_000_000) * 2.0).sum(..));
+    assert!(model.inspect(&[(zellige::Type::new(DType::F32, &[]), None)]).unwrap().overflow().is_some());
+    let repeated =
+        inference_model(|[src, ptr]| gather_csr(src, ptr)).call([&floats(&[1.]), &index(&[0, 2_000_000_000])]);
+    assert!(matches!(repeated, Err(Error::OutOfMemory(_))));
+}
+
+#[test]
+fn training_that_could_not_learn() {
+    let (weights, x) = (Weights::seeded(0), floats(&[1.]));
+    let weight = weights.add("weight", floats(&[1.]));
+    let refusal = |forward: &(dyn Fn([Value; 1]) -> Value + Sync)| {
+        training_model(forward, Optimizer::sgd(&weights, 0.1)).call([&x]).unwrap_err()
+    };
+    assert_mentions(refusal(&|[x]| (x * weight.value().detach()).sum(..)), &["no gradient for any"]);
+    assert_mentions(
+        refusal(&|[x]| nn::Linear::new(&weights, "late", 1, 1).forward(x).sum(..)),
+        &["made inside the model"],
+    );
+}

@@ -72,8 +72,10 @@ fn an_inference_model_shares_the_weights() {
 fn dropout_follows_the_seed_and_not_the_tiling() {
     let x = Tensor::full(DType::F32, &[300, 70], 1.0);
     let masks = |options: Options| {
-        let forward = |[x]: [Value; 1]| (dropout(x, 0.75), x.sum(..));
-        let mut model = training_model(forward, Optimizer::sgd(&Weights::seeded(0), 0.1)).with_options(options);
+        let weights = Weights::seeded(0);
+        let weight = weights.zeros("weight", &[]);
+        let mut model = training_model(|[x]| (dropout(x, 0.75), weight.value()), Optimizer::sgd(&weights, 0.1))
+            .with_options(options);
         [(); 2].map(|()| model.check([&x]).unwrap()[0].clone())
     };
     let first = masks(Options::new());

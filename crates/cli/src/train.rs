@@ -75,7 +75,7 @@ impl Data {
             ensure!(entries.contains(&1.0), "{name} selects no node");
             for (node, &label) in labels.iter().enumerate().filter(|&(node, _)| entries[node] == 1.0) {
                 let is_class = label.fract() == 0.0 && (0..MOST_CLASSES).contains(&(label as i64));
-                ensure!(is_class, "y[{node}] is {label}, but {name} needs a class below {MOST_CLASSES} there");
+                ensure!(is_class, "y[{node}] is {label}, but {name} needs a class in 0..{MOST_CLASSES} there");
                 classes = classes.max(label as usize + 1);
             }
             Ok(mask.cast(DType::Bool))

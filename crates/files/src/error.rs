@@ -71,7 +71,7 @@ pub enum Cause {
     #[error("{0}")]
     Unexpected(String),
     /// One array is needed, and there are these.
-    #[error("one array is needed, but there are {}: {:?}", .0.len(), .0)]
+    #[error("one array is needed, but there are {}: {:?}; several go in an .npz, each under its name", .0.len(), .0)]
     NotOneArray(Vec<String>),
     /// The extension names no format that is written.
     #[error("an output's name must end in .npz, .npy or .safetensors")]

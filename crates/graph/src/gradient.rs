@@ -1,7 +1,7 @@
 //! Reverse-mode differentiation. Each op's rule stands beside the op.
 
 use crate::tracer::{call, ensure, on_behalf_of, with_tracer};
-use crate::{Op, Origin, Value, ops};
+use crate::{Graph, NodeId, Op, Origin, Value, ops};
 
 /// A node as its gradient rule sees it.
 pub(crate) struct Backward<'a> {
@@ -26,14 +26,10 @@ pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value
             output.ty()
         );
         let graph = with_tracer(|tracer| tracer.graph.clone());
-        let mut wanted = vec![false; graph.nodes.len()];
-        for source in sources {
+        sources.iter().for_each(|source| {
             ensure!(source.dtype().is_float(), "{} has no gradient", source.ty());
-            wanted[source.id().index()] = true;
-        }
-        for (id, node) in graph.iter().filter(|(_, node)| node.ty.dtype.is_float() && node.op != Op::Detach) {
-            wanted[id.index()] |= node.inputs.iter().any(|input| wanted[input.index()]);
-        }
+        });
+        let wanted = carrying(&graph, sources.iter().map(|source| source.id()));
 
         let mut totals: Vec<Option<Value>> = vec![None; graph.nodes.len()];
         totals[output.id().index()] = Some(upstream.snapshot());
@@ -53,6 +49,16 @@ pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value
         }
         sources.iter().map(|source| totals[source.id().index()].unwrap_or_else(|| source.full_like(0.0))).collect()
     })
+}
+
+/// For each node, whether a gradient passes through it to one of `sources`.
+pub(crate) fn carrying(graph: &Graph, sources: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
+    let mut carries = vec![false; graph.nodes.len()];
+    sources.into_iter().for_each(|source| carries[source.index()] = true);
+    for (id, node) in graph.iter().filter(|(_, node)| node.ty.dtype.is_float() && node.op != Op::Detach) {
+        carries[id.index()] |= node.inputs.iter().any(|input| carries[input.index()]);
+    }
+    carries
 }
 
 fn backward_of(forward: &Origin) -> usize {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use zellige_data::{DType, Element, Layout, with_element};
 
+use crate::gradient::carrying;
 use crate::guard::implied_segments;
 use crate::ops::constant;
 use crate::tracer::{Tracer, call, emit, ensure, fail, on_behalf_of, refuse, with_tracer};
@@ -150,10 +151,10 @@ impl Value {
         })
     }
 
-    /// Whether the value is computed from another.
-    pub fn depends_on(self, other: Self) -> bool {
+    /// Whether a gradient of this value reaches another.
+    pub fn has_gradient_for(self, other: Self) -> bool {
         let (id, other) = (self.id(), other.id());
-        with_tracer(|tracer| tracer.graph.ancestors([id])[other.index()])
+        with_tracer(|tracer| carrying(&tracer.graph, [other])[id.index()])
     }
 
     /// Whether the value depends on constants alone.

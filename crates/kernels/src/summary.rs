@@ -38,6 +38,9 @@ pub struct Summary {
 enum State {
     /// The result so far.
     Plain(Reduction),
+    /// The product of floats, and the number of zeros, which is NaN after a member that is not finite. Without that,
+    /// a part that overflowed would turn a zero into NaN.
+    Product,
     /// The sum and the count.
     Mean,
     /// The maximum, and the sum of exponentials shifted by it.
@@ -67,6 +70,7 @@ impl Summary {
     fn state(self) -> State {
         match self.statistic {
             Statistic::Reduced(Reduction::Mean) => State::Mean,
+            Statistic::Reduced(Reduction::Mul) if self.dtype.is_float() => State::Product,
             Statistic::Reduced(Reduction::LogSumExp) | Statistic::Softmax => State::Exponentials,
             Statistic::Reduced(Reduction::Std { .. }) => State::Moments,
             Statistic::Reduced(reduction) => State::Plain(reduction),
@@ -77,7 +81,7 @@ impl Summary {
     pub fn planes(self) -> usize {
         match self.state() {
             State::Plain(_) => 1,
-            State::Mean | State::Exponentials => 2,
+            State::Product | State::Mean | State::Exponentials => 2,
             State::Moments => 4,
         }
     }
@@ -90,10 +94,11 @@ impl Summary {
     /// Fills one plane with the state of no members.
     pub fn clear(self, plane: usize, elements: &mut [u8]) {
         with_number!(self.dtype, T => cast_slice_mut(elements).fill(match (self.state(), plane) {
-            (State::Plain(reduction), _) => with_plain!(reduction, T, |_combine, identity| identity),
-            (State::Exponentials, 0) => T::LOWEST,
-            _ => T::ZERO,
-        }));
+                    (State::Plain(reduction), _) => with_plain!(reduction, T, |_combine, identity| identity),
+                    (State::Product, 0) => T::ONE,
+        (State::Exponentials, 0) => T::LOWEST,
+                    _ => T::ZERO,
+                }));
     }
 
     /// The state of each segment of `rows`.
@@ -108,6 +113,10 @@ impl Summary {
     pub fn merge(self, parts: [&[u8]; MAX_PLANES], segments: Segments<'_>, states: &mut Planes<'_>) {
         match self.state() {
             State::Plain(reduction) => plain(reduction, self.dtype, parts[0], segments, states[0]),
+            State::Product => {
+                plain(Reduction::Mul, self.dtype, parts[0], segments, states[0]);
+                plain(Reduction::Sum, self.dtype, parts[1], segments, states[1]);
+            }
             State::Mean => {
                 (0..2).for_each(|plane| plain(Reduction::Sum, self.dtype, parts[plane], segments, states[plane]))
             }
@@ -158,6 +167,17 @@ fn composite<T: Real>(state: State, bytes: &[u8], segments: Segments<'_>, states
             .for_each(|(row, members)| row.fill(T::from_i64(members.len() as i64)))
     };
     match state {
+        State::Product => {
+            plain(Reduction::Mul, T::DTYPE, bytes, segments, cast_slice_mut(first));
+            // A part whose product is finite and not zero has neither.
+            if first[..segments.elements()]
+                .iter()
+                .fold(true, |all, product| all & product.is_finite() & (*product != T::ZERO))
+            {
+                return second[..segments.elements()].fill(T::ZERO);
+            }
+            sum([], |x, []| if x == T::ZERO { T::ONE } else { x * T::ZERO }, rows, segments, second);
+        }
         State::Mean => {
             plain(Reduction::Sum, T::DTYPE, bytes, segments, cast_slice_mut(first));
             count(second);
@@ -230,6 +250,9 @@ vectorized! {
             },
             Statistic::Reduced(Reduction::Std { unbiased }) => for (squares, count) in pairs {
                 *squares = (*squares / (*count - T::from_i64(unbiased.into())).greatest(T::ONE)).sqrt();
+            },
+            Statistic::Reduced(Reduction::Mul) => for (product, zeros) in pairs {
+                *product = if *zeros > T::ZERO && product.is_nan() { T::ZERO } else { *product };
             },
             Statistic::Reduced(_) => for (sum, count) in pairs {
                 *sum = *sum / *count;

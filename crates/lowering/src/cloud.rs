@@ -81,7 +81,8 @@ impl Cloud<'_> {
 
     /// The bytes of a bucket, with its ids and box.
     pub fn bucket_bytes(&self) -> usize {
-        (self.slots + 2) * self.dims * self.points.var.dtype().size() + 4 * self.slots
+        (self.slots + if self.slots == BUCKET { 2 } else { 0 }) * self.dims * self.points.var.dtype().size()
+            + 4 * self.slots
     }
 
     /// The rows from the first cloud to the last.

@@ -1,20 +1,21 @@
-//! Farthest point sampling, with one superstep for each pick and memory that is linear in the points.
+//! Farthest point sampling, with one or two supersteps for each pick and memory that is linear in the points.
 //!
 //! A cloud's buckets are dealt round some tiles, so that those near any one point are spread over them. Each tile
 //! keeps a candidate: its point that is farthest from every pick. In each superstep a tile reads all its cloud's
-//! candidates, takes the best as the pick, and updates the few buckets whose boxes the pick can reach.
+//! candidates, takes the best as the pick, and updates the few buckets whose boxes the pick can reach. If there are
+//! many or wide candidates, a superstep of its own chooses among them, and the tiles read only the best.
 
 use std::ops::Range;
 
 use zellige_data::DType;
 use zellige_kernels::points::{self, Sampling, Shape, Visits};
 use zellige_kernels::{Real, with_real};
-use zellige_machine::{ComputeSet, Meter, Operation, Out, Route, Tile, Var};
+use zellige_machine::{Block, ComputeSet, Meter, Operation, Out, Program, Route, Tile, Var};
 
 use crate::cloud::{Cloud, Packed, Part};
 use crate::formula::{Formula, Operand};
 use crate::lowering::Lowering;
-use crate::plan::{Cost, choose, end_to_end, ladder};
+use crate::plan::{Cost, choose, end_to_end, grid, ladder};
 
 /// The words of a candidate's record before its coordinates.
 const HEADER: usize = 2;
@@ -83,6 +84,14 @@ impl<T: Real> StatePorts<T> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct FpsPlan {
+    /// The most buckets on one tile.
+    each: usize,
+    /// The words of each candidate that one vertex takes, if the pick is chosen in a step of its own.
+    relay: Option<usize>,
+}
+
 /// One part's place in its cloud.
 #[derive(Clone)]
 struct Role {
@@ -103,7 +112,7 @@ impl Lowering<'_> {
     ) -> Var {
         let (dtype, points, starts) = (points.dtype(), self.contiguous(points), self.stored(starts));
         let cloud = self.cloud(points, dims, clouds);
-        let each = self.plan_fps(&cloud, counts);
+        let FpsPlan { each, relay } = self.plan_fps(&cloud, counts);
         let (mut parts, mut roles, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         for (own, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             let buckets = cloud.buckets(own);
@@ -128,14 +137,13 @@ impl Lowering<'_> {
             let packed = self.pack::<T>(&cloud, &parts);
             let state = self.begin::<T>(&cloud, &parts, &packed, &starts, kept);
             for (times, active) in phases(&roles, self.target().tiles) {
-                self.pick::<T>(&parts, &packed, &state, &roles, &active, times);
+                self.pick::<T>(&parts, &packed, &state, &roles, &active, (times, relay));
             }
             state.picks.0
         })
     }
 
-    /// The most buckets on one tile.
-    fn plan_fps(&self, cloud: &Cloud<'_>, counts: &[usize]) -> usize {
+    fn plan_fps(&self, cloud: &Cloud<'_>, counts: &[usize]) -> FpsPlan {
         let (target, dtype, buckets) = (self.target(), cloud.points.var.dtype(), cloud.most_buckets());
         let picks = counts.iter().copied().max().unwrap_or(1);
         // The first picks reach every bucket, and later ones only their neighbours.
@@ -144,8 +152,8 @@ impl Lowering<'_> {
         } else {
             buckets
         };
-        // Every tile reads every candidate, so fewer and fuller tiles are worth twice the usual memory.
-        let costs = ladder(buckets.min(target.tiles)).map(|tiles| {
+
+        let costs = ladder(buckets.min(target.tiles)).flat_map(|tiles| {
             let each = buckets.div_ceil(tiles);
             let (shape, record) =
                 (Shape { dims: cloud.dims, slots: cloud.slots, buckets: each }, (HEADER + cloud.dims) * dtype.size());
@@ -156,14 +164,22 @@ impl Lowering<'_> {
                 each
             };
             let visits = Visits { boxes, buckets: reached.div_ceil(tiles) };
-            let cycles = target.exchange_cycles(tiles * record / 2, 0)
-                + target.compute_cycles(|meter| pick_work(meter, dtype, shape, tiles, visits));
             let vertices = (0..counts.len()).map(|own| cloud.buckets(own).div_ceil(each)).sum();
-            (
-                each,
+            let picking = |candidates: usize| {
+                let cycles = target.exchange_cycles(candidates * record / 2, 0)
+                    + target.compute_cycles(|meter| pick_work(meter, dtype, shape, candidates, visits));
+                // A cloud stays on its tiles for the whole loop, which is worth twice the usual memory.
                 Cost::of(vertices, target.tiles, cycles)
-                    .crowded((each * cloud.bucket_bytes()).max(tiles * record), 2 * self.budget),
-            )
+                    .crowded(each * cloud.bucket_bytes() + candidates * record, 2 * self.budget)
+            };
+            let words = (HEADER + cloud.dims).min(self.budget / (4 * tiles * dtype.size())).max(1);
+            let choosing = target.exchange_cycles(tiles * (HEADER + words) * dtype.size(), 0)
+                + target.compute_cycles(|meter| meter.instructions(4 * tiles));
+            let choosers = counts.len() * (HEADER + cloud.dims).div_ceil(words);
+            [
+                (FpsPlan { each, relay: None }, picking(tiles)),
+                (FpsPlan { each, relay: Some(words) }, picking(1) + Cost::of(choosers, target.tiles, choosing)),
+            ]
         });
         choose(costs).0
     }
@@ -218,15 +234,19 @@ impl Lowering<'_> {
         state: &State,
         roles: &[Role],
         active: &[usize],
-        times: usize,
+        (times, relay): (usize, Option<usize>),
     ) {
         let roles: Vec<Role> = active.iter().map(|&part| roles[part].clone()).collect();
-        let (candidates, spans) = &state.candidates;
-        let all = Route::spans(
-            *candidates,
-            roles.iter().map(|role| spans[role.siblings.start].start..spans[role.siblings.end - 1].end),
-        );
+        let (candidates, record) = (state.candidates.0, state.candidates.1[0].len());
         self.program.repeat(times, |program| {
+            let all = match relay {
+                None => Route::blocks(
+                    candidates,
+                    record,
+                    roles.iter().map(|role| Block { rows: role.siblings.clone(), columns: 0..record }),
+                ),
+                Some(words) => choose_pick::<T>(program, candidates, [record, words], parts, &roles),
+            };
             let mut set =
                 program.compute_set("pick point", &active.iter().map(|&part| parts[part].tile).collect::<Vec<_>>());
             let (part, ports, all) = (
@@ -242,7 +262,9 @@ impl Lowering<'_> {
                     return Ok(());
                 }
                 *picked += 1;
-                let (id, point) = points::winner(tile.read(all), buckets.shape.dims);
+                let all = tile.read(all);
+                let (best, id) = points::winner(all, record);
+                let point = &all[best * record..][HEADER..record];
                 if let Some(kept) = tile.write(ports.picks).get_mut(number.wrapping_sub(role.first_kept)) {
                     *kept = id.into();
                 }
@@ -250,11 +272,49 @@ impl Lowering<'_> {
                 if visits.buckets > 0 || number == 0 {
                     points::propose(buckets, &sampling, tile.write(ports.candidate));
                 }
-                pick_work(tile.meter, T::DTYPE, buckets.shape, role.siblings.len(), visits);
+                pick_work(
+                    tile.meter,
+                    T::DTYPE,
+                    buckets.shape,
+                    if relay.is_some() { 1 } else { role.siblings.len() },
+                    visits,
+                );
                 Ok(())
             });
         });
     }
+}
+
+/// Copies each cloud's best candidate, `words` of it on each tile. Returns the route to it for each role.
+fn choose_pick<T: Real>(
+    program: &mut Program,
+    candidates: Var,
+    [record, words]: [usize; 2],
+    parts: &[Part],
+    roles: &[Role],
+) -> Route {
+    let clouds = || roles.chunk_by(|a, b| a.siblings == b.siblings);
+    let blocks = grid(clouds().map(|own| own[0].siblings.clone()), record, words);
+    let tile = |block: &Block| parts[block.rows.start + block.columns.start / words % block.rows.len()].tile;
+    let mut set = program.compute_set("choose pick", &blocks.iter().map(tile).collect::<Vec<_>>());
+    let headers = set.read::<T>(Route::blocks(
+        candidates,
+        record,
+        blocks.iter().map(|block| Block { columns: 0..HEADER, ..block.clone() }),
+    ));
+    let (picks, own) = set.own("latest pick", T::DTYPE, blocks.iter().map(|block| block.columns.len()));
+    let (all, own) = (set.read::<T>(Route::blocks(candidates, record, blocks)), set.write::<T>(own));
+    set.run(move |tile| {
+        let ((best, _), own) = (points::winner(tile.read(headers), HEADER), tile.write(own));
+        own.copy_from_slice(&tile.read(all)[best * own.len()..][..own.len()]);
+        tile.meter.instructions(4 * tile.read(headers).len() / HEADER);
+        tile.meter.charge(Operation::Copy, T::DTYPE, own.len());
+        Ok(())
+    });
+    Route::spans(
+        picks,
+        clouds().enumerate().flat_map(|(nth, own)| own.iter().map(move |_| nth * record..(nth + 1) * record)),
+    )
 }
 
 /// The loops to run: how many picks each makes, and on which parts.

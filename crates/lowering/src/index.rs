@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zellige_data::{Binary, DType, Element, Layout, Reduction, with_element};
 use zellige_graph::{Check, Grouping, Type};
-use zellige_kernels::index::{first_non_finite, is_sorted, to_keys};
+use zellige_kernels::index::{exclusive_scan, first_non_finite, is_sorted, to_keys};
 use zellige_machine::{Fault, Meter, Operation, Route};
 
 use crate::formula::{Formula, Operand, Term};
@@ -16,8 +16,7 @@ fn check_work(meter: &mut Meter, elements: usize) {
     meter.charge(Operation::Arithmetic, DType::I32, 2 * elements);
 }
 
-fn scan_work(meter: &mut Meter, elements: usize, earlier: usize) {
-    meter.charge(Operation::Accumulate, DType::I32, earlier);
+fn scan_work(meter: &mut Meter, elements: usize) {
     meter.instructions(6 * elements);
 }
 
@@ -95,7 +94,7 @@ impl Lowering<'_> {
         let target = self.target();
         let spans = self.plan_spans(total, |size, vertices| {
             target.exchange_cycles(4 * (size + vertices), 0)
-                + target.compute_cycles(|meter| scan_work(meter, size, vertices))
+                + target.compute_cycles(|meter| scan_work(meter, size + vertices))
         });
         let (size, tiles, route) = (spans[0].len(), self.tiles(spans.len()), self.spans(&marks, spans.clone()));
         let mut set = self.program.compute_set("count marks", &tiles);
@@ -108,14 +107,23 @@ impl Lowering<'_> {
             Ok(())
         });
 
+        let mut set = self.program.compute_set("scan counts", &[0]);
+        let all = set.update::<i32>(Route::spans(counts, std::iter::once(0..spans.len())));
+        set.run(move |tile| {
+            let counts = tile.write(all);
+            exclusive_scan(counts);
+            scan_work(tile.meter, counts.len());
+            Ok(())
+        });
+
+        let earlier = self.program.shards(counts);
         let mut set = self.program.compute_set("scan marks", &tiles);
-        let (own, earlier) =
-            (set.read::<i32>(route), set.read::<i32>(Route::spans(counts, (0..spans.len()).map(|vertex| 0..vertex))));
+        let (own, earlier) = (set.read::<i32>(route), set.read::<i32>(earlier));
         let (index, route) = set.own(&self.name, DType::I32, spans.iter().map(Range::len));
         let own_index = set.write::<i32>(route);
         set.run(move |tile| {
             let (marks, index, first) = (tile.read(own), tile.write(own_index), tile.index() * size);
-            let mut seen: i32 = tile.read(earlier).iter().sum();
+            let mut seen = tile.read(earlier)[0];
             for line in first / len..=(first + marks.len() - 1) / len {
                 let own = (line * len).saturating_sub(first)..marks.len().min((line + 1) * len - first);
                 for (segment, mark) in index[own.clone()].iter_mut().zip(&marks[own]) {
@@ -124,7 +132,7 @@ impl Lowering<'_> {
                     *segment = if last_started + 1 < entries as i32 { last_started } else { -1 };
                 }
             }
-            scan_work(tile.meter, marks.len(), tile.index());
+            scan_work(tile.meter, marks.len());
             Ok(())
         });
         index.into()

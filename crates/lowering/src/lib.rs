@@ -83,6 +83,9 @@ pub struct Compiled {
 /// only tried if the program does not fit.
 const BUFFER_SHARES: [usize; 3] = [4, 12, 48];
 
+/// Smaller buffers cannot save a tile that needs more than this many times its size.
+const WORTH_ANOTHER_PLAN: usize = 3;
+
 /// Runs the passes, plans each op, and allocates tile memory.
 pub fn compile(traced: &Graph, settings: &Settings, evaluate: Evaluator) -> Result<Compiled, Error> {
     let target = &settings.target;
@@ -96,7 +99,7 @@ pub fn compile(traced: &Graph, settings: &Settings, evaluate: Evaluator) -> Resu
         |share: usize| Ok::<_, Error>(Lowering::new(&graph, settings, target.tile_bytes / share).run()?.place()?);
     let mut placed = attempt(BUFFER_SHARES[0])?;
     for share in &BUFFER_SHARES[1..] {
-        if placed.peak_tile_bytes() > target.tile_bytes {
+        if (target.tile_bytes + 1..=WORTH_ANOTHER_PLAN * target.tile_bytes).contains(&placed.peak_tile_bytes()) {
             tracing::debug!("a tile needs {} bytes; planning again with smaller buffers", placed.peak_tile_bytes());
             placed = std::cmp::min_by_key(placed, attempt(*share)?, Placed::peak_tile_bytes);
         }
@@ -110,7 +113,7 @@ fn hopeless(graph: &Graph, target: &Target) -> Option<Program> {
         Op::Softmax(by) | Op::LogSoftmax(by) => {
             Some((node, Type::new(node.ty.dtype, &[by.size, node.ty.around(by.axis)[2]])))
         }
-        Op::Input(_) | Op::Reduce(..) | Op::MatMul | Op::Neighbors(_) => Some((node, node.ty.clone())),
+        Op::Input(_) | Op::Reduce(..) | Op::MatMul | Op::Neighbors(_) | Op::PtrToIndex => Some((node, node.ty.clone())),
         _ => graph.outputs.iter().any(|&(_, output)| output == id).then(|| (node, node.ty.clone())),
     });
     let (node, ty) =

@@ -102,7 +102,7 @@ impl Lowering<'_> {
         with_real!(dtype, T => {
             let packed = (!parts.is_empty()).then(|| self.pack::<T>(&cloud, &parts));
             let boxes = self.block_boxes::<T>(packed.as_ref(), &parts, dims);
-            let searcher = self.begin_search::<T>(&y, groups, [dims, k], boxes, search.radius);
+            let searcher = self.begin_search::<T>(&y, groups, [dims, k], (boxes, cloud.ordered), search.radius);
             let most_blocks = searcher.groups.iter().map(|group| group.blocks.len()).max().unwrap_or(0);
             // Blocks in no spatial order all reach every query, so there is no better one to start with.
             let rounds: &[Option<bool>] = if cloud.ordered && most_blocks > 1 { &[Some(true), Some(false)] } else { &[None] };
@@ -158,7 +158,7 @@ impl Lowering<'_> {
         y: &Operand,
         groups: Vec<Group>,
         [dims, k]: [usize; 2],
-        boxes: Var,
+        (boxes, has_homes): (Var, bool),
         radius: Option<f64>,
     ) -> Searcher {
         let (tiles, words) = (self.tiles(groups.len()), size_of::<T::Ranked>() / 8);
@@ -171,8 +171,10 @@ impl Lowering<'_> {
             own("nearest points", DType::I64, k * words),
             own("first blocks", DType::I32, 1),
         );
-        let own_boxes =
-            Route::spans(boxes, groups.iter().map(|group| group.blocks.start * 2 * dims..group.blocks.end * 2 * dims));
+        let own_boxes = {
+            let size = if has_homes { 2 * dims } else { 0 };
+            Route::spans(boxes, groups.iter().map(|group| group.blocks.start * size..group.blocks.end * size))
+        };
         let (given, own_boxes) = (set.read::<T>(given), set.read::<T>(own_boxes));
         let (own_queries, own_nearest, own_homes) =
             (set.write::<T>(queries.1), set.write::<i64>(nearest.1), set.write::<i32>(homes.1));

@@ -154,11 +154,26 @@ impl Lowering<'_> {
 
     pub fn scatter(&mut self, src: Formula, keys: &Keys, by: Grouping, reduction: Reduction) -> Formula {
         let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: src.dtype() };
-        if self.routes_rows(keys) || summary.planes() > 1 {
+        if self.routes_rows(keys) || summary.planes() > 1 && reduction != Reduction::Mul {
             return Operand::whole(self.reduce_segments(src, keys, by, reduction)).into();
         }
         let width = src.elements / keys.rows();
+        let zeros = (summary.planes() > 1).then(|| {
+            // As in the fused state: a zero stands, unless a member is not finite.
+            let one = Formula::splat(summary.dtype, src.elements, 1.0);
+            self.scatter(
+                one.select(src.clone().with(Binary::Eq, 0.0), src.clone().with(Binary::Mul, 0.0)),
+                keys,
+                by,
+                Reduction::Sum,
+            )
+        });
         let reduced: Formula = self.split_scatter(src, keys, by.size, summary).into();
+        if let Some(zeros) = zeros {
+            return reduced.or_zero(
+                Formula::splat(summary.dtype, zeros.elements, 0.0).binary(Binary::Lt, zeros).with(Binary::Eq, 0.0),
+            );
+        }
         if !matches!(reduction, Reduction::Min | Reduction::Max) {
             return reduced;
         }

@@ -74,6 +74,7 @@ pub fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Tensor], ty: &Type
     let reduced = match reduction {
         Reduction::LogSumExp => rounded(&logsumexp(&slots, &src.to_vec(), out), ty),
         Reduction::Std { unbiased } => rounded(&std(&slots, &src.to_vec(), &counts, unbiased), ty),
+        Reduction::Mul if ty.dtype.is_float() => rounded(&product(&slots, &src.to_vec(), out, &counts), ty),
         _ if ty.dtype.is_float() => {
             rounded(&plain(reduction, &slots, src, out, &counts, float_binary, Binary::Div), ty)
         }
@@ -173,4 +174,15 @@ pub fn ptr_to_index(ptr: &Tensor, shape: &[usize]) -> Tensor {
         }
     }
     Tensor::from_fn(shape, |position| index[position])
+}
+
+/// Zero if a factor is, even where the others overflow, unless one is not finite.
+fn product(slots: &Slots, src: &[f64], out: Option<&Tensor>, counts: &[f64]) -> Vec<f64> {
+    let start: Vec<f64> = out.map_or(vec![1.0; counts.len()], Tensor::to_vec);
+    let (zeros, others) =
+        (slots.sum(|i, _| f64::from(src[i] == 0.0)), slots.sum(|i, _| f64::from(!src[i].is_finite())));
+    let products = plain(Reduction::Mul, slots, &src.into(), out, counts, float_binary, Binary::Div);
+    let stands =
+        |slot: usize| (zeros[slot] > 0.0 || start[slot] == 0.0) && others[slot] == 0.0 && start[slot].is_finite();
+    products.into_iter().enumerate().map(|(slot, product)| if stands(slot) { 0.0 } else { product }).collect()
 }

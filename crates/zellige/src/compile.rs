@@ -142,7 +142,14 @@ impl Model<'_> {
         };
         let graph = trace(tensors, options, |values| {
             self.options.constants.iter().for_each(|&position| drop(values[position].to_constant()));
-            let mut results = (self.forward)(&values[..given]);
+            let weights = || self.optimizer.as_ref().map(|optimizer| optimizer.weights().all().len());
+            let (weights_before, mut results) = (weights(), (self.forward)(&values[..given]));
+            if weights() != weights_before {
+                refuse(
+                    "a weight is made inside the model, so each compilation would start it again; make it outside"
+                        .into(),
+                );
+            }
             for (position, &input) in values[..given].iter().enumerate().filter(|(_, input)| overwritten(**input)) {
                 if position < arity.inputs {
                     refuse(format!("input {position} is used as out, so it must be passed with Args::out"));
@@ -174,8 +181,11 @@ impl Model<'_> {
         }
         let trained = self.optimizer.iter().flat_map(|optimizer| optimizer.weights().trainable());
         let (weights, values): (Vec<_>, Vec<_>) = trained
-            .filter_map(|weight| Some((weight.clone(), weight.traced().filter(|&value| root.depends_on(value))?)))
+            .filter_map(|weight| Some((weight.clone(), weight.traced().filter(|&value| root.has_gradient_for(value))?)))
             .unzip();
+        if self.optimizer.is_some() && weights.is_empty() {
+            refuse("the loss has no gradient for any of the optimiser's weights".into());
+        }
         let named = self.options.gradients.iter().map(|name| find(name));
         let all = gradients(
             root,

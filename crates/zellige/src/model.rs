@@ -182,6 +182,9 @@ impl<'f> Model<'f> {
         if accumulation != 1 && self.optimizer.is_none() {
             return Err(Error::BadCall("only a training model accumulates gradients".into()));
         }
+        if self.options.output_mode == Some(OutputMode::EveryN(0)) {
+            return Err(Error::BadCall("the period of OutputMode::EveryN must be at least 1".into()));
+        }
         Parts::new(args.tensors(), self.options.device_iterations.saturating_mul(accumulation))
     }
 

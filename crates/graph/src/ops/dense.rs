@@ -49,22 +49,23 @@ impl Value {
     /// Reduces along some axes. An empty axis gives what an empty segment gives.
     #[track_caller]
     pub fn reduce(self, reduction: Reduction, dims: impl Into<Dims>) -> Self {
-        call("reduce", || {
-            let shape = self.shape();
-            let all = || (0..shape.len()).collect();
-            let mut axes: Vec<usize> =
-                dims.into().0.map_or_else(all, |dims| dims.iter().map(|&dim| self.axis(dim)).collect());
-            axes.sort_unstable();
-            ensure!(axes.windows(2).all(|pair| pair[0] != pair[1]), "the axes {axes:?} repeat");
-            // The reduced axes come together where the first one is, so neighbours need no exchange.
-            let first = axes.first().copied().unwrap_or(0);
-            let (before, after): (Vec<_>, Vec<_>) =
-                all().into_iter().filter(|axis| !axes.contains(axis)).partition(|&axis| axis < first);
-            let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
-            let merged = [sizes(&before), vec![sizes(&axes).iter().product()], sizes(&after)].concat();
-            let members = self.permute(&[&before[..], &axes, &after].concat()).reshape(&merged);
-            Groups::whole(before.len(), merged).reduce(reduction, members).squeeze(before.len() as isize)
-        })
+        call("reduce", || self.as_vector_if_scalar(|x| x.reduce_axes(reduction, dims.into())))
+    }
+
+    fn reduce_axes(self, reduction: Reduction, dims: Dims) -> Self {
+        let shape = self.shape();
+        let all = || (0..shape.len()).collect();
+        let mut axes: Vec<usize> = dims.0.map_or_else(all, |dims| dims.iter().map(|&dim| self.axis(dim)).collect());
+        axes.sort_unstable();
+        ensure!(axes.windows(2).all(|pair| pair[0] != pair[1]), "the axes {axes:?} repeat");
+        // The reduced axes come together where the first one is, so neighbours need no exchange.
+        let first = axes.first().copied().unwrap_or(0);
+        let (before, after): (Vec<_>, Vec<_>) =
+            all().into_iter().filter(|axis| !axes.contains(axis)).partition(|&axis| axis < first);
+        let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
+        let merged = [sizes(&before), vec![sizes(&axes).iter().product()], sizes(&after)].concat();
+        let members = self.permute(&[&before[..], &axes, &after].concat()).reshape(&merged);
+        Groups::whole(before.len(), merged).reduce(reduction, members).squeeze(before.len() as isize)
     }
 
     reduction_methods! {
@@ -76,6 +77,22 @@ impl Value {
         logsumexp LogSumExp "`log(sum(exp(x)))` along some axes."
     }
 
+    /// As in torch, an op along `dim` takes a scalar as a vector of one element.
+    pub(super) fn as_vector_if_scalar(self, op: impl FnOnce(Self) -> Self) -> Self {
+        if self.rank() > 0 {
+            return op(self);
+        }
+        let result = op(self.reshape(&[1]));
+        if result.shape() == [1] { result.reshape(&[]) } else { result }
+    }
+
+    fn position_of(self, reduction: Reduction, dim: isize) -> Self {
+        self.as_vector_if_scalar(|x| {
+            ensure!(x.size(dim) > 0, "dim {dim} of {} is empty", x.ty());
+            x.along(dim).arg(reduction, x, None).squeeze(dim)
+        })
+    }
+
     fn along(self, dim: isize) -> Groups {
         Groups::whole(self.axis(dim), self.shape())
     }
@@ -83,25 +100,25 @@ impl Value {
     /// The position of the first maximum along `dim`, as i64.
     #[track_caller]
     pub fn argmax(self, dim: isize) -> Self {
-        call("argmax", || self.along(dim).arg(Reduction::Max, self, None).squeeze(dim))
+        call("argmax", || self.position_of(Reduction::Max, dim))
     }
 
     /// The position of the first minimum along `dim`, as i64.
     #[track_caller]
     pub fn argmin(self, dim: isize) -> Self {
-        call("argmin", || self.along(dim).arg(Reduction::Min, self, None).squeeze(dim))
+        call("argmin", || self.position_of(Reduction::Min, dim))
     }
 
     /// The softmax along `dim`.
     #[track_caller]
     pub fn softmax(self, dim: isize) -> Self {
-        call("softmax", || self.along(dim).softmax(Op::Softmax, self))
+        call("softmax", || self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::Softmax, x)))
     }
 
     /// The logarithm of the softmax along `dim`.
     #[track_caller]
     pub fn log_softmax(self, dim: isize) -> Self {
-        call("log_softmax", || self.along(dim).softmax(Op::LogSoftmax, self))
+        call("log_softmax", || self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::LogSoftmax, x)))
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 use zellige_data::{Binary, DType, Unary};
 
 use crate::gradient::Backward;
+use crate::ops::constant;
 use crate::ops::shape::broadcast;
 use crate::tracer::{call, emit, ensure};
 use crate::{Op, Operand, Type, Value};
@@ -25,8 +26,7 @@ macro_rules! binary_methods {
         #[track_caller]
         pub fn $name(self, other: impl Operand) -> Self {
             call(stringify!($name), || {
-                let ($a, $b) = (self, other.beside(self.dtype()));
-                $left.binary(Binary::$function, $right)
+                self.with_operand(other, |$a, $b| $left.binary(Binary::$function, $right))
             })
         }
     )*};
@@ -37,6 +37,27 @@ impl Value {
         let dtype = self.dtype();
         ensure!(dtype.is_float() || dtype.is_integer() && function.is_exact(), "{} must be a float", self.ty());
         emit(Op::Unary(function), &[self], self.ty())
+    }
+
+    /// A plain number that f16 cannot hold stays f32, as in torch, and only the result is rounded.
+    fn with_operand(self, other: impl Operand, combine: impl FnOnce(Self, Self) -> Self) -> Self {
+        if self.dtype() != DType::F16 || other.own_dtype().is_some() {
+            return combine(self, other.beside(self.dtype()));
+        }
+        let number = other.beside(DType::F32).to_constant();
+        match number.cast(DType::F16) {
+            narrow if narrow.cast(DType::F32) == number => combine(self, constant(narrow)),
+            _ => self.widened(|wide| combine(wide, constant(number))),
+        }
+    }
+
+    /// Computes in f32 what would overflow or round too often in f16.
+    fn widened(self, function: impl FnOnce(Self) -> Self) -> Self {
+        if self.dtype() != DType::F16 {
+            return function(self);
+        }
+        let result = function(self.cast(DType::F32));
+        if result.dtype().is_float() { result.cast(DType::F16) } else { result }
     }
 
     fn binary(self, function: Binary, other: Self) -> Self {
@@ -140,20 +161,20 @@ impl Value {
     /// `x * sigmoid(x)`
     #[track_caller]
     pub fn silu(self) -> Self {
-        call("silu", || self * self.sigmoid())
+        call("silu", || self.widened(|x| x * x.sigmoid()))
     }
 
     /// `log(1 + e^x)`, without overflow.
     #[track_caller]
     pub fn softplus(self) -> Self {
-        call("softplus", || self.maximum(0.0) + (-self.abs()).exp().log1p())
+        call("softplus", || self.widened(|x| x.maximum(0.0) + (-x.abs()).exp().log1p()))
     }
 
     /// GELU in its tanh form.
     #[track_caller]
     pub fn gelu_tanh(self) -> Self {
         let scale = std::f64::consts::FRAC_2_PI.sqrt();
-        call("gelu_tanh", || self * ((self + self.square() * self * 0.044715) * (2.0 * scale)).sigmoid())
+        call("gelu_tanh", || self.widened(|x| x * ((x + x.square() * x * 0.044715) * (2.0 * scale)).sigmoid()))
     }
 }
 
@@ -177,7 +198,7 @@ macro_rules! arithmetic_operators {
             fn $name(self, other: T) -> Value {
                 call(stringify!($name), || {
                     ensure!(self.dtype() != DType::Bool, "{} has no arithmetic; cast it first", self.ty());
-                    self.binary(Binary::$trait, other.beside(self.dtype()))
+                    self.with_operand(other, |a, b| a.binary(Binary::$trait, b))
                 })
             }
         }
@@ -186,7 +207,7 @@ macro_rules! arithmetic_operators {
             type Output = Value;
             #[track_caller]
             fn $name(self, other: Value) -> Value {
-                call(stringify!($name), || self.beside(other.dtype()).$name(other))
+                call(stringify!($name), || other.with_operand(self, |b, a| a.$name(b)))
             }
         }
     )*};

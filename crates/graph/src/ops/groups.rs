@@ -164,6 +164,6 @@ fn product_of_others(groups: &Groups, src: Value) -> Value {
     let total = |reduction, members| groups.spread(groups.reduce(reduction, members));
     let factor = where_(ordinary, src, 1.0);
     let other_specials = total(Reduction::Sum, (!ordinary).cast(DType::I32)).gt((!ordinary).cast(DType::I32));
-    total(Reduction::Mul, factor) / factor
-        * where_(other_specials, total(Reduction::Mul, where_(ordinary, 1.0, src)), 1.0)
+    let specials = where_(other_specials, total(Reduction::Mul, where_(ordinary, 1.0, src)), 1.0);
+    where_(specials.eq(0.0), specials, total(Reduction::Mul, factor) / factor * specials)
 }

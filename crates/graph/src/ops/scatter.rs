@@ -127,6 +127,11 @@ fn bounded(ptr: Value, first: usize, shape: Vec<usize>) -> Groups {
     Groups { by, index: Some(lined_up(index, first, &shape)), shape }
 }
 
+/// A scalar is one member.
+fn members(src: Value) -> Value {
+    if src.rank() == 0 { src.reshape(&[1]) } else { src }
+}
+
 fn reduce_into(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
     ensure!(out.is_none() || !matches!(reduction, Reduction::Std { .. }), "a standard deviation takes no out");
     let fresh = || (reduction == Reduction::Sum).then(|| zeros(src.dtype(), &groups.reduced_shape()));
@@ -139,7 +144,10 @@ fn reduce_into(groups: &Groups, reduction: Reduction, src: Value, out: Option<Va
 #[track_caller]
 pub fn scatter(src: Value, index: Value, dim: isize, to: impl Into<Destination>, reduce: Reduction) -> Value {
     let to = to.into();
-    call("scatter", || reduce_into(&scattered(src, index, "index", dim, to), reduce, src, to.out))
+    call("scatter", || {
+        let src = members(src);
+        reduce_into(&scattered(src, index, "index", dim, to), reduce, src, to.out)
+    })
 }
 
 macro_rules! named_scatters {
@@ -154,6 +162,7 @@ macro_rules! named_scatters {
 named_scatters!(scatter_add Sum scatter_sum Sum scatter_mean Mean scatter_mul Mul scatter_logsumexp LogSumExp);
 
 fn scatter_with_arg(src: Value, index: Value, dim: isize, to: Destination, reduction: Reduction) -> (Value, Value) {
+    let src = members(src);
     let groups = scattered(src, index, "index", dim, to);
     let arg = groups.arg(reduction, src, to.out);
     (reduce_into(&groups, reduction, src, to.out), arg)
@@ -180,14 +189,20 @@ pub fn scatter_std(src: Value, index: Value, dim: isize, dim_size: impl Into<Opt
 /// The softmax within each segment.
 #[track_caller]
 pub fn scatter_softmax(src: Value, index: Value, dim: isize, dim_size: impl Into<Option<usize>>) -> Value {
-    call("scatter_softmax", || scattered(src, index, "index", dim, dim_size.into().into()).softmax(Op::Softmax, src))
+    call("scatter_softmax", || {
+        src.as_vector_if_scalar(|src| {
+            scattered(src, index, "index", dim, dim_size.into().into()).softmax(Op::Softmax, src)
+        })
+    })
 }
 
 /// The logarithm of the softmax within each segment.
 #[track_caller]
 pub fn scatter_log_softmax(src: Value, index: Value, dim: isize, dim_size: impl Into<Option<usize>>) -> Value {
     call("scatter_log_softmax", || {
-        scattered(src, index, "index", dim, dim_size.into().into()).softmax(Op::LogSoftmax, src)
+        src.as_vector_if_scalar(|src| {
+            scattered(src, index, "index", dim, dim_size.into().into()).softmax(Op::LogSoftmax, src)
+        })
     })
 }
 
@@ -259,8 +274,10 @@ fn picked(src: Value, axis: usize, index: Value, first: usize, shape: Vec<usize>
 pub fn index_select(src: Value, dim: isize, index: Value) -> Value {
     call("index_select", || {
         ensure!(index.rank() <= 1, "index is {}, but must have one axis", index.ty());
-        let (axis, len) = (src.axis(dim), index.ty().elements());
-        picked(src, axis, index.reshape(&[len]), axis, with_size(src.shape(), axis, len))
+        src.as_vector_if_scalar(|src| {
+            let (axis, len) = (src.axis(dim), index.ty().elements());
+            picked(src, axis, index.reshape(&[len]), axis, with_size(src.shape(), axis, len))
+        })
     })
 }
 
@@ -268,6 +285,9 @@ pub fn index_select(src: Value, dim: isize, index: Value) -> Value {
 #[track_caller]
 pub fn gather(src: Value, dim: isize, index: Value) -> Value {
     call("gather", || {
+        if src.rank() == 0 || index.rank() == 0 {
+            return gather(members(src), dim, members(index)).reshape(&index.shape());
+        }
         let (axis, shape) = (src.axis(dim), index.shape());
         let others = (0..shape.len()).filter(|&other| other != axis);
         if shape.len() != src.rank() || others.clone().any(|other| shape[other] > src.shape()[other]) {

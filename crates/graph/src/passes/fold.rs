@@ -6,6 +6,8 @@ use crate::{Graph, Op, Result};
 
 /// A result may be this large even if it comes from smaller constants.
 const FREE_ELEMENTS: usize = 16;
+/// Nothing is folded through a larger tensor than this, unless it was given as a constant.
+const MOST_ELEMENTS: usize = 1 << 24;
 
 /// A result that is larger than the constants behind it is left to the device, which can often avoid storing it.
 pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
@@ -20,6 +22,7 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
         let sources = node.inputs.iter().map(|input| largest_source[input.index()]);
         let grows = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
         let largest = sources.fold(own, |largest, source| Some(largest?.max(source?)));
+        let largest = largest.filter(|&largest| node.ty.elements() <= largest.max(MOST_ELEMENTS));
         largest_source.push(largest.map(|largest| if grows { node.ty.elements().max(largest) } else { largest }));
 
         let allowed = largest_source.last().copied().flatten()?.max(FREE_ELEMENTS);

@@ -40,6 +40,14 @@ fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>)
     let merged = match reduction {
         Reduction::Sum => old + own,
         Reduction::Mean => mean(old + own),
+        Reduction::Mul if src.dtype().is_float() => {
+            // A product of finite members may overflow, which a zero must survive.
+            where_(
+                old.eq(0.0) & own.abs().eq(f64::INFINITY) & groups.reduce(Reduction::Sum, src * 0.0).eq(0.0),
+                old,
+                old * own,
+            )
+        }
         Reduction::Mul => old * own,
         Reduction::Min => old.minimum(own),
         Reduction::Max => old.maximum(own),

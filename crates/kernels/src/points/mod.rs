@@ -31,11 +31,6 @@ pub struct Shape {
 }
 
 impl Shape {
-    #[inline(always)]
-    fn lanes(self) -> usize {
-        if self.slots == BUCKET { GROUP } else { 1 }
-    }
-
     /// The boxes around single buckets, in whole groups.
     #[inline(always)]
     pub fn inner_boxes(self) -> usize {
@@ -55,9 +50,12 @@ impl Shape {
         self.inner_boxes() + self.outer_boxes()
     }
 
-    /// Where one side of a box lies among the boxes.
+    /// Where one side of a box lies in the geometry. A single point is its own box.
     fn box_side(self, nth: usize, side: usize) -> usize {
-        (nth / self.lanes() * 2 * self.dims + side) * self.lanes() + nth % self.lanes()
+        match self.slots {
+            BUCKET => self.ids() * self.dims + (nth / GROUP * 2 * self.dims + side) * GROUP + nth % GROUP,
+            _ => nth * self.dims + side / 2,
+        }
     }
 
     /// The length of [`Buckets::ids`].
@@ -68,7 +66,7 @@ impl Shape {
 
     /// The length of [`Buckets::geometry`].
     pub fn geometry(self) -> usize {
-        (self.ids() + 2 * self.boxes()) * self.dims
+        (self.ids() + if self.slots == BUCKET { 2 * self.boxes() } else { 0 }) * self.dims
     }
 }
 
@@ -87,32 +85,31 @@ vectorized! {
     /// Fills `geometry` from rows of points. The last bucket's spare slots repeat the last point.
     pub fn pack<T: Real>(points: &[T], shape: Shape, geometry: &mut [T]) {
         let Shape { dims, slots, .. } = shape;
-        let (coordinates, boxes) = geometry.split_at_mut(shape.ids() * dims);
-        boxes.fill(T::HIGHEST);
-        for (bucket, (points, coordinates)) in points.chunks(slots * dims).zip(coordinates.chunks_mut(slots * dims)).enumerate() {
-            for (axis, along) in coordinates.chunks_mut(slots).enumerate() {
+        geometry[shape.ids() * dims..].fill(T::HIGHEST);
+        for (bucket, points) in points.chunks(slots * dims).enumerate() {
+            for axis in 0..dims {
                 let (mut low, mut high) = (points[axis], points[axis]);
-                for (slot, coordinate) in along.iter_mut().enumerate() {
+                for (slot, coordinate) in geometry[(bucket * dims + axis) * slots..][..slots].iter_mut().enumerate() {
                     *coordinate = points[(slot * dims).min(points.len() - dims) + axis];
                     low = if *coordinate < low { *coordinate } else { low };
                     high = if *coordinate > high { *coordinate } else { high };
                 }
-                boxes[shape.box_side(bucket, 2 * axis)] = low;
-                boxes[shape.box_side(bucket, 2 * axis + 1)] = high;
+                geometry[shape.box_side(bucket, 2 * axis)] = low;
+                geometry[shape.box_side(bucket, 2 * axis + 1)] = high;
             }
         }
         for first in (0..shape.buckets).step_by(GROUP).take(shape.outer_boxes()) {
             for side in 0..2 * dims {
-                let outermost = outermost(boxes, shape, first..shape.buckets.min(first + GROUP), side);
-                boxes[shape.box_side(shape.inner_boxes() + first / GROUP, side)] = outermost;
+                let outermost = outermost(geometry, shape, first..shape.buckets.min(first + GROUP), side);
+                geometry[shape.box_side(shape.inner_boxes() + first / GROUP, side)] = outermost;
             }
         }
     }
 }
 
 /// One side of the box around some buckets.
-fn outermost<T: Real>(boxes: &[T], shape: Shape, buckets: std::ops::Range<usize>, side: usize) -> T {
-    let sides = buckets.map(|bucket| boxes[shape.box_side(bucket, side)]);
+fn outermost<T: Real>(geometry: &[T], shape: Shape, buckets: std::ops::Range<usize>, side: usize) -> T {
+    let sides = buckets.map(|bucket| geometry[shape.box_side(bucket, side)]);
     sides.reduce(if side.is_multiple_of(2) { T::least } else { T::greatest }).unwrap_or(T::ZERO)
 }
 
@@ -132,15 +129,17 @@ fn squared_gap<T: Real>(low: T, high: T, x: T) -> T {
 impl<T: Real> Buckets<'_, T> {
     /// The box around all points, as `[low, high]` for each axis.
     pub fn bounds(self, bounds: &mut [T]) {
-        let boxes = &self.geometry[self.shape.ids() * self.shape.dims..];
         for (side, bound) in bounds.iter_mut().enumerate() {
-            *bound = outermost(boxes, self.shape, 0..self.shape.buckets, side);
+            *bound = outermost(self.geometry, self.shape, 0..self.shape.buckets, side);
         }
     }
 
     /// The distances from a point to a group of `N` boxes.
     #[inline(always)]
     fn box_gaps<const N: usize>(self, group: usize, point: &[T]) -> [T; N] {
+        if N == 1 {
+            return self.distances(group, point);
+        }
         let sides = &self.geometry[(self.shape.ids() + 2 * N * group) * point.len()..][..2 * N * point.len()];
         let mut gaps = [T::ZERO; N];
         for ([low, high], &x) in sides.as_chunks::<N>().0.as_chunks::<2>().0.iter().zip(point) {

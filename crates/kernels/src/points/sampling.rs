@@ -189,14 +189,14 @@ impl<T: Real> Buckets<'_, T> {
     }
 }
 
-/// The id and coordinates of the farthest of some candidates, and among those of the one with the lowest id.
+/// The position and id of the farthest of some candidates, and among those of the one with the lowest id.
 #[inline]
-pub fn winner<T: Real>(records: &[T], dims: usize) -> (i32, &[T]) {
-    let (mut best, mut most, mut rest) = (records, T::ZERO.ranked(0), records);
-    while let Some(((&[id, distance], _), later)) = rest.split_first_chunk().zip(rest.get(dims + 2..)) {
+pub fn winner<T: Real>(mut records: &[T], record: usize) -> (usize, i32) {
+    let (mut nth, mut best, mut most) = (0, 0, T::ZERO.ranked(0));
+    while let Some(((&[id, distance], _), later)) = records.split_first_chunk().zip(records.get(record..)) {
         let rank = distance.ranked(id.held() as u32);
-        (best, most) = std::hint::select_unpredictable(rank > most, (rest, rank), (best, most));
-        rest = later;
+        (best, most) = std::hint::select_unpredictable(rank > most, (nth, rank), (best, most));
+        (nth, records) = (nth + 1, later);
     }
-    (!T::unranked(most).1 as i32, &best[2..][..dims])
+    (best, !T::unranked(most).1 as i32)
 }
