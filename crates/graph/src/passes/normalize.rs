@@ -14,6 +14,8 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
         let out = inputs.get(2).copied();
         Some(
             match node.op {
+                // Naming an expansion adds this, for the sake of gradients, which have been traced by now.
+                Op::Reshape if inputs[0].ty() == node.ty => inputs[0],
                 Op::Reduce(reduction, by) => reduce(&groups(by), reduction, wide(inputs[0]), out),
                 Op::Arg(reduction, by) => arg(&groups(by), reduction, wide(inputs[0]), out.map(wide)),
                 Op::Softmax(by) => groups(by).softmax(Op::Softmax, wide(inputs[0])),
