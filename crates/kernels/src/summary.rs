@@ -246,7 +246,7 @@ vectorized! {
                 *sum = if max.is_finite() { *sum } else { T::nan() };
             },
             Statistic::Reduced(Reduction::LogSumExp) => for (max, sum) in pairs {
-                *max = if max.is_finite() { *max + sum.vector_ln() } else { *max };
+                *max = std::hint::select_unpredictable(max.abs() < T::HIGHEST, *max + sum.vector_ln(), *max);
             },
             Statistic::Reduced(Reduction::Std { unbiased }) => for (squares, count) in pairs {
                 *squares = (*squares / (*count - T::from_i64(unbiased.into())).greatest(T::ONE)).sqrt();

@@ -169,7 +169,8 @@ impl Level<'_> {
     fn fits(&self, RunSize { rows, columns }: RunSize) -> bool {
         let states = self.estimator.state_bytes(columns * (rows.min(self.op.most_segments) + 2));
         let members = rows * (columns * self.estimator.bytes_each + 16);
-        members + if self.returns_rows() { states / 2 } else { states } <= self.lowering.budget
+        // A second superstep costs much more than room, so this step may take twice the usual memory.
+        members * (1 + usize::from(self.returns_rows())) + states <= 2 * self.lowering.budget
     }
 
     fn most_rows(&self, total: usize, columns: usize) -> usize {
