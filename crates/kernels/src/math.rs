@@ -25,6 +25,16 @@ macro_rules! functions {
                 terms
             };
 
+            /// 2/3, 2/5 and so on.
+            const ATANH: [$float; $ln_terms] = {
+                let (mut terms, mut n) = ([0.0; $ln_terms], 0);
+                while n < $ln_terms {
+                    terms[n] = 2.0 / (2 * n + 3) as $float;
+                    n += 1;
+                }
+                terms
+            };
+
             #[inline(always)]
             fn two_to(power: $bits) -> $float {
                 $float::from_bits((power.wrapping_add(BIAS) << FRACTION) as _)
@@ -89,9 +99,9 @@ macro_rules! functions {
                 let f = $float::from_bits(bits.wrapping_sub(n << FRACTION) as _) - 1.0;
                 let n = (n as i32 - if subnormal { FRACTION as i32 } else { 0 }) as $float;
                 let s = f / (2.0 + f);
-                let mut tail: $float = 0.0;
-                for term in (1..=$ln_terms).rev() {
-                    tail = tail.mul_add(s * s, 2.0 / (2 * term + 1) as $float);
+                let mut tail = ATANH[$ln_terms - 1];
+                for term in (0..$ln_terms - 1).rev() {
+                    tail = tail.mul_add(s * s, ATANH[term]);
                 }
                 // 2s is f - sf, whose first term is exact.
                 let result = n.mul_add(LN_2, n.mul_add($ln2_rest, s.mul_add(tail.mul_add(s * s, -f), f)));
