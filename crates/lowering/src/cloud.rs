@@ -64,7 +64,7 @@ impl Packed {
 }
 
 impl<T: Real> PartPorts<T> {
-    #[inline]
+    #[inline(always)]
     pub fn get<'t>(&self, tile: &Tile<'t>) -> Buckets<'t, T> {
         Buckets { shape: self.shapes[tile.index()], geometry: tile.read(self.geometry), ids: tile.read(self.ids) }
     }

@@ -40,7 +40,7 @@ fn pick_work(meter: &mut Meter, dtype: DType, shape: Shape, candidates: usize, V
 struct State {
     /// Each slot's distance, and then each box's greatest.
     distances: (Var, Vec<Range<usize>>),
-    /// The picks so far, and then each box's farthest id.
+    /// The picks so far, the slot of the candidate, and then each box's farthest id.
     ids: (Var, Vec<Range<usize>>),
     candidates: (Var, Vec<Range<usize>>),
     picks: (Var, Vec<Range<usize>>),
@@ -75,12 +75,12 @@ impl State {
 }
 
 impl<T: Real> StatePorts<T> {
-    /// The sampling state, and the number of picks so far.
-    #[inline]
-    fn get<'t>(&self, tile: &mut Tile<'t>, shape: Shape) -> (Sampling<'t, T>, &'t mut i32) {
-        let ((distances, farthest), (picked, farthest_ids)) =
-            (tile.write(self.distances).split_at_mut(shape.ids()), tile.write(self.ids).split_at_mut(1));
-        (Sampling { distances, farthest, farthest_ids }, &mut picked[0])
+    /// The sampling state, the number of picks so far, and the slot of the candidate.
+    #[inline(always)]
+    fn get<'t>(&self, tile: &mut Tile<'t>, shape: Shape) -> (Sampling<'t, T>, [&'t mut i32; 2]) {
+        let (distances, farthest) = tile.write(self.distances).split_at_mut(shape.ids());
+        let [picked, proposed, farthest_ids @ ..] = tile.write(self.ids) else { unreachable!("it starts with both") };
+        (Sampling { distances, farthest, farthest_ids }, [picked, proposed])
     }
 }
 
@@ -202,7 +202,7 @@ impl Lowering<'_> {
         let sizes = |size: fn(Shape) -> usize| packed.shapes.iter().map(|&shape| size(shape)).collect();
         let state = State {
             distances: own("distances", T::DTYPE, sizes(|shape| shape.ids() + shape.boxes())),
-            ids: own("farthest ids", DType::I32, sizes(|shape| 1 + shape.boxes())),
+            ids: own("farthest ids", DType::I32, sizes(|shape| 2 + shape.boxes())),
             candidates: own("candidates", T::DTYPE, sizes(|shape| HEADER + shape.dims)),
             picks: own(&self.name, DType::I64, kept),
         };
@@ -211,9 +211,9 @@ impl Lowering<'_> {
             (packed.connect::<T>(&mut set, &all), state.connect::<T>(&mut set, &all, true), set.read::<i32>(own_start));
         set.run(move |tile| {
             let (buckets, first) = (part.get(tile), first_rows[tile.index()] + tile.read(start)[0]);
-            let (mut sampling, picked) = ports.get(tile, buckets.shape);
+            let (mut sampling, [picked, proposed]) = ports.get(tile, buckets.shape);
             points::begin(buckets, &mut sampling);
-            *picked = 0;
+            (*picked, *proposed) = (0, 0);
             let slot = buckets.ids.iter().position(|&id| id == first);
             buckets.describe(
                 slot.map(|slot| (slot / buckets.shape.slots, slot % buckets.shape.slots)),
@@ -256,7 +256,7 @@ impl Lowering<'_> {
             );
             set.run(move |tile| {
                 let (buckets, role) = (part.get(tile), &roles[tile.index()]);
-                let (mut sampling, picked) = ports.get(tile, buckets.shape);
+                let (mut sampling, [picked, proposed]) = ports.get(tile, buckets.shape);
                 let number = *picked as usize;
                 if number == role.count {
                     return Ok(());
@@ -269,8 +269,10 @@ impl Lowering<'_> {
                     *kept = id.into();
                 }
                 let visits = points::pick(buckets, &mut sampling, point, id);
-                if visits.buckets > 0 || number == 0 {
-                    points::propose(buckets, &sampling, tile.write(ports.candidate));
+                // Distances only shrink, so a candidate stays the best until its own does.
+                let candidate = tile.write(ports.candidate);
+                if number == 0 || visits.buckets > 0 && sampling.distances[*proposed as usize] != candidate[1] {
+                    *proposed = points::propose(buckets, &sampling, candidate) as i32;
                 }
                 pick_work(
                     tile.meter,

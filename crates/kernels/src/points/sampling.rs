@@ -53,13 +53,14 @@ vectorized! {
         }
     }
 
-    /// Writes the record of the point that is farthest from every pick.
-    pub fn propose<T: Real>(buckets: Buckets<'_, T>, state: &Sampling<'_, T>, record: &mut [T]) {
+    /// Writes the record of the point that is farthest from every pick, and returns its position among the slots.
+    pub fn propose<T: Real>(buckets: Buckets<'_, T>, state: &Sampling<'_, T>, record: &mut [T]) -> usize {
         let (bucket, slot, distance) = match buckets.shape.slots {
             BUCKET => farthest_point::<T, BUCKET, GROUP>(buckets, state),
             _ => farthest_point::<T, 1, 1>(buckets, state),
         };
         buckets.describe(Some((bucket, slot)).filter(|_| distance >= T::ZERO), distance, record);
+        bucket * buckets.shape.slots + slot
     }
 }
 
