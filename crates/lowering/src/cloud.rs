@@ -18,6 +18,9 @@ use crate::plan::{end_to_end, grid, pieces};
 /// In more dimensions than this, boxes prune too little to be worth a sort.
 const MOST_ORDERED_DIMS: usize = 8;
 
+/// Sorting a cloud of up to this many points takes more cycles than it saves.
+const LARGEST_UNORDERED: usize = 8 * BUCKET;
+
 /// Clouds that follow one another in a matrix of points.
 pub struct Cloud<'a> {
     pub points: Operand,
@@ -96,7 +99,7 @@ impl Lowering<'_> {
     pub fn cloud<'a>(&self, points: Operand, dims: usize, clouds: &'a [Range<usize>]) -> Cloud<'a> {
         let (largest, size) = (clouds.iter().map(Range::len).max().unwrap_or(0), points.var.dtype().size());
         let slots = if largest >= BUCKET / 4 && 2 * BUCKET * dims * size <= self.budget { BUCKET } else { 1 };
-        let ordered = self.settings.uses_indexed_exchange() && dims <= MOST_ORDERED_DIMS && largest > 2 * BUCKET;
+        let ordered = self.settings.uses_indexed_exchange() && dims <= MOST_ORDERED_DIMS && largest > LARGEST_UNORDERED;
         Cloud { points, dims, clouds, slots, ordered }
     }
 
