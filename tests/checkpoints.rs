@@ -7,7 +7,10 @@ use crate::support::*;
 fn trainer(seed: u64, hidden: usize, optimizer: fn(&Weights, f64) -> Optimizer) -> (Model<'static>, Weights) {
     let weights = Weights::seeded(seed);
     let mlp = nn::Mlp::new(&weights, "mlp", &[4, hidden, 1]);
-    let model = training_model(move |[x]| mlp.forward(dropout(x, 0.5)).square().mean(..), optimizer(&weights, 0.01));
+    let model = training_model(
+        move |[x]| mlp.forward(dropout(x, 0.5)).square().mean(..),
+        optimizer(&weights, 0.01),
+    );
     (model.with_options(Options::new().random_seed(seed)), weights)
 }
 
@@ -47,7 +50,10 @@ fn a_damaged_or_mismatched_file_changes_nothing() {
         assert_eq!(values(&weights), before);
         error
     };
-    assert_mentions(refusal(trainer(2, 9, Optimizer::adam)), &["mlp.0.weight", "f32[8, 4]", "f32[9, 4]"]);
+    assert_mentions(
+        refusal(trainer(2, 9, Optimizer::adam)),
+        &["mlp.0.weight", "f32[8, 4]", "f32[9, 4]"],
+    );
     assert_mentions(refusal(trainer(2, 8, Optimizer::sgd)), &["Adam", "Sgd"]);
 
     let mut bytes = std::fs::read(&path).unwrap();

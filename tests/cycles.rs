@@ -7,7 +7,11 @@ use zellige::{Plan, Stats};
 use crate::support::*;
 
 fn stats<const N: usize>(options: Options, forward: impl Fn([Value; N]) -> Value + Send, inputs: [Tensor; N]) -> Stats {
-    inference_model(forward).with_options(options).call(&inputs[..]).unwrap().stats
+    inference_model(forward)
+        .with_options(options)
+        .call(&inputs[..])
+        .unwrap()
+        .stats
 }
 
 fn one_tile() -> Options {
@@ -16,7 +20,10 @@ fn one_tile() -> Options {
 
 #[track_caller]
 fn assert_near(modelled: f64, measured: f64, factor: f64) {
-    assert!((measured / factor..=measured * factor).contains(&modelled), "{modelled} for {measured}");
+    assert!(
+        (measured / factor..=measured * factor).contains(&modelled),
+        "{modelled} for {measured}"
+    );
 }
 
 #[test]
@@ -31,7 +38,11 @@ fn an_f32_add_on_one_tile() {
 fn an_f16_matmul_on_one_tile() {
     for rows in [16, 128, 1024] {
         let inputs = [rows, 16].map(|rows| random(&[rows, 16], 1).cast(DType::F16));
-        assert_near(stats(one_tile(), |[a, b]| a.matmul(b), inputs).cycles as f64, 4.0 * rows as f64 + 330.0, 1.1);
+        assert_near(
+            stats(one_tile(), |[a, b]| a.matmul(b), inputs).cycles as f64,
+            4.0 * rows as f64 + 330.0,
+            1.1,
+        );
     }
 }
 
@@ -40,19 +51,26 @@ fn an_f32_matmul_on_the_whole_chip() {
     // The clock of the measurement was not recorded, so it must hold for both chips.
     let inputs = [random(&[4096, 4096], 1), random(&[4096, 512], 2)];
     let cycles = stats(Options::new().target(Target::mk2()), |[a, b]| a.matmul(b), inputs).cycles;
-    [Target::mk2(), Target::bow()].iter().for_each(|target| assert_near(target.seconds(cycles), 328e-6, 1.5));
+    [Target::mk2(), Target::bow()]
+        .iter()
+        .for_each(|target| assert_near(target.seconds(cycles), 328e-6, 1.5));
 }
 
 #[test]
 fn a_constant_index_halves_the_librarys_cycles() {
     let inputs = || [random(&[2048, 64], 1), Tensor::random_index(&[2048], 2048, 2)];
-    let ops: [fn([Value; 2]) -> Value; 2] =
-        [|[src, by]| scatter_sum(src, by, 0, 2048), |[src, by]| index_select(src, 0, by)];
+    let ops: [fn([Value; 2]) -> Value; 2] = [
+        |[src, by]| scatter_sum(src, by, 0, 2048),
+        |[src, by]| index_select(src, 0, by),
+    ];
     for op in ops {
         let bow = Options::new().target(Target::bow());
         let [library, best, constant] = [bow.clone().plan(Plan::Poplibs), bow.clone(), bow.constant_input(1)]
             .map(|options| stats(options, op, inputs()).cycles);
-        assert!(4 * best <= 5 * library && 2 * constant < library, "{library}, {best}, {constant}");
+        assert!(
+            4 * best <= 5 * library && 2 * constant < library,
+            "{library}, {best}, {constant}"
+        );
     }
 }
 
@@ -62,14 +80,22 @@ fn tile_memory_counts_code_state_and_exchange_tables() {
     model.call([&random(&[200, 200], 1)]).unwrap();
     let memory = model.placed().unwrap().memory();
     let tile = memory.tiles[memory.fullest_tile];
-    assert!([tile.data, tile.code, tile.state, tile.exchange].iter().all(|&bytes| bytes > 0), "{tile:?}");
+    assert!(
+        [tile.data, tile.code, tile.state, tile.exchange]
+            .iter()
+            .all(|&bytes| bytes > 0),
+        "{tile:?}"
+    );
 }
 
 #[test]
 fn a_target_file_is_read_strictly() {
     let text = Target::bow().to_toml().unwrap();
     assert_eq!(Target::from_toml(&text).unwrap(), Target::bow());
-    assert_eq!(Target::from_toml(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(), Target::bow());
+    assert_eq!(
+        Target::from_toml(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(),
+        Target::bow()
+    );
     let edits = [
         ("clock_ghz", "clock_gzh", "clock_gzh"),
         ("tiles = 1472", "tiles = 0", "tiles is 0"),

@@ -22,7 +22,10 @@ fn a_complete_graph_is_a_dense_softmax() {
                     &dense,
                 );
                 let at_run_time = |[logits, edges]: [Value; 2]| edge_softmax(edges, logits, norm_by, None);
-                assert_all_close(&with_gradient(&options, at_run_time, [&logits, graph.edge_index()]), &dense);
+                assert_all_close(
+                    &with_gradient(&options, at_run_time, [&logits, graph.edge_index()]),
+                    &dense,
+                );
             }
         }
     }
@@ -35,7 +38,10 @@ fn a_group_spans_relations() {
     let e = std::f64::consts::E;
     for options in targets() {
         let forward = |[ab, bb]: [Value; 2]| {
-            graph.edge_softmax([("AB", ab), ("BB", bb)], NormBy::Dst).into_values().collect::<Vec<_>>()
+            graph
+                .edge_softmax([("AB", ab), ("BB", bb)], NormBy::Dst)
+                .into_values()
+                .collect::<Vec<_>>()
         };
         let outputs = checked(&options, forward, [&floats(&[2.; 9]), &floats(&[1.; 9])]);
         assert_close(&outputs[0], &[e * e / (3.0 * (e * e + e)); 9]);
@@ -58,16 +64,29 @@ fn a_heterogeneous_graph_equals_its_homogeneous_form() {
         assert_eq!(merged.to_heterogeneous(&node_types, &edge_types).unwrap(), graph);
         assert_eq!(merged.edge_index().dtype(), ids);
 
-        let spans = [("develops", 0..3), ("follows", 3..8), ("plays", 8..12), ("wishes", 12..15)];
+        let spans = [
+            ("develops", 0..3),
+            ("follows", 3..8),
+            ("plays", 8..12),
+            ("wishes", 12..15),
+        ];
         let logits = random(&[15, 2], 1);
         for norm_by in [NormBy::Src, NormBy::Dst] {
             let typed = |[logits]: [Value; 1]| {
-                let scores =
-                    graph.edge_softmax(spans.clone().map(|(name, edges)| (name, logits.slice(0, edges))), norm_by);
-                concat(&["follows", "plays"].map(|name| scores[graph.canonical(name).unwrap()]), 0)
+                let scores = graph.edge_softmax(
+                    spans.clone().map(|(name, edges)| (name, logits.slice(0, edges))),
+                    norm_by,
+                );
+                concat(
+                    &["follows", "plays"].map(|name| scores[graph.canonical(name).unwrap()]),
+                    0,
+                )
             };
             let untyped = |[logits]: [Value; 1]| merged.edge_softmax(logits, norm_by).slice(0, 3..12);
-            assert_all_close(&with_gradient(&options, typed, [&logits]), &with_gradient(&options, untyped, [&logits]));
+            assert_all_close(
+                &with_gradient(&options, typed, [&logits]),
+                &with_gradient(&options, untyped, [&logits]),
+            );
         }
     }
 }

@@ -19,7 +19,10 @@ fn one_cloud() {
             }
         }
         let line = Tensor::from_rows(&[[0f32], [1.], [10.], [4.], [7.]]);
-        assert_eq!(checked(&options, |[src]| fps(src, Fps::count(4)), [&line])[0], index(&[0, 2, 3, 4]));
+        assert_eq!(
+            checked(&options, |[src]| fps(src, Fps::count(4)), [&line])[0],
+            index(&[0, 2, 3, 4])
+        );
     }
 }
 
@@ -28,7 +31,9 @@ fn several_clouds_by_ptr_or_batch() {
     let points = random(&[19, 3], 1);
     for options in targets() {
         for ptr in [&[0, 13, 19][..], &[0, 2, 3, 4, 9, 11, 19], &[0, 1, 3, 4, 9, 18, 19]] {
-            let batch = Tensor::from_fn(&[19], |point| ptr.partition_point(|&start| start <= point as i64) as i64 - 1);
+            let batch = Tensor::from_fn(&[19], |point| {
+                ptr.partition_point(|&start| start <= point as i64) as i64 - 1
+            });
             for ratio in [0.4, 0.6, 1.0] {
                 let by_batch = |[src, batch]: [Value; 2]| fps(src, Fps::ratio(ratio).batch(Batch::Index(batch)));
                 assert_eq!(
@@ -56,7 +61,8 @@ fn random_starts_follow_the_seed() {
         assert_ne!(all, calls(6));
         assert!(all[0] != all[1] && all[1] != all[2]);
         for mut picks in all {
-            ptr.windows(2).for_each(|cloud| picks[cloud[0] as usize..cloud[1] as usize].sort_unstable());
+            ptr.windows(2)
+                .for_each(|cloud| picks[cloud[0] as usize..cloud[1] as usize].sort_unstable());
             assert_eq!(picks, (0..29).collect::<Vec<_>>());
         }
     }
@@ -89,7 +95,9 @@ fn fps_inside_a_training_model() {
 fn memory_is_linear_in_the_points_and_the_program_does_not_grow_with_the_picks() {
     let needs = |points: usize, picks| {
         let model = inference_model(|[src]| fps(src, Fps::count(picks)));
-        let placed = model.inspect(&[(zellige::Type::new(DType::F32, &[points, 3]), None)]).unwrap();
+        let placed = model
+            .inspect(&[(zellige::Type::new(DType::F32, &[points, 3]), None)])
+            .unwrap();
         (
             placed.memory().steps.iter().map(|step| step.chip_bytes).max().unwrap() / points,
             placed.program().steps().len(),
@@ -101,10 +109,16 @@ fn memory_is_linear_in_the_points_and_the_program_does_not_grow_with_the_picks()
 
 #[test]
 fn neighbours_are_sorted_by_distance_and_then_index() {
-    let (x, y) = (Tensor::from_rows(&[[0f32], [2.], [4.], [5.]]), Tensor::from_rows(&[[3f32], [-9.]]));
+    let (x, y) = (
+        Tensor::from_rows(&[[0f32], [2.], [4.], [5.]]),
+        Tensor::from_rows(&[[3f32], [-9.]]),
+    );
     for options in targets() {
         let search = |[x, y]: [Value; 2]| {
-            (knn(x, y, 5, Batch::Single, Batch::Single), radius(x, y, 2.0, Batch::Single, Batch::Single, 3))
+            (
+                knn(x, y, 5, Batch::Single, Batch::Single),
+                radius(x, y, 2.0, Batch::Single, Batch::Single, 3),
+            )
         };
         let outputs = checked(&options, search, [&x, &y]);
         assert_eq!(outputs[0].to_vec::<i64>(), [1, 2, 3, 0, -1, 0, 1, 2, 3, -1]);

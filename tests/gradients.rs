@@ -6,8 +6,16 @@ use zellige::prelude::*;
 use crate::support::*;
 
 const STEP: f64 = 1e-6;
-const REDUCTIONS: [Reduction; 8] =
-    [Sum, Mean, Mul, Min, Max, LogSumExp, Std { unbiased: true }, Std { unbiased: false }];
+const REDUCTIONS: [Reduction; 8] = [
+    Sum,
+    Mean,
+    Mul,
+    Min,
+    Max,
+    LogSumExp,
+    Std { unbiased: true },
+    Std { unbiased: false },
+];
 
 /// `forward` is a function of two `[4, 3]` tensors.
 #[track_caller]
@@ -42,8 +50,26 @@ macro_rules! each {
 
 #[test]
 fn elementwise() {
-    each!(|x, y| -x, x.abs(), x.relu(), x.exp(), x.expm1(), x.abs().log(), x.abs().log1p(), x.abs().sqrt(), x.tanh());
-    each!(|x, y| x.sigmoid(), x.sin(), x.cos(), x.square(), x.reciprocal(), x.clamp(-1.0, 1.0), x.leaky_relu(0.1));
+    each!(
+        |x, y| -x,
+        x.abs(),
+        x.relu(),
+        x.exp(),
+        x.expm1(),
+        x.abs().log(),
+        x.abs().log1p(),
+        x.abs().sqrt(),
+        x.tanh()
+    );
+    each!(
+        |x, y| x.sigmoid(),
+        x.sin(),
+        x.cos(),
+        x.square(),
+        x.reciprocal(),
+        x.clamp(-1.0, 1.0),
+        x.leaky_relu(0.1)
+    );
     each!(
         |x, y| x.elu(0.7),
         x.silu(),
@@ -73,7 +99,11 @@ fn rearrangements() {
         x.strided(0, 3, -2, 2),
         concat(&[x, y, x], 1)
     );
-    each!(|x, y| x.unsqueeze(1).expand(&[2, 4, 5, 3]), x * y.select(0, 2), x.reshape(&[2, 2, 3]).permute(&[2, 0, 1]));
+    each!(
+        |x, y| x.unsqueeze(1).expand(&[2, 4, 5, 3]),
+        x * y.select(0, 2),
+        x.reshape(&[2, 2, 3]).permute(&[2, 0, 1])
+    );
 }
 
 #[test]
@@ -88,18 +118,38 @@ fn products() {
 #[test]
 fn dense_reductions() {
     for reduction in REDUCTIONS {
-        each!(|x, y| x.reduce(reduction, 0), x.reduce(reduction, 1), x.reduce(reduction, ..));
+        each!(
+            |x, y| x.reduce(reduction, 0),
+            x.reduce(reduction, 1),
+            x.reduce(reduction, ..)
+        );
     }
-    each!(|x, y| x.softmax(0), x.softmax(1), x.log_softmax(0), x.log_softmax(1), onnx_log_softmax(x, 11, Some(0)));
+    each!(
+        |x, y| x.softmax(0),
+        x.softmax(1),
+        x.log_softmax(0),
+        x.log_softmax(1),
+        onnx_log_softmax(x, 11, Some(0))
+    );
 }
 
 #[test]
 fn segment_ops() {
-    let (by, sorted, ptr) = (|| constant([2, 0, 2, 2]), || constant([0, 2, 2, 3]), || constant([1, 1, 4]));
+    let (by, sorted, ptr) = (
+        || constant([2, 0, 2, 2]),
+        || constant([0, 2, 2, 3]),
+        || constant([1, 1, 4]),
+    );
     let each_column = || constant(Tensor::random_index(&[4, 3], 3, 5));
     for reduction in REDUCTIONS {
-        each!(|x, y| scatter(x, by(), 0, None, reduction), scatter(x, each_column(), 1, None, reduction));
-        each!(|x, y| segment_coo(x, sorted(), None, reduction), segment_csr(x, ptr(), None, reduction));
+        each!(
+            |x, y| scatter(x, by(), 0, None, reduction),
+            scatter(x, each_column(), 1, None, reduction)
+        );
+        each!(
+            |x, y| segment_coo(x, sorted(), None, reduction),
+            segment_csr(x, ptr(), None, reduction)
+        );
         if !matches!(reduction, Std { .. }) {
             each!(|x, y| scatter(x, by(), 0, y, reduction));
         }
@@ -139,7 +189,9 @@ fn a_named_expansion_gets_the_gradient_of_every_use() {
 fn a_cast_passes_the_gradient_and_detach_stops_it() {
     let forward = |[x]: [Value; 1]| x.named("x").cast(DType::F64) * x.detach().cast(DType::F64);
     assert_eq!(
-        checked(&Options::new().gradient_of("x"), forward, [&floats(&[3.])]).gradient("x").unwrap(),
+        checked(&Options::new().gradient_of("x"), forward, [&floats(&[3.])])
+            .gradient("x")
+            .unwrap(),
         &floats(&[3.])
     );
 }

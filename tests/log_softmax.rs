@@ -13,11 +13,19 @@ fn models(x: &Tensor, axis: isize, options: &Options) -> [Model<'static>; 2] {
         .input("x", DType::F32, x.shape())
         .initializer("one", Tensor::scalar(1f32))
         .node("Mul", &["x", "one"], &["scaled"], &[])
-        .node("LogSoftmax", &["scaled"], &["y"], &[("axis", Attribute::Int(axis as i64))])
+        .node(
+            "LogSoftmax",
+            &["scaled"],
+            &["y"],
+            &[("axis", Attribute::Int(axis as i64))],
+        )
         .output("y");
     let written = inference_model(move |[x]| onnx_log_softmax(x.named("x") * 1.0, 11, Some(axis)).named("y"));
-    [written, Model::from_onnx(OnnxModel::from_bytes(&builder.to_bytes()).unwrap())]
-        .map(|model| model.with_options(options.clone()))
+    [
+        written,
+        Model::from_onnx(OnnxModel::from_bytes(&builder.to_bytes()).unwrap()),
+    ]
+    .map(|model| model.with_options(options.clone()))
 }
 
 fn large_rows() -> Tensor {
@@ -26,14 +34,19 @@ fn large_rows() -> Tensor {
 
 /// The values, and the gradient of their sum, with all axes from `axis` on as one group.
 fn expected(x: &Tensor, axis: isize) -> (Vec<f64>, Vec<f64>) {
-    let group: usize = x.shape()[axis.rem_euclid(x.shape().len() as isize) as usize..].iter().product();
+    let group: usize = x.shape()[axis.rem_euclid(x.shape().len() as isize) as usize..]
+        .iter()
+        .product();
     let normalized = |row: &[f64]| {
         let max = row.iter().copied().fold(f64::MIN, f64::max);
         let total = row.iter().map(|x| (x - max).exp()).sum::<f64>().ln();
         row.iter().map(|x| x - max - total).collect::<Vec<_>>()
     };
     let values: Vec<f64> = x.to_vec::<f64>().chunks(group).flat_map(normalized).collect();
-    (values.clone(), values.iter().map(|y| 1.0 - y.exp() * group as f64).collect())
+    (
+        values.clone(),
+        values.iter().map(|y| 1.0 - y.exp() * group as f64).collect(),
+    )
 }
 
 fn cube_on_each_axis() -> [(Tensor, isize); 3] {
@@ -60,11 +73,26 @@ fn values() {
 #[test]
 fn gradients_of_any_named_tensor() {
     for options in targets().map(|options| options.gradient_of("x").gradient_of("y")) {
-        for (x, axis) in [(random(&[1, 10], 1), 1), (large_rows(), 1)].iter().chain(&cube_on_each_axis()) {
+        for (x, axis) in [(random(&[1, 10], 1), 1), (large_rows(), 1)]
+            .iter()
+            .chain(&cube_on_each_axis())
+        {
             for mut model in models(x, *axis, &options) {
-                assert_within(model.check([x]).unwrap().gradient("x").unwrap(), &expected(x, *axis).1, 1e-4, 1e-7);
+                assert_within(
+                    model.check([x]).unwrap().gradient("x").unwrap(),
+                    &expected(x, *axis).1,
+                    1e-4,
+                    1e-7,
+                );
                 let upstream = random(x.shape(), 2);
-                assert_eq!(model.check(Args::new([x]).upstream(&upstream)).unwrap().gradient("y").unwrap(), &upstream);
+                assert_eq!(
+                    model
+                        .check(Args::new([x]).upstream(&upstream))
+                        .unwrap()
+                        .gradient("y")
+                        .unwrap(),
+                    &upstream
+                );
             }
         }
     }
@@ -78,13 +106,25 @@ fn optional_passes_change_memory_but_no_result() {
             let models = models(&x, 1, &options.clone().passes(passes).gradient_of("x"));
             models.map(|mut model| model.check(Args::new([&x]).upstream(&upstream)).unwrap())
         };
-        let [on, off, bare] =
-            [Passes::all(true), Passes { in_place: false, ..Passes::all(true) }, Passes::all(false)].map(run);
+        let [on, off, bare] = [
+            Passes::all(true),
+            Passes {
+                in_place: false,
+                ..Passes::all(true)
+            },
+            Passes::all(false),
+        ]
+        .map(run);
         for ((on, off), bare) in on.iter().zip(&off).zip(&bare) {
             let results = |outputs: &zellige::Outputs| [outputs[0].clone(), outputs.gradient("x").unwrap().clone()];
             assert_eq!(results(on), results(off));
             assert_all_close(&results(on), &results(bare));
-            assert!(on.stats.peak_tile_bytes < off.stats.peak_tile_bytes, "{:?} and {:?}", on.stats, off.stats);
+            assert!(
+                on.stats.peak_tile_bytes < off.stats.peak_tile_bytes,
+                "{:?} and {:?}",
+                on.stats,
+                off.stats
+            );
         }
     }
 }

@@ -40,14 +40,23 @@ fn the_cache_is_bounded() {
 fn compiling_again_can_be_an_error() {
     let mut model = summing().with_options(Options::new().forbid_recompilation());
     model.call([&floats(&[1.]), &index(&[0])]).unwrap();
-    assert!(matches!(model.call([&floats(&[1.]), &index(&[1])]), Err(Error::Recompile(_))));
+    assert!(matches!(
+        model.call([&floats(&[1.]), &index(&[1])]),
+        Err(Error::Recompile(_))
+    ));
 }
 
 #[test]
 fn a_constant_input_with_a_new_value_compiles_again() {
     let mut model = summing().with_options(Options::new().constant_input(1));
-    assert_close(&model.call([&floats(&[1., 2.]), &index(&[0, 1])]).unwrap()[0], &[1., 2.]);
-    assert_close(&model.call([&floats(&[1., 2.]), &index(&[1, 0])]).unwrap()[0], &[2., 1.]);
+    assert_close(
+        &model.call([&floats(&[1., 2.]), &index(&[0, 1])]).unwrap()[0],
+        &[1., 2.],
+    );
+    assert_close(
+        &model.call([&floats(&[1., 2.]), &index(&[1, 0])]).unwrap()[0],
+        &[2., 1.],
+    );
     assert_eq!(model.compilations(), 2);
 }
 
@@ -59,7 +68,11 @@ fn constants_fold_repeats_merge_and_dead_code_goes() {
     });
     assert_close(&model.check([&floats(&[0.])]).unwrap()[0], &[3.]);
     let graph = model.optimized_graph().unwrap().to_string();
-    assert_eq!(["= Tanh", "= Sqrt", "= Exp "].map(|op| graph.matches(op).count()), [0, 0, 1], "{graph}");
+    assert_eq!(
+        ["= Tanh", "= Sqrt", "= Exp "].map(|op| graph.matches(op).count()),
+        [0, 0, 1],
+        "{graph}"
+    );
 }
 
 #[test]
@@ -67,20 +80,28 @@ fn inputs_are_never_written() {
     let x = random(&[100_000], 1);
     let before = x.to_vec::<f32>();
     let outputs = inference_model(|[x]| x * 2.0).check([&x]).unwrap();
-    assert_eq!((x.to_vec::<f32>(), outputs[0].to_vec::<f32>()[9]), (before.clone(), 2.0 * before[9]));
+    assert_eq!(
+        (x.to_vec::<f32>(), outputs[0].to_vec::<f32>()[9]),
+        (before.clone(), 2.0 * before[9])
+    );
 }
 
 #[test]
 fn device_iterations_stream_parts_through_one_program() {
     let rows = floats(&[1., 2., 3., 4., 5., 6.]);
-    for (mode, expected) in
-        [(OutputMode::All, &[3., 7., 11.][..]), (OutputMode::Final, &[11.]), (OutputMode::EveryN(2), &[7., 11.])]
-    {
+    for (mode, expected) in [
+        (OutputMode::All, &[3., 7., 11.][..]),
+        (OutputMode::Final, &[11.]),
+        (OutputMode::EveryN(2), &[7., 11.]),
+    ] {
         let mut model =
             inference_model(|[x]| x.sum(0)).with_options(Options::new().device_iterations(3).output_mode(mode));
         assert_close(&model.call([&rows]).unwrap()[0], expected);
         assert_close(&model.check([&rows]).unwrap()[0], expected);
-        assert_mentions(model.call([&floats(&[1.; 4])]).unwrap_err(), &["f32[4]", "3 iterations"]);
+        assert_mentions(
+            model.call([&floats(&[1.; 4])]).unwrap_err(),
+            &["f32[4]", "3 iterations"],
+        );
     }
 }
 

@@ -11,11 +11,20 @@ use crate::support::random;
 
 fn config() -> Config {
     let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 200, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..Config::default()
+    }
 }
 
 fn machines() -> impl Strategy<Value = Options> {
-    let sizes = (select(&[1, 2, 3, 7, 31, 200, 1472][..]), select(&[24_000, 64_000, 638_976][..]));
+    let sizes = (
+        select(&[1, 2, 3, 7, 31, 200, 1472][..]),
+        select(&[24_000, 64_000, 638_976][..]),
+    );
     let passes = prop_oneof![3 => Just([true; 8]), 1 => any::<[bool; 8]>()];
     (sizes, 0..5, passes).prop_map(|((tiles, bytes), kind, on)| {
         let (target, plan) = match kind {
@@ -33,7 +42,10 @@ fn machines() -> impl Strategy<Value = Options> {
             fuse_elementwise: on[6],
             in_place: on[7],
         };
-        Options::new().target(target.with_tiles(tiles).with_tile_bytes(bytes)).plan(plan).passes(passes)
+        Options::new()
+            .target(target.with_tiles(tiles).with_tile_bytes(bytes))
+            .plan(plan)
+            .passes(passes)
     })
 }
 
@@ -67,10 +79,18 @@ fn assert_sound(
         );
     }
     let observed = |outputs: &Outputs| {
-        (outputs.to_vec(), outputs.stats.cycles, outputs.stats.supersteps, outputs.stats.peak_tile_bytes)
+        (
+            outputs.to_vec(),
+            outputs.stats.cycles,
+            outputs.stats.supersteps,
+            outputs.stats.peak_tile_bytes,
+        )
     };
     for run in runs {
-        prop_assert_eq!(observed(&run.map_err(|error| TestCaseError::fail(error.to_string()))?), observed(&expected));
+        prop_assert_eq!(
+            observed(&run.map_err(|error| TestCaseError::fail(error.to_string()))?),
+            observed(&expected)
+        );
     }
     Ok(())
 }
@@ -96,7 +116,18 @@ fn number_types() -> impl Strategy<Value = DType> {
 }
 
 fn reductions() -> impl Strategy<Value = Reduction> {
-    select(&[Sum, Mean, Mul, Min, Max, LogSumExp, Std { unbiased: true }, Std { unbiased: false }][..])
+    select(
+        &[
+            Sum,
+            Mean,
+            Mul,
+            Min,
+            Max,
+            LogSumExp,
+            Std { unbiased: true },
+            Std { unbiased: false },
+        ][..],
+    )
 }
 
 /// Values for a reduction. A long product needs factors near 1, and only plain reductions take integers.
@@ -121,7 +152,10 @@ struct Index {
 impl Index {
     fn entries(&self, shape: &[usize]) -> Vec<i64> {
         let draws = Tensor::uniform(shape, 0.0, 1.0, self.seed).to_vec::<f64>();
-        draws.iter().map(|draw| (draw.powi(self.skew) * self.segments as f64) as i64).collect()
+        draws
+            .iter()
+            .map(|draw| (draw.powi(self.skew) * self.segments as f64) as i64)
+            .collect()
     }
 
     fn unsorted(&self, shape: &[usize]) -> Tensor {
@@ -131,23 +165,45 @@ impl Index {
     /// Each line along the last axis is in order.
     fn sorted(&self, shape: &[usize]) -> Tensor {
         let mut entries = self.entries(shape);
-        entries.chunks_mut(shape[shape.len() - 1].max(1)).for_each(<[i64]>::sort_unstable);
+        entries
+            .chunks_mut(shape[shape.len() - 1].max(1))
+            .for_each(<[i64]>::sort_unstable);
         Tensor::new(shape, &entries).unwrap().cast(self.dtype)
     }
 
     fn ptr(&self, leading: &[usize], rows: usize) -> Tensor {
-        Self { segments: rows + 1, ..self.clone() }.sorted(&[leading, &[self.segments.min(200) + 1]].concat())
+        Self {
+            segments: rows + 1,
+            ..self.clone()
+        }
+        .sorted(&[leading, &[self.segments.min(200) + 1]].concat())
     }
 
     fn options(&self, options: Options) -> Options {
-        if self.is_constant { options.constant_input(1) } else { options }
+        if self.is_constant {
+            options.constant_input(1)
+        } else {
+            options
+        }
     }
 }
 
 fn indices() -> impl Strategy<Value = Index> {
     let segments = prop_oneof![1..4usize, 4..100usize, 100..1500usize];
-    (segments, select(&[1, 1, 6][..]), select(&[DType::I32, DType::I64][..]), prop::bool::weighted(0.25), any::<u64>())
-        .prop_map(|(segments, skew, dtype, is_constant, seed)| Index { segments, skew, dtype, is_constant, seed })
+    (
+        segments,
+        select(&[1, 1, 6][..]),
+        select(&[DType::I32, DType::I64][..]),
+        prop::bool::weighted(0.25),
+        any::<u64>(),
+    )
+        .prop_map(|(segments, skew, dtype, is_constant, seed)| Index {
+            segments,
+            skew,
+            dtype,
+            is_constant,
+            seed,
+        })
 }
 
 /// Along the axis alone, the leading axes, or every axis.
@@ -157,12 +213,20 @@ fn index_shape(shape: &[usize], axis: usize, kind: usize) -> Vec<usize> {
 
 /// Clouds on a coarse grid, so that there are many ties, with their `ptr`.
 fn clouds(dims: usize) -> impl Strategy<Value = (Tensor, Tensor)> {
-    (prop::collection::vec(prop_oneof![0..20usize, 20..900usize], 3), select(&[3.0, 1e3][..]), any::<u64>()).prop_map(
-        move |(sizes, side, seed)| {
-            let ptr = Tensor::from_fn(&[sizes.len() + 1], |cloud| sizes[..cloud].iter().sum::<usize>() as i64);
-            (Tensor::uniform(&[sizes.iter().sum(), dims], -side, side, seed).cast(DType::I32).cast(DType::F32), ptr)
-        },
+    (
+        prop::collection::vec(prop_oneof![0..20usize, 20..900usize], 3),
+        select(&[3.0, 1e3][..]),
+        any::<u64>(),
     )
+        .prop_map(move |(sizes, side, seed)| {
+            let ptr = Tensor::from_fn(&[sizes.len() + 1], |cloud| sizes[..cloud].iter().sum::<usize>() as i64);
+            (
+                Tensor::uniform(&[sizes.iter().sum(), dims], -side, side, seed)
+                    .cast(DType::I32)
+                    .cast(DType::F32),
+                ptr,
+            )
+        })
 }
 
 proptest! {

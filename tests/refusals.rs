@@ -10,7 +10,13 @@ use crate::support::*;
 fn assert_refused<const N: usize>(forward: impl Fn([Value; N]) -> Value + Sync, inputs: [Tensor; N], parts: &[&str]) {
     let constants = (0..N).fold(Options::new(), Options::constant_input);
     for options in targets().chain([constants]) {
-        assert_mentions(inference_model(&forward).with_options(options).call(&inputs[..]).unwrap_err(), parts);
+        assert_mentions(
+            inference_model(&forward)
+                .with_options(options)
+                .call(&inputs[..])
+                .unwrap_err(),
+            parts,
+        );
     }
 }
 
@@ -27,15 +33,31 @@ fn bad_indices_are_named_with_their_position_and_value() {
         with(&[0, 1, 2]),
         &["scatter_mean", "index[2] is 2", "below 2"],
     );
-    assert_refused(|[src, by]| index_select(src, 0, by), with(&[1 << 32]), &["index[0] is 4294967296"]);
-    assert_refused(|[src, by]| index_select(src, 0, by * 2), with(&[1, 2]), &["index_select", "index[1] is 4"]);
+    assert_refused(
+        |[src, by]| index_select(src, 0, by),
+        with(&[1 << 32]),
+        &["index[0] is 4294967296"],
+    );
+    assert_refused(
+        |[src, by]| index_select(src, 0, by * 2),
+        with(&[1, 2]),
+        &["index_select", "index[1] is 4"],
+    );
     assert_refused(
         |[src, by]| segment_coo(src, by, None, Sum),
         with(&[0, 1, 0]),
         &["segment_coo", "index[2] is 0", "less than"],
     );
-    assert_refused(|[src, ptr]| segment_csr(src, ptr, None, Sum), with(&[0, 2, 1]), &["ptr[2] is 1", "less than"]);
-    assert_refused(|[src, ptr]| segment_csr(src, ptr, None, Sum), with(&[0, 4]), &["ptr[1] is 4"]);
+    assert_refused(
+        |[src, ptr]| segment_csr(src, ptr, None, Sum),
+        with(&[0, 2, 1]),
+        &["ptr[2] is 1", "less than"],
+    );
+    assert_refused(
+        |[src, ptr]| segment_csr(src, ptr, None, Sum),
+        with(&[0, 4]),
+        &["ptr[1] is 4"],
+    );
 }
 
 #[test]
@@ -45,18 +67,42 @@ fn bad_shapes_and_types() {
         [floats(&[1., 2., 3.]), index(&[0, 1])],
         &["[2]", "broadcast"],
     );
-    assert_refused(|[src, by]| scatter_sum(src, by, 1, None), [floats(&[1.]), index(&[0])], &["dim 1", "f32[1]"]);
-    assert_refused(|[src, by]| scatter_softmax(src, by, 0, None), [index(&[1]), index(&[0])], &["i64[1]", "float"]);
+    assert_refused(
+        |[src, by]| scatter_sum(src, by, 1, None),
+        [floats(&[1.]), index(&[0])],
+        &["dim 1", "f32[1]"],
+    );
+    assert_refused(
+        |[src, by]| scatter_softmax(src, by, 0, None),
+        [index(&[1]), index(&[0])],
+        &["i64[1]", "float"],
+    );
     let onto = |[src, by, out]: [Value; 3]| scatter_sum(src, by, 0, (out, 5));
-    assert_refused(onto, [floats(&[1.]), index(&[0]), floats(&[0., 0.])], &["dim_size is 5", "2 segments"]);
-    assert_refused(|[a, b]| a.matmul(b), [random(&[2, 3], 1), random(&[2, 3], 1)], &["matmul", "f32[2, 3]"]);
+    assert_refused(
+        onto,
+        [floats(&[1.]), index(&[0]), floats(&[0., 0.])],
+        &["dim_size is 5", "2 segments"],
+    );
+    assert_refused(
+        |[a, b]| a.matmul(b),
+        [random(&[2, 3], 1), random(&[2, 3], 1)],
+        &["matmul", "f32[2, 3]"],
+    );
 }
 
 #[test]
 fn bad_clouds() {
     let points = || random(&[4, 2], 1);
-    assert_refused(|[src]| fps(src, Fps::ratio(1.5)), [points()], &["fps", "ratio[0] is 1.5"]);
-    assert_refused(|[src]| fps(src, Fps::count(5)), [points()], &["count[0] is 5", "4 points"]);
+    assert_refused(
+        |[src]| fps(src, Fps::ratio(1.5)),
+        [points()],
+        &["fps", "ratio[0] is 1.5"],
+    );
+    assert_refused(
+        |[src]| fps(src, Fps::count(5)),
+        [points()],
+        &["count[0] is 5", "4 points"],
+    );
     assert_refused(
         |[src]| fps(src, Fps::count(1)),
         [Tensor::from_rows(&[[0f32], [f32::INFINITY]])],
@@ -67,14 +113,24 @@ fn bad_clouds() {
         [points(), index(&[0, 1, 0, 1])],
         &["batch[2] is 0"],
     );
-    assert_refused(|[x]| radius(x, x, -1.0, Batch::Single, Batch::Single, 2), [points()], &["radius", "r is -1"]);
+    assert_refused(
+        |[x]| radius(x, x, -1.0, Batch::Single, Batch::Single, 2),
+        [points()],
+        &["radius", "r is -1"],
+    );
 }
 
 #[test]
 fn a_result_that_cannot_fit_is_refused_without_allocating_it() {
     let call =
         |last: i64| inference_model(|[src, by]| scatter_sum(src, by, 0, None)).call([&floats(&[1.]), &index(&[last])]);
-    assert!(matches!(call(1 << 50), Err(Error::Op { error: OpError::TooLarge { .. }, .. })));
+    assert!(matches!(
+        call(1 << 50),
+        Err(Error::Op {
+            error: OpError::TooLarge { .. },
+            ..
+        })
+    ));
     assert!(matches!(call(2_000_000_000), Err(Error::OutOfMemory(_))));
 }
 
@@ -82,9 +138,14 @@ fn a_result_that_cannot_fit_is_refused_without_allocating_it() {
 fn a_model_that_does_not_fit_names_the_tile_and_its_largest_tensors() {
     let options = Options::new().target(Target::default().with_tiles(4).with_tile_bytes(30_000));
     let mut model = inference_model(|[x]| x.named("features").matmul(x.transpose(0, 1))).with_options(options);
-    let Err(Error::OutOfMemory(overflow)) = model.call([&random(&[200, 100], 1)]) else { panic!("it should not fit") };
+    let Err(Error::OutOfMemory(overflow)) = model.call([&random(&[200, 100], 1)]) else {
+        panic!("it should not fit")
+    };
     assert!(overflow.needed > overflow.capacity && overflow.capacity == 30_000);
-    assert_mentions(overflow, &["tile ", "matmul f32[1, 200, 200]", "features f32[200, 100]"]);
+    assert_mentions(
+        overflow,
+        &["tile ", "matmul f32[1, 200, 200]", "features f32[200, 100]"],
+    );
 }
 
 #[test]
@@ -106,7 +167,13 @@ fn a_failed_call_changes_neither_out_nor_weights() {
 #[test]
 fn huge_constants_are_not_computed_on_the_host() {
     let model = inference_model(|[x]| x + (arange(DType::F32, 1_000_000_000) * 2.0).sum(..));
-    assert!(model.inspect(&[(zellige::Type::new(DType::F32, &[]), None)]).unwrap().overflow().is_some());
+    assert!(
+        model
+            .inspect(&[(zellige::Type::new(DType::F32, &[]), None)])
+            .unwrap()
+            .overflow()
+            .is_some()
+    );
     let repeated =
         inference_model(|[src, ptr]| gather_csr(src, ptr)).call([&floats(&[1.]), &index(&[0, 2_000_000_000])]);
     assert!(matches!(repeated, Err(Error::OutOfMemory(_))));
@@ -117,9 +184,14 @@ fn training_that_could_not_learn() {
     let (weights, x) = (Weights::seeded(0), floats(&[1.]));
     let weight = weights.add("weight", floats(&[1.]));
     let refusal = |forward: &(dyn Fn([Value; 1]) -> Value + Sync)| {
-        training_model(forward, Optimizer::sgd(&weights, 0.1)).call([&x]).unwrap_err()
+        training_model(forward, Optimizer::sgd(&weights, 0.1))
+            .call([&x])
+            .unwrap_err()
     };
-    assert_mentions(refusal(&|[x]| (x * weight.value().detach()).sum(..)), &["no gradient for any"]);
+    assert_mentions(
+        refusal(&|[x]| (x * weight.value().detach()).sum(..)),
+        &["no gradient for any"],
+    );
     assert_mentions(
         refusal(&|[x]| nn::Linear::new(&weights, "late", 1, 1).forward(x).sum(..)),
         &["made inside the model"],

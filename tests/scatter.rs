@@ -23,7 +23,10 @@ fn reductions_with_an_empty_segment() {
     for options in targets() {
         for (reduction, expected) in cases {
             let forward = |[src, index]: [Value; 2]| scatter(src, index, -1, None, reduction);
-            assert_close(&with_gradient(&options, forward, [&v(), &index(&[0, 1, 0, 1, 1, 3])])[0], &expected);
+            assert_close(
+                &with_gradient(&options, forward, [&v(), &index(&[0, 1, 0, 1, 1, 3])])[0],
+                &expected,
+            );
         }
     }
 }
@@ -34,14 +37,29 @@ fn composite_reductions() {
     let (low, spread) = (1.0 - high, 0.5f64.sqrt());
     type Case<'a> = (fn([Value; 2]) -> Value, &'a [f64]);
     let cases: [Case; 4] = [
-        (|[src, index]| scatter_softmax(src, index, -1, None), &[low, low, high, high, 1., 1.]),
-        (|[src, index]| scatter_log_softmax(src, index, -1, None), &[low.ln(), low.ln(), -pair, -pair, 0., 0.]),
-        (|[src, index]| scatter_logsumexp(src, index, -1, None), &[2. + pair, 4. + pair, 0., 6., 0., 5.]),
-        (|[src, index]| scatter_std(src, index, -1, None, true), &[spread, spread, 0., 0., 0., 0.]),
+        (
+            |[src, index]| scatter_softmax(src, index, -1, None),
+            &[low, low, high, high, 1., 1.],
+        ),
+        (
+            |[src, index]| scatter_log_softmax(src, index, -1, None),
+            &[low.ln(), low.ln(), -pair, -pair, 0., 0.],
+        ),
+        (
+            |[src, index]| scatter_logsumexp(src, index, -1, None),
+            &[2. + pair, 4. + pair, 0., 6., 0., 5.],
+        ),
+        (
+            |[src, index]| scatter_std(src, index, -1, None, true),
+            &[spread, spread, 0., 0., 0., 0.],
+        ),
     ];
     for options in targets() {
         for (forward, expected) in cases {
-            assert_close(&with_gradient(&options, forward, [&v(), &index(&[0, 1, 0, 1, 5, 3])])[0], expected);
+            assert_close(
+                &with_gradient(&options, forward, [&v(), &index(&[0, 1, 0, 1, 5, 3])])[0],
+                expected,
+            );
         }
     }
 }
@@ -60,12 +78,20 @@ fn out_takes_part_and_changes_in_place() {
             [1., 1., 4., 1., 2., 1.],
             &[0, 6, 3, 6, 2, 6],
         ),
-        (|[src, index, out]| vec![scatter_mul(src, index, -1, (out, 6))], [10., 3., 44., 5., 46., 6.], &[]),
+        (
+            |[src, index, out]| vec![scatter_mul(src, index, -1, (out, 6))],
+            [10., 3., 44., 5., 46., 6.],
+            &[],
+        ),
     ];
     for options in targets() {
         for (forward, expected, args) in cases {
             let mut out = floats(&[10., 1., 11., 1., 23., 1.]);
-            let outputs = checked(&options, forward, Args::new([&v(), &index(&[0, 1, 4, 2, 3, 5])]).out(&mut out));
+            let outputs = checked(
+                &options,
+                forward,
+                Args::new([&v(), &index(&[0, 1, 4, 2, 3, 5])]).out(&mut out),
+            );
             assert_close(&outputs[0], &expected);
             assert_close(&out, &expected);
             assert_eq!(outputs.get(1).map_or(Vec::new(), Tensor::to_vec::<i64>), args);
@@ -79,7 +105,10 @@ fn the_zeros_of_scatter_add_leave_the_graph_and_tile_memory() {
     let (src, by) = (random(&[6, 64], 1), index(&[0, 1, 0, 1, 1, 300]));
     for options in targets() {
         let run = |remove_zeros_output| {
-            let options = options.clone().passes(Passes { remove_zeros_output, ..Passes::default() });
+            let options = options.clone().passes(Passes {
+                remove_zeros_output,
+                ..Passes::default()
+            });
             let mut model = inference_model(|[src, index]| scatter_add(src, index, 0, None)).with_options(options);
             let (outputs, log) = LogChecker::capture(|| model.check([&src, &by]).unwrap());
             let has_zeros = |graph: &zellige::Graph| graph.to_string().contains("Constant(f32");
@@ -114,7 +143,11 @@ fn an_expanded_index_moves_whole_rows() {
             assert!(!model.optimized_graph().unwrap().to_string().contains("i32[10, 6, 16]"));
         }
         let differing = Tensor::random_index(&[10, 6, 16], 4, 2);
-        assert!(!LogChecker::capture(|| checked(&options, plain, [&src, &differing])).1.contains(&[LINE]));
+        assert!(
+            !LogChecker::capture(|| checked(&options, plain, [&src, &differing]))
+                .1
+                .contains(&[LINE])
+        );
     }
 }
 
@@ -124,9 +157,15 @@ fn an_index_of_the_full_shape() {
         for shape in [&[5][..], &[2, 5], &[2, 5, 5]] {
             let (src, by) = (random(shape, 1), Tensor::random_index(shape, 3, 2));
             for reduction in [Max, Min, Mul] {
-                let [out, _] =
-                    with_gradient(&options, |[src, index]| scatter(src, index, -1, None, reduction), [&src, &by]);
-                assert_eq!(out.shape().last(), Some(&(by.to_vec::<i64>().into_iter().max().unwrap() as usize + 1)));
+                let [out, _] = with_gradient(
+                    &options,
+                    |[src, index]| scatter(src, index, -1, None, reduction),
+                    [&src, &by],
+                );
+                assert_eq!(
+                    out.shape().last(),
+                    Some(&(by.to_vec::<i64>().into_iter().max().unwrap() as usize + 1))
+                );
             }
         }
     }
@@ -136,7 +175,10 @@ fn an_index_of_the_full_shape() {
 fn models_can_be_destroyed_and_made_again() {
     for options in targets().flat_map(|options| std::iter::repeat_n(options, 20)) {
         let mut model = inference_model(|[src, index]| scatter_sum(src, index, 0, None)).with_options(options);
-        assert_close(&model.call([&v(), &index(&[0, 1, 0, 1, 1, 3])]).unwrap()[0], &[3., 12., 0., 6.]);
+        assert_close(
+            &model.call([&v(), &index(&[0, 1, 0, 1, 1, 3])]).unwrap()[0],
+            &[3., 12., 0., 6.],
+        );
         model.destroy();
     }
 }
@@ -144,11 +186,22 @@ fn models_can_be_destroyed_and_made_again() {
 #[test]
 fn a_hub_larger_than_a_tile_is_shared_evenly() {
     let edges = 400_000;
-    let (src, by) =
-        (random(&[edges, 4], 1), Tensor::from_fn(&[edges], |edge| if edge % 8 == 0 { edge as i64 % 1000 } else { 7 }));
+    let (src, by) = (
+        random(&[edges, 4], 1),
+        Tensor::from_fn(&[edges], |edge| if edge % 8 == 0 { edge as i64 % 1000 } else { 7 }),
+    );
     let mut model = inference_model(|[src, index]| scatter_sum(src, index, 0, None));
     model.check([&src, &by]).unwrap();
     let (program, report) = (model.placed().unwrap().program(), model.report().unwrap());
-    let (step, cost) = program.steps().zip(&report.steps).find(|(step, _)| step.name == "reduce segments").unwrap();
-    assert!(step.tiles.len() >= 500 && cost.imbalance() < 1.5, "{} tiles, {}", step.tiles.len(), cost.imbalance());
+    let (step, cost) = program
+        .steps()
+        .zip(&report.steps)
+        .find(|(step, _)| step.name == "reduce segments")
+        .unwrap();
+    assert!(
+        step.tiles.len() >= 500 && cost.imbalance() < 1.5,
+        "{} tiles, {}",
+        step.tiles.len(),
+        cost.imbalance()
+    );
 }

@@ -16,11 +16,14 @@ fn by_ptr(dim: isize) -> impl Fn([Value; 2]) -> Value {
 fn equal_logits_are_exact() {
     for options in targets() {
         for shape in [&[4][..], &[4, 1]] {
-            let (ones, expected) =
-                (Tensor::full(DType::F32, shape, 1.0), floats(&[0.5, 0.5, 1., 1.]).reshape(shape).unwrap());
-            for (model, groups) in
-                [(inference_model(by_index(0)), [0, 0, 1, 2]), (inference_model(by_ptr(0)), [0, 2, 3, 4])]
-            {
+            let (ones, expected) = (
+                Tensor::full(DType::F32, shape, 1.0),
+                floats(&[0.5, 0.5, 1., 1.]).reshape(shape).unwrap(),
+            );
+            for (model, groups) in [
+                (inference_model(by_index(0)), [0, 0, 1, 2]),
+                (inference_model(by_ptr(0)), [0, 2, 3, 4]),
+            ] {
                 let mut model = model.with_options(options.clone());
                 (0..2).for_each(|_| assert_eq!(model.check([&ones, &index(&groups)]).unwrap()[0], expected));
                 assert_eq!(model.compilations(), 1);
@@ -34,7 +37,10 @@ fn equal_segments_are_a_dense_softmax() {
     let src = random(&[4, 8], 1);
     for options in targets() {
         let dense = with_gradient(&options, |[src]| src.reshape(&[2, 2, 8]).softmax(1), [&src]);
-        assert_all_close(&with_gradient(&options, by_index(0), [&src, &index(&[0, 0, 1, 1])]), &dense);
+        assert_all_close(
+            &with_gradient(&options, by_index(0), [&src, &index(&[0, 0, 1, 1])]),
+            &dense,
+        );
     }
 }
 
@@ -51,7 +57,13 @@ fn one_segment_is_a_dense_softmax() {
 }
 
 fn steps_named(model: &Model<'_>, name: &str) -> usize {
-    model.placed().unwrap().program().steps().filter(|step| step.name == name).count()
+    model
+        .placed()
+        .unwrap()
+        .program()
+        .steps()
+        .filter(|step| step.name == name)
+        .count()
 }
 
 #[test]
@@ -66,7 +78,10 @@ fn ops_on_one_index_share_its_sort_and_a_constant_needs_none() {
     let several: fn([Value; 2]) -> Value =
         |[src, index]| scatter_mean(by_index(0)([src.named("src"), index]) * src, index, 0, None);
     assert!(sorts(alone, Options::new()) > 0);
-    assert_eq!(sorts(several, Options::new().gradient_of("src")), sorts(alone, Options::new()));
+    assert_eq!(
+        sorts(several, Options::new().gradient_of("src")),
+        sorts(alone, Options::new())
+    );
     assert_eq!(sorts(several, Options::new().constant_input(1)), 0);
 }
 

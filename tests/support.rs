@@ -18,7 +18,10 @@ pub fn checked<'a, const N: usize, O: IntoOutputs>(
     forward: impl Fn([Value; N]) -> O + Send,
     args: impl Into<Args<'a>>,
 ) -> Outputs {
-    inference_model(forward).with_options(options.clone()).check(args).unwrap()
+    inference_model(forward)
+        .with_options(options.clone())
+        .check(args)
+        .unwrap()
 }
 
 /// The first output, and the gradient of the first input under an uneven upstream gradient.
@@ -34,7 +37,11 @@ pub fn with_gradient<const N: usize>(
     };
     let result = inference_model(named).native(inputs).unwrap().remove(0);
     let upstream = random(result.shape(), 99).cast(result.dtype());
-    let outputs = checked(&options.clone().gradient_of("first"), named, Args::new(inputs).upstream(&upstream));
+    let outputs = checked(
+        &options.clone().gradient_of("first"),
+        named,
+        Args::new(inputs).upstream(&upstream),
+    );
     [outputs[0].clone(), outputs.gradient("first").unwrap().clone()]
 }
 
@@ -55,7 +62,10 @@ pub fn assert_within(got: &Tensor, want: &[f64], rtol: f64, atol: f64) {
     let got = got.to_vec::<f64>();
     let near =
         |(a, b): (&f64, &f64)| relative_eq!(a, b, epsilon = atol, max_relative = rtol) || a.is_nan() && b.is_nan();
-    assert!(got.len() == want.len() && got.iter().zip(want).all(near), "{got:?} is not {want:?}");
+    assert!(
+        got.len() == want.len() && got.iter().zip(want).all(near),
+        "{got:?} is not {want:?}"
+    );
 }
 
 #[track_caller]
@@ -66,11 +76,16 @@ pub fn assert_close(got: &Tensor, want: &[f64]) {
 #[track_caller]
 pub fn assert_all_close(got: &[Tensor], want: &[Tensor]) {
     assert_eq!(got.len(), want.len());
-    got.iter().zip(want).for_each(|(got, want)| assert_close(got, &want.to_vec()));
+    got.iter()
+        .zip(want)
+        .for_each(|(got, want)| assert_close(got, &want.to_vec()));
 }
 
 #[track_caller]
 pub fn assert_mentions(error: impl ToString, parts: &[&str]) {
     let text = error.to_string();
-    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
+    assert!(
+        parts.iter().all(|part| text.contains(part)),
+        "{text:?} lacks one of {parts:?}"
+    );
 }

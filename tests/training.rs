@@ -15,11 +15,24 @@ fn optimisers_equal_torchs_step_for_step() {
         ),
         (
             |weights| Optimizer::adam(weights, 0.1).weight_decay(0.01),
-            [[0.900000000056, -1.90000000098], [0.800412227785, -1.800166487592], [0.750999249673, -1.750394940938]],
+            [
+                [0.900000000056, -1.90000000098],
+                [0.800412227785, -1.800166487592],
+                [0.750999249673, -1.750394940938],
+            ],
         ),
         (
-            |weights| Optimizer::adamw(weights, 0.1).betas(0.8, 0.9).eps(1e-3).weight_decay(0.1),
-            [[0.890005555247, -1.8800999001], [0.781621650628, -1.761630418302], [0.728444297397, -1.703188270936]],
+            |weights| {
+                Optimizer::adamw(weights, 0.1)
+                    .betas(0.8, 0.9)
+                    .eps(1e-3)
+                    .weight_decay(0.1)
+            },
+            [
+                [0.890005555247, -1.8800999001],
+                [0.781621650628, -1.761630418302],
+                [0.728444297397, -1.703188270936],
+            ],
         ),
     ];
     for (options, (make, expected)) in targets().flat_map(|options| cases.map(|case| (options.clone(), case))) {
@@ -49,7 +62,10 @@ fn regression(options: Options, rows: usize) -> Vec<Tensor> {
 
 #[test]
 fn device_iterations_and_accumulation_equal_plain_calls() {
-    assert_eq!(regression(Options::new().device_iterations(4), 24), regression(Options::new(), 6));
+    assert_eq!(
+        regression(Options::new().device_iterations(4), 24),
+        regression(Options::new(), 6)
+    );
     assert_all_close(
         &regression(Options::new().gradient_accumulation(3).device_iterations(2), 12),
         &regression(Options::new(), 6),
@@ -89,7 +105,10 @@ fn dropout_follows_the_seed_and_not_the_tiling() {
 #[test]
 fn convolutions_by_hand() {
     // 0 -> 1, 2 -> 1, and a loop at 2.
-    let (x, edges) = (Tensor::from_rows(&[[1f32], [2.], [4.]]), Tensor::from_rows(&[[0i64, 2, 2], [1, 1, 2]]));
+    let (x, edges) = (
+        Tensor::from_rows(&[[1f32], [2.], [4.]]),
+        Tensor::from_rows(&[[0i64, 2, 2], [1, 1, 2]]),
+    );
     let weights = Weights::seeded(0);
     let (gcn, gat, sage) = (
         nn::GcnConv::new(&weights, "gcn", 1, 1),
@@ -121,23 +140,40 @@ fn convolutions_by_hand() {
 
 #[test]
 fn every_layer_trains_on_every_target() {
-    let inputs = [random(&[60, 3], 1), Tensor::random_index(&[2, 200], 60, 2), Tensor::random_index(&[15], 4, 3)];
+    let inputs = [
+        random(&[60, 3], 1),
+        Tensor::random_index(&[2, 200], 60, 2),
+        Tensor::random_index(&[15], 4, 3),
+    ];
     for options in targets() {
         let weights = Weights::seeded(0);
-        let (gcn, gat) =
-            (nn::GcnConv::new(&weights, "gcn", 3, 8), nn::GatConv::new(&weights, "gat", 8, 4, 2).dropout(0.1));
+        let (gcn, gat) = (
+            nn::GcnConv::new(&weights, "gcn", 3, 8),
+            nn::GatConv::new(&weights, "gat", 8, 4, 2).dropout(0.1),
+        );
         let (sage, sampler) = (
             nn::SageConv::new(&weights, "sage", 8, 5),
             nn::SetAbstraction::new(&weights, "sa", 0.25, 1.5, 6, &[8, 8, 4]),
         );
         let loss = |[x, edges, y]: [Value; 3]| {
             let features = sage.forward(gat.forward(gcn.forward(x, edges).tanh(), edges), edges);
-            let points = nn::PointBatch { positions: x, features: Some(features), sizes: vec![20, 40] };
+            let points = nn::PointBatch {
+                positions: x,
+                features: Some(features),
+                sizes: vec![20, 40],
+            };
             nn::cross_entropy(sampler.forward(&points).features.unwrap(), y, None)
         };
         let mut model = training_model(loss, Optimizer::sgd(&weights, 0.2).momentum(0.8)).with_options(options);
         let first = model.check(&inputs[..]).unwrap().loss().unwrap().item().unwrap();
-        let last = (0..30).map(|_| model.call(&inputs[..]).unwrap()).last().unwrap().loss().unwrap().item().unwrap();
+        let last = (0..30)
+            .map(|_| model.call(&inputs[..]).unwrap())
+            .last()
+            .unwrap()
+            .loss()
+            .unwrap()
+            .item()
+            .unwrap();
         assert!(last < 0.9 * first, "{first} to {last}");
     }
 }
@@ -149,13 +185,22 @@ fn a_gather_that_feeds_a_reduction_holds_no_row_for_each_edge() {
         |[x, edges]: [Value; 2]| scatter_sum(index_select(x, 0, edges.select(0, 0)), edges.select(0, 1), 0, 100);
     // The rows of all edges would take 25 MB, and the chip has 8 MB.
     let options = Options::new().target(Target::default().with_tiles(128).with_tile_bytes(64_000));
-    let outputs = checked(&options, forward, [&random(&[100, width], 1), &Tensor::random_index(&[2, edges], 100, 2)]);
+    let outputs = checked(
+        &options,
+        forward,
+        [&random(&[100, width], 1), &Tensor::random_index(&[2, edges], 100, 2)],
+    );
     assert_eq!(outputs[0].shape(), [100, width]);
 }
 
 #[test]
 fn padding_changes_no_result_and_compiles_once() {
-    let graph = |nodes: usize| (random(&[nodes, 3], nodes as u64), Tensor::random_index(&[2, 2 * nodes], nodes, 1));
+    let graph = |nodes: usize| {
+        (
+            random(&[nodes, 3], nodes as u64),
+            Tensor::random_index(&[2, 2 * nodes], nodes, 1),
+        )
+    };
     let graphs: Vec<_> = [3, 9, 5, 4, 7].map(graph).into();
     fn parts(graphs: &[(Tensor, Tensor)]) -> impl Iterator<Item = (&Tensor, &Tensor)> {
         graphs.iter().map(|(x, edges)| (x, edges))
@@ -167,10 +212,17 @@ fn padding_changes_no_result_and_compiles_once() {
     for pair in graphs.chunks(2) {
         let batch = size.pad(parts(pair)).unwrap();
         let pooled = padded.check([&batch.x, &batch.edge_index, &batch.batch]).unwrap()[0].to_vec::<f64>();
-        assert_eq!(batch.graph_mask.to_vec::<i32>().iter().sum::<i32>() as usize, pair.len());
+        assert_eq!(
+            batch.graph_mask.to_vec::<i32>().iter().sum::<i32>() as usize,
+            pair.len()
+        );
         for ((x, edges), pooled) in pair.iter().zip(pooled) {
             assert_close(
-                &checked(&Options::new(), |[x, edges]| layer.forward(x, edges).mean(0), [x, edges])[0],
+                &checked(
+                    &Options::new(),
+                    |[x, edges]| layer.forward(x, edges).mean(0),
+                    [x, edges],
+                )[0],
                 &[pooled],
             );
         }

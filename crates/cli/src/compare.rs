@@ -35,7 +35,10 @@ impl Compare {
             });
             return Ok(json!({ "before": before, "after": after, "ops": comparison.ops }).to_string());
         }
-        let mut caveats = profiles.each_ref().map(|profile| printable(&profile.target.caveat())).to_vec();
+        let mut caveats = profiles
+            .each_ref()
+            .map(|profile| printable(&profile.target.caveat()))
+            .to_vec();
         // A what-if machine's caveat includes that of a real one.
         caveats.sort_by_key(|caveat| std::cmp::Reverse(caveat.len()));
         caveats.dedup_by(|shorter, longer| longer.contains(&*shorter));
@@ -51,7 +54,12 @@ fn totals(profiles: &[Profile; 2]) -> String {
     };
     let figures = |name: &str, figures: [Option<u64>; 2]| {
         let [before, after] = figures.map(cell);
-        [name.into(), before, after, figures[0].zip(figures[1]).map(change).unwrap_or_default()]
+        [
+            name.into(),
+            before,
+            after,
+            figures[0].zip(figures[1]).map(change).unwrap_or_default(),
+        ]
     };
     let of_run =
         |name: &str, figure: fn(Run) -> u64| figures(name, profiles.each_ref().map(|side| side.run.map(figure)));
@@ -60,9 +68,14 @@ fn totals(profiles: &[Profile; 2]) -> String {
         words("target", |profile| printable(&profile.target.name)),
         words("tiles", |profile| count(profile.target.tiles)),
         words("fits", |profile| if profile.fits() { "yes" } else { "no" }.into()),
-        figures("fullest tile, bytes", profiles.each_ref().map(|side| Some(side.memory.peak_tile_bytes as u64))),
+        figures(
+            "fullest tile, bytes",
+            profiles.each_ref().map(|side| Some(side.memory.peak_tile_bytes as u64)),
+        ),
         words("on the chip", |profile| {
-            profile.cycles().map_or("not run".into(), |cycles| duration(profile.target.seconds(cycles)))
+            profile
+                .cycles()
+                .map_or("not run".into(), |cycles| duration(profile.target.seconds(cycles)))
         }),
         of_run("cycles", |run| run.cost.cycles()),
         of_run("  compute", |run| run.cost.compute),
@@ -76,7 +89,13 @@ fn totals(profiles: &[Profile; 2]) -> String {
 
 /// The ops that changed: in cycles if both profiles have them, and else in the bytes live on the fullest tile.
 fn ops(Comparison { ops: mut pairs }: Comparison<'_>, both_ran: bool) -> String {
-    let figure = |op: &Op| if both_ran { op.cost.cycles() } else { op.live_bytes as u64 };
+    let figure = |op: &Op| {
+        if both_ran {
+            op.cost.cycles()
+        } else {
+            op.live_bytes as u64
+        }
+    };
     let has_changed = |pair: &OpChange<'_>| match pair.before.zip(pair.after) {
         Some((before, after)) => {
             figure(before) != figure(after) || before.plan != after.plan || both_ran && pair.bytes() != 0
@@ -88,12 +107,19 @@ fn ops(Comparison { ops: mut pairs }: Comparison<'_>, both_ran: bool) -> String 
     if !both_ran {
         pairs.sort_by_key(|pair| -pair.live_bytes().abs());
     }
-    let (heading, moved) = if both_ran { ("cycles before", "bytes moved") } else { ("live bytes before", "") };
+    let (heading, moved) = if both_ran {
+        ("cycles before", "bytes moved")
+    } else {
+        ("live bytes before", "")
+    };
     let mut rows = vec![["op", "source", heading, "after", "change", moved].map(String::from)];
     let mut plans = String::new();
     for pair in &pairs {
         let Some(op) = pair.after.or(pair.before) else { continue };
-        let (name, figures) = (printable(&op.to_string()), [pair.before, pair.after].map(|op| op.map(figure)));
+        let (name, figures) = (
+            printable(&op.to_string()),
+            [pair.before, pair.after].map(|op| op.map(figure)),
+        );
         let difference = match figures {
             [Some(before), Some(after)] => change((before, after)),
             [None, _] => "new".into(),
@@ -107,7 +133,11 @@ fn ops(Comparison { ops: mut pairs }: Comparison<'_>, both_ran: bool) -> String 
         let source = printable(op.source.as_deref().unwrap_or(""));
         rows.push([name, source, cell(figures[0]), cell(figures[1]), difference, moved]);
     }
-    let listed = if pairs.is_empty() { String::new() } else { table(&rows, 2) + &plans + "\n" };
+    let listed = if pairs.is_empty() {
+        String::new()
+    } else {
+        table(&rows, 2) + &plans + "\n"
+    };
     format!("{listed}{} of {} ops changed.", count(pairs.len()), count(all))
 }
 
@@ -125,7 +155,11 @@ fn change((before, after): (u64, u64)) -> String {
     if before == 0 || difference == 0 {
         return signed(difference);
     }
-    format!("{} ({:+.1}%)", signed(difference), 100.0 * difference as f64 / before as f64)
+    format!(
+        "{} ({:+.1}%)",
+        signed(difference),
+        100.0 * difference as f64 / before as f64
+    )
 }
 
 /// Keeps a name from a file from steering the terminal.

@@ -23,19 +23,35 @@ impl Demo {
     pub fn run(self) -> Result<String> {
         let chosen = self.machine.target()?;
         let (edges, clouds) = (MESSAGES_A_TILE * chosen.tiles, chosen.tiles);
-        let messages = [Tensor::uniform(&[edges, FEATURES], -1.0, 1.0, 1), Tensor::random_index(&[edges], NODES, 2)];
+        let messages = [
+            Tensor::uniform(&[edges, FEATURES], -1.0, 1.0, 1),
+            Tensor::random_index(&[edges], NODES, 2),
+        ];
         let ptr = Tensor::from_fn(&[clouds + 1], |cloud| (cloud * POINTS_A_CLOUD) as i64);
         let points = [Tensor::uniform(&[clouds * POINTS_A_CLOUD, 3], 0.0, 1.0, 3), ptr];
         type Forward = fn([Value; 2]) -> Value;
         let ops: [(&str, Forward, &[Tensor]); 2] = [
             ("scatter", |[src, index]| scatter_sum(src, index, 0, NODES), &messages),
-            ("fps", |[src, ptr]| fps(src, Fps::ratio(0.25).batch(Batch::Ptr(ptr))), &points),
+            (
+                "fps",
+                |[src, ptr]| fps(src, Fps::ratio(0.25).batch(Batch::Ptr(ptr))),
+                &points,
+            ),
         ];
         let mut targets = vec![chosen.clone(), Target::mk2().with_tiles(chosen.tiles)];
         targets.dedup();
 
         let _bar = progress("running and checking", 1)?;
-        let header = ["op", "target", "native CPU", "tiles", "supersteps", "cycles", "on the chip", "fullest tile"];
+        let header = [
+            "op",
+            "target",
+            "native CPU",
+            "tiles",
+            "supersteps",
+            "cycles",
+            "on the chip",
+            "fullest tile",
+        ];
         let mut rows = vec![header.map(String::from)];
         for (name, forward, inputs) in ops {
             for target in &targets {

@@ -83,6 +83,10 @@ pub struct Common {
 
 impl Common {
     pub fn options(&self) -> Result<Options> {
-        Ok(self.machine.options()?.executor(if self.checked { Executor::Checked } else { Executor::Fast }))
+        Ok(self.machine.options()?.executor(if self.checked {
+            Executor::Checked
+        } else {
+            Executor::Fast
+        }))
     }
 }

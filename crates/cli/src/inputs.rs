@@ -18,8 +18,14 @@ pub struct Source {
 impl From<&str> for Source {
     fn from(text: &str) -> Self {
         match text.split_once('=').filter(|_| !Path::new(text).is_file()) {
-            Some((name, path)) => Self { name: Some(name.into()), path: path.into() },
-            None => Self { name: None, path: text.into() },
+            Some((name, path)) => Self {
+                name: Some(name.into()),
+                path: path.into(),
+            },
+            None => Self {
+                name: None,
+                path: text.into(),
+            },
         }
     }
 }
@@ -37,7 +43,10 @@ impl Inputs {
                 None => files::read(path)?,
             };
             for (name, tensor) in more {
-                ensure!(arrays.iter().all(|(other, _)| *other != name), "the input {name:?} is given twice");
+                ensure!(
+                    arrays.iter().all(|(other, _)| *other != name),
+                    "the input {name:?} is given twice"
+                );
                 arrays.push((name, tensor));
             }
         }

@@ -48,12 +48,17 @@ impl Call<'_> {
     fn with_args<R>(&self, action: impl FnOnce(Args<'_>) -> R) -> R {
         let (read, changed) = self.inputs.split_at(self.inputs.len() - usize::from(self.last_is_out));
         let mut out = changed.first().map(|&(_, tensor)| tensor.clone());
-        let args = out.iter_mut().fold(Args::new(read.iter().map(|&(_, tensor)| tensor)), Args::out);
+        let args = out
+            .iter_mut()
+            .fold(Args::new(read.iter().map(|&(_, tensor)| tensor)), Args::out);
         action(self.upstream.into_iter().fold(args, Args::upstream))
     }
 
     fn differentiated(&self) -> impl Iterator<Item = &str> {
-        let floats = self.inputs.iter().filter(|(_, tensor)| self.upstream.is_some() && tensor.dtype().is_float());
+        let floats = self
+            .inputs
+            .iter()
+            .filter(|(_, tensor)| self.upstream.is_some() && tensor.dtype().is_float());
         floats.map(|&(name, _)| name)
     }
 }
@@ -62,9 +67,15 @@ impl Job {
     /// Refuses, before any work, an output that cannot be written or that is an input or one of `other_files`.
     pub fn check_destinations(&self, other_files: &[&Path]) -> Result<()> {
         let sources = self.sources.iter().map(|source| source.path.as_path());
-        let read: Vec<&Path> = sources.chain(self.common.machine.file()).chain(other_files.iter().copied()).collect();
+        let read: Vec<&Path> = sources
+            .chain(self.common.machine.file())
+            .chain(other_files.iter().copied())
+            .collect();
         self.common.profile.check(&read, self.output.as_deref())?;
-        Ok(self.output.iter().try_for_each(|output| files::check_output(output, &read))?)
+        Ok(self
+            .output
+            .iter()
+            .try_for_each(|output| files::check_output(output, &read))?)
     }
 
     fn options(&self, mut options: Options, call: &Call<'_>) -> Result<Options> {
@@ -87,14 +98,18 @@ impl Job {
         let mut model = model.with_options(self.options(options, call)?);
         let bar = progress("compiling", self.repeat.get())?;
         let compiled = call.with_args(|args| model.compile(args));
-        self.common.profile.save_if_too_large(title, compiled, || call.with_args(|args| model.profile_memory(args)))?;
+        self.common
+            .profile
+            .save_if_too_large(title, compiled, || call.with_args(|args| model.profile_memory(args)))?;
 
         bar.set_message("running");
         let mut run_seconds = Vec::new();
         let mut timed_call = |profiled: bool| {
             let started = Instant::now();
             let outputs = call.with_args(|args| match profiled {
-                true => model.call_profiled(args).map(|(outputs, profile)| (outputs, Some(profile))),
+                true => model
+                    .call_profiled(args)
+                    .map(|(outputs, profile)| (outputs, Some(profile))),
                 false => model.call(args).map(|outputs| (outputs, None)),
             });
             run_seconds.push(started.elapsed().as_secs_f64());
@@ -116,10 +131,19 @@ impl Job {
         let mut summary = match &self.output {
             Some(path) => {
                 bar.set_message("writing");
-                files::write(path, &arrays.iter().map(|(name, tensor)| (&name[..], *tensor)).collect::<Vec<_>>())?;
+                files::write(
+                    path,
+                    &arrays
+                        .iter()
+                        .map(|(name, tensor)| (&name[..], *tensor))
+                        .collect::<Vec<_>>(),
+                )?;
                 vec![["wrote".into(), path.display().to_string()]]
             }
-            None => arrays.into_iter().map(|(name, tensor)| [name, tensor.to_string()]).collect(),
+            None => arrays
+                .into_iter()
+                .map(|(name, tensor)| [name, tensor.to_string()])
+                .collect(),
         };
         summary.extend(self.common.profile.save(title, profile)?);
         figures.render(self.common.json, &self.common.machine.target()?, summary)

@@ -67,7 +67,9 @@ impl Command {
 }
 
 fn start_log() -> Result<()> {
-    let Some(filter) = std::env::var("ZELLIGE_LOG").ok().filter(|filter| !filter.is_empty()) else { return Ok(()) };
+    let Some(filter) = std::env::var("ZELLIGE_LOG").ok().filter(|filter| !filter.is_empty()) else {
+        return Ok(());
+    };
     let filter: Targets = filter.parse().context("ZELLIGE_LOG")?;
     let lines = tracing_subscriber::fmt::layer().without_time().with_writer(io::stderr);
     Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
@@ -82,7 +84,13 @@ fn print(text: String) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = Command::parse().run().and_then(print) else { return ExitCode::SUCCESS };
+    let Err(error) = Command::parse().run().and_then(print) else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("error: {error:#}");
-    ExitCode::from(if let Some(zellige::Error::Mismatch(_)) = error.downcast_ref() { 1 } else { 2 })
+    ExitCode::from(if let Some(zellige::Error::Mismatch(_)) = error.downcast_ref() {
+        1
+    } else {
+        2
+    })
 }

@@ -6,7 +6,12 @@ use anyhow::{Error, Result, anyhow};
 pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     let known: Vec<&str> = known.into_iter().collect();
     let distance = |other: &&str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-    match known.iter().copied().min_by_key(distance).filter(|nearest| distance(nearest) <= name.len().div_ceil(3)) {
+    match known
+        .iter()
+        .copied()
+        .min_by_key(distance)
+        .filter(|nearest| distance(nearest) <= name.len().div_ceil(3))
+    {
         Some(nearest) => anyhow!("unknown {kind} {name:?}; did you mean {nearest:?}?"),
         None if known.is_empty() => anyhow!("unknown {kind} {name:?}; there are none"),
         None => anyhow!("unknown {kind} {name:?}; the choices are {}", known.join(", ")),

@@ -17,12 +17,16 @@ use crate::progress::progress;
 use crate::report::{count, table, tile_use};
 
 fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
-    Inputs::read(sources, |name| match onnx.inputs().iter().find(|input| input.name == name) {
-        Some(Input { dtype: zellige::DType::I64, dims: Some(dims), .. }) if matches!(dims[..], [Dim::Fixed(2), _]) => {
-            Expect::Edges
+    Inputs::read(sources, |name| {
+        match onnx.inputs().iter().find(|input| input.name == name) {
+            Some(Input {
+                dtype: zellige::DType::I64,
+                dims: Some(dims),
+                ..
+            }) if matches!(dims[..], [Dim::Fixed(2), _]) => Expect::Edges,
+            Some(input) => Expect::Elements(input.dtype),
+            None => Expect::Floats,
         }
-        Some(input) => Expect::Elements(input.dtype),
-        None => Expect::Floats,
     })
 }
 
@@ -42,17 +46,37 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<String> {
         let (options, onnx) = (self.job.common.options()?, OnnxModel::load(&self.model)?);
-        let files: Vec<&Path> = onnx.external_files().iter().chain([&self.model]).map(PathBuf::as_path).collect();
+        let files: Vec<&Path> = onnx
+            .external_files()
+            .iter()
+            .chain([&self.model])
+            .map(PathBuf::as_path)
+            .collect();
         self.job.check_destinations(&files)?;
 
         let arrays = read_inputs(&onnx, &self.job.sources)?;
-        let inputs = onnx.inputs().iter().map(|input| Ok((&input.name[..], arrays.require(&input.name)?)));
+        let inputs = onnx
+            .inputs()
+            .iter()
+            .map(|input| Ok((&input.name[..], arrays.require(&input.name)?)));
         let inputs: Vec<(&str, &Tensor)> = inputs.collect::<Result<_>>()?;
         onnx.check_inputs(&inputs.iter().map(|(_, tensor)| tensor.ty().clone()).collect::<Vec<_>>())?;
-        let upstream = arrays.get(GRAD_OUTPUT).filter(|_| inputs.iter().all(|(name, _)| *name != GRAD_OUTPUT));
+        let upstream = arrays
+            .get(GRAD_OUTPUT)
+            .filter(|_| inputs.iter().all(|(name, _)| *name != GRAD_OUTPUT));
         let outputs: Vec<&str> = onnx.output_names().iter().map(String::as_str).collect();
-        let call = Call { inputs, last_is_out: false, upstream };
-        self.job.run(&title(&self.model), Model::from_onnx(onnx.clone()), options, &call, &outputs)
+        let call = Call {
+            inputs,
+            last_is_out: false,
+            upstream,
+        };
+        self.job.run(
+            &title(&self.model),
+            Model::from_onnx(onnx.clone()),
+            options,
+            &call,
+            &outputs,
+        )
     }
 }
 
@@ -78,9 +102,18 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<String> {
         let (target, onnx) = (self.machine.target()?, OnnxModel::load(&self.model)?);
-        let files =
-            onnx.external_files().iter().chain([&self.model]).chain(self.sources.iter().map(|source| &source.path));
-        self.profile.check(&files.map(PathBuf::as_path).chain(self.machine.file()).collect::<Vec<_>>(), None)?;
+        let files = onnx
+            .external_files()
+            .iter()
+            .chain([&self.model])
+            .chain(self.sources.iter().map(|source| &source.path));
+        self.profile.check(
+            &files
+                .map(PathBuf::as_path)
+                .chain(self.machine.file())
+                .collect::<Vec<_>>(),
+            None,
+        )?;
         let names = || onnx.inputs().iter().map(|input| &input.name[..]);
         if let Some((name, _)) = self.shapes.iter().find(|(name, _)| !names().any(|known| known == name)) {
             return Err(unknown("input", name, names()));
@@ -94,10 +127,14 @@ impl Inspect {
         onnx.check_inputs(&inputs.iter().map(|(ty, _)| ty.clone()).collect::<Vec<_>>())?;
 
         let _bar = progress("compiling", 1)?;
-        let placed = Model::from_onnx(onnx.clone()).with_options(self.machine.options()?).inspect(&inputs)?;
+        let placed = Model::from_onnx(onnx.clone())
+            .with_options(self.machine.options()?)
+            .inspect(&inputs)?;
         let (overflow, memory) = (placed.overflow(), placed.memory());
-        let saved =
-            self.profile.save(&title(&self.model), self.profile.is_wanted().then(|| Profile::of_memory(&placed)))?;
+        let saved = self.profile.save(
+            &title(&self.model),
+            self.profile.is_wanted().then(|| Profile::of_memory(&placed)),
+        )?;
         if self.json {
             let figures = serde_json::json!({
                 "target": target.name,
@@ -109,12 +146,19 @@ impl Inspect {
             return Ok(figures.to_string());
         }
         let live = memory.steps.iter().map(|step| step.chip_bytes).max().unwrap_or(0);
-        let mut rows: Vec<[String; 2]> =
-            names().zip(&inputs).map(|(name, (ty, _))| [name.into(), ty.to_string()]).collect();
+        let mut rows: Vec<[String; 2]> = names()
+            .zip(&inputs)
+            .map(|(name, (ty, _))| [name.into(), ty.to_string()])
+            .collect();
         rows.extend([
             [
                 "target".into(),
-                format!("{}, {} of {} tiles", target.name, count(placed.tiles_used()), count(target.tiles)),
+                format!(
+                    "{}, {} of {} tiles",
+                    target.name,
+                    count(placed.tiles_used()),
+                    count(target.tiles)
+                ),
             ],
             ["fullest tile".into(), tile_use(placed.peak_tile_bytes(), &target)],
             ["live data".into(), format!("at most {} bytes on the chip", count(live))],
@@ -122,7 +166,9 @@ impl Inspect {
         ]);
         rows.extend(saved);
         Ok(table(&rows, 2)
-            + &overflow.map_or(String::new(), |overflow| format!("\n{}", Error::OutOfMemory(overflow.into()))))
+            + &overflow.map_or(String::new(), |overflow| {
+                format!("\n{}", Error::OutOfMemory(overflow.into()))
+            }))
     }
 
     fn type_of(&self, input: &Input) -> Result<Type> {
@@ -132,8 +178,16 @@ impl Inspect {
                 .fixed_type()
                 .ok_or_else(|| anyhow!("the model declares {input}, so it needs --shape {name}=SHAPE"));
         };
-        let sizes = shape.trim_matches(['[', ']']).split_terminator(['x', ',']).map(|size| size.trim().parse());
-        let shape = sizes.collect::<Result<_, _>>().with_context(|| format!("--shape {name}={shape}"))?;
-        Ok(Type { dtype: input.dtype, shape })
+        let sizes = shape
+            .trim_matches(['[', ']'])
+            .split_terminator(['x', ','])
+            .map(|size| size.trim().parse());
+        let shape = sizes
+            .collect::<Result<_, _>>()
+            .with_context(|| format!("--shape {name}={shape}"))?;
+        Ok(Type {
+            dtype: input.dtype,
+            shape,
+        })
     }
 }

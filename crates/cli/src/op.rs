@@ -26,21 +26,42 @@ impl Op {
         let entry = OPS.iter().find(|op| op.name == self.name);
         let entry = entry.ok_or_else(|| unknown("op", &self.name, OPS.iter().map(|op| op.name)))?;
         let settings = Settings::new(entry.settings, &self.settings)?;
-        let options = self.job.common.options()?.random_seed(settings.get("seed")?.unwrap_or(0));
+        let options = self
+            .job
+            .common
+            .options()?
+            .random_seed(settings.get("seed")?.unwrap_or(0));
         self.job.check_destinations(&[])?;
 
         let known = [entry.required, entry.optional, &[GRAD_OUTPUT]].concat();
         let arrays = Inputs::read(&self.job.sources, |input| self.expect(input))?.only(&known)?;
         let required = entry.required.iter().map(|&name| Ok((name, arrays.require(name)?)));
-        let optional = entry.optional.iter().filter_map(|&name| Some(Ok((name, arrays.get(name)?))));
+        let optional = entry
+            .optional
+            .iter()
+            .filter_map(|&name| Some(Ok((name, arrays.get(name)?))));
         let inputs: Vec<(&str, &Tensor)> = required.chain(optional).collect::<Result<_>>()?;
-        let call = Call { inputs, last_is_out: arrays.get("out").is_some(), upstream: arrays.get(GRAD_OUTPUT) };
+        let call = Call {
+            inputs,
+            last_is_out: arrays.get("out").is_some(),
+            upstream: arrays.get(GRAD_OUTPUT),
+        };
 
         let model = Model::variadic(|values| {
-            let inputs: Vec<Value> =
-                values.iter().zip(&call.inputs).map(|(value, (name, _))| value.named(name)).collect();
-            (entry.call)(&Given { inputs: &inputs, settings: &settings }).unwrap_or_else(|error| {
-                fail(OpError::BadArgument { op: entry.name.into(), reason: format!("{error:#}") })
+            let inputs: Vec<Value> = values
+                .iter()
+                .zip(&call.inputs)
+                .map(|(value, (name, _))| value.named(name))
+                .collect();
+            (entry.call)(&Given {
+                inputs: &inputs,
+                settings: &settings,
+            })
+            .unwrap_or_else(|error| {
+                fail(OpError::BadArgument {
+                    op: entry.name.into(),
+                    reason: format!("{error:#}"),
+                })
             })
         });
         self.job.run(entry.name, model, options, &call, entry.outputs)

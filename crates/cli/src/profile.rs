@@ -24,13 +24,22 @@ impl ProfileFile {
         let Some(path) = &self.path else { return Ok(()) };
         Format::of(path)?;
         // Such a link could lead to the output, once that is written.
-        ensure!(path.exists() || !path.is_symlink(), "{}: the link leads to no file", path.display());
-        Ok(files::check_destination(path, &inputs.iter().copied().chain(output).collect::<Vec<_>>())?)
+        ensure!(
+            path.exists() || !path.is_symlink(),
+            "{}: the link leads to no file",
+            path.display()
+        );
+        Ok(files::check_destination(
+            path,
+            &inputs.iter().copied().chain(output).collect::<Vec<_>>(),
+        )?)
     }
 
     /// Returns the row that says where the profile went.
     pub fn save(&self, title: &str, profile: Option<Profile>) -> Result<Option<[String; 2]>> {
-        let Some((path, profile)) = self.path.as_ref().zip(profile) else { return Ok(None) };
+        let Some((path, profile)) = self.path.as_ref().zip(profile) else {
+            return Ok(None);
+        };
         profile.titled(title).save(path)?;
         Ok(Some(["profile".into(), path.display().to_string()]))
     }
@@ -43,7 +52,10 @@ impl ProfileFile {
         memory: impl FnOnce() -> zellige::Result<Profile>,
     ) -> Result<()> {
         if let (Some(path), Err(refusal @ Error::OutOfMemory(_))) = (&self.path, &compiled) {
-            let note = match memory().map_err(Into::into).and_then(|profile| self.save(title, Some(profile))) {
+            let note = match memory()
+                .map_err(Into::into)
+                .and_then(|profile| self.save(title, Some(profile)))
+            {
                 Ok(_) => format!("{} shows where the memory goes", path.display()),
                 Err(error) => format!("there is no profile: {error:#}"),
             };

@@ -7,8 +7,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A line that clears itself when it is dropped. It has a bar if there are several steps.
 pub fn progress(message: &'static str, steps: usize) -> Result<ProgressBar> {
-    let template =
-        if steps > 1 { "{spinner} {elapsed} {bar:30} {pos}/{len} {msg}" } else { "{spinner} {elapsed} {msg}" };
+    let template = if steps > 1 {
+        "{spinner} {elapsed} {bar:30} {pos}/{len} {msg}"
+    } else {
+        "{spinner} {elapsed} {msg}"
+    };
     let bar = ProgressBar::new(steps as u64).with_style(ProgressStyle::with_template(template)?);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));

@@ -49,7 +49,15 @@ impl Figures {
         let call = self.run_seconds[self.run_seconds.len() / 2];
         let on_chip = duration(target.seconds(self.cycles));
         rows.extend([
-            ["target".into(), format!("{}, {} of {} tiles", self.target, count(self.tiles_used), count(target.tiles))],
+            [
+                "target".into(),
+                format!(
+                    "{}, {} of {} tiles",
+                    self.target,
+                    count(self.tiles_used),
+                    count(target.tiles)
+                ),
+            ],
             [
                 "cycles".into(),
                 format!(
@@ -59,12 +67,22 @@ impl Figures {
                 ),
             ],
             ["fullest tile".into(), tile_use(self.peak_tile_bytes, target)],
-            ["host time".into(), format!("{} to compile, {} a call", duration(self.compile_seconds), duration(call))],
+            [
+                "host time".into(),
+                format!(
+                    "{} to compile, {} a call",
+                    duration(self.compile_seconds),
+                    duration(call)
+                ),
+            ],
         ]);
         rows.extend(self.worst.map(|worst| {
             [
                 "check".into(),
-                format!("matches the native CPU, within {:.0}% of the tolerance", (100.0 * worst.share).ceil()),
+                format!(
+                    "matches the native CPU, within {:.0}% of the tolerance",
+                    (100.0 * worst.share).ceil()
+                ),
             ]
         }));
         Ok(table(&rows, 2))
@@ -90,7 +108,11 @@ pub fn table<const N: usize>(rows: &[[String; N]], words: usize) -> String {
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            if column < words { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+            if column < words {
+                format!("{cell:<width$}")
+            } else {
+                format!("{cell:>width$}")
+            }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_string() + "\n"
     };

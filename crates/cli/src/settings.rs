@@ -12,13 +12,17 @@ impl Settings {
     /// `declared` has a `key` or a `key=default` for each setting.
     pub fn new(declared: &[&'static str], given: &[(String, String)]) -> Result<Self> {
         let default = |&entry: &&'static str| {
-            entry.split_once('=').map_or((entry, None), |(key, value)| (key, Some(value.to_string())))
+            entry
+                .split_once('=')
+                .map_or((entry, None), |(key, value)| (key, Some(value.to_string())))
         };
         let mut settings: Vec<_> = declared.iter().map(default).collect();
         for (nth, (key, value)) in given.iter().enumerate() {
             ensure!(given[..nth].iter().all(|(other, _)| other != key), "{key} is set twice");
             let keys = || settings.iter().map(|&(key, _)| key);
-            let position = keys().position(|other| other == key).ok_or_else(|| unknown("setting", key, keys()))?;
+            let position = keys()
+                .position(|other| other == key)
+                .ok_or_else(|| unknown("setting", key, keys()))?;
             settings[position].1 = Some(value.clone()).filter(|value| !matches!(&value[..], "null" | "None"));
         }
         Ok(Self(settings))
@@ -31,7 +35,10 @@ impl Settings {
     /// A number, a boolean or a list, written as in JSON or Python.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let parse = |text: &str| {
-            let json = text.to_lowercase().parse().unwrap_or_else(|_| serde_json::Value::from(text));
+            let json = text
+                .to_lowercase()
+                .parse()
+                .unwrap_or_else(|_| serde_json::Value::from(text));
             serde_json::from_value(json).with_context(|| format!("{key}={text}"))
         };
         self.text(key).map(parse).transpose()

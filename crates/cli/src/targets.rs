@@ -15,10 +15,16 @@ pub struct Targets {
 impl Targets {
     pub fn run(self) -> Result<String> {
         if let Some(name) = self.name {
-            return Ok(Target::preset(&name).ok_or_else(|| unknown("target", &name, Target::PRESETS))?.to_toml()?);
+            return Ok(Target::preset(&name)
+                .ok_or_else(|| unknown("target", &name, Target::PRESETS))?
+                .to_toml()?);
         }
         let row = |target: Target| {
-            let exchange = if target.is_indexed() { "static and indexed (a what-if machine)" } else { "static" };
+            let exchange = if target.is_indexed() {
+                "static and indexed (a what-if machine)"
+            } else {
+                "static"
+            };
             [
                 target.name,
                 exchange.into(),

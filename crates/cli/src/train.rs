@@ -58,30 +58,52 @@ impl Data {
             "edge_index" => Expect::Edges,
             _ => Expect::Any,
         })?;
-        let (x, edge_index) = (arrays.require("x")?.cast(DType::F32), arrays.require("edge_index")?.clone());
+        let (x, edge_index) = (
+            arrays.require("x")?.cast(DType::F32),
+            arrays.require("edge_index")?.clone(),
+        );
         ensure!(x.shape().len() == 2, "x is {}, not [nodes, features]", x.ty());
-        ensure!(x.as_slice::<f32>()?.iter().all(|value| value.is_finite()), "x holds a NaN or an infinity");
+        ensure!(
+            x.as_slice::<f32>()?.iter().all(|value| value.is_finite()),
+            "x holds a NaN or an infinity"
+        );
         let nodes = x.shape()[0];
         let for_each_node = |name: &str| {
             let array = arrays.require(name)?;
-            ensure!(array.len() == nodes, "{name} is {}, but x has {nodes} nodes", array.ty());
+            ensure!(
+                array.len() == nodes,
+                "{name} is {}, but x has {nodes} nodes",
+                array.ty()
+            );
             Ok((array.reshape(&[nodes])?, array.to_vec::<f64>()))
         };
         let (y, labels) = for_each_node("y")?;
         let mut classes = 0;
         let mut mask = |name: &str| {
             let (mask, entries) = for_each_node(name)?;
-            ensure!(entries.iter().all(|&entry| entry == 0.0 || entry == 1.0), "{name} must hold only 0 and 1");
+            ensure!(
+                entries.iter().all(|&entry| entry == 0.0 || entry == 1.0),
+                "{name} must hold only 0 and 1"
+            );
             ensure!(entries.contains(&1.0), "{name} selects no node");
             for (node, &label) in labels.iter().enumerate().filter(|&(node, _)| entries[node] == 1.0) {
                 let is_class = label.fract() == 0.0 && (0..MOST_CLASSES).contains(&(label as i64));
-                ensure!(is_class, "y[{node}] is {label}, but {name} needs a class in 0..{MOST_CLASSES} there");
+                ensure!(
+                    is_class,
+                    "y[{node}] is {label}, but {name} needs a class in 0..{MOST_CLASSES} there"
+                );
                 classes = classes.max(label as usize + 1);
             }
             Ok(mask.cast(DType::Bool))
         };
         let masks = [mask("train_mask")?, mask("val_mask")?, mask("test_mask")?];
-        Ok(Self { x, edge_index, y: y.cast(DType::I64), masks, classes })
+        Ok(Self {
+            x,
+            edge_index,
+            y: y.cast(DType::I64),
+            masks,
+            classes,
+        })
     }
 }
 
@@ -135,9 +157,16 @@ fn accuracy(logits: Value, y: Value, mask: Value) -> Value {
 
 impl Train {
     pub fn run(self) -> Result<String> {
-        let read = self.sources.iter().map(|source| source.path.as_path()).chain(self.common.machine.file());
+        let read = self
+            .sources
+            .iter()
+            .map(|source| source.path.as_path())
+            .chain(self.common.machine.file());
         self.common.profile.check(&read.collect::<Vec<_>>(), None)?;
-        let (options, data) = (self.common.options()?.random_seed(self.seed), Data::read(&self.sources)?);
+        let (options, data) = (
+            self.common.options()?.random_seed(self.seed),
+            Data::read(&self.sources)?,
+        );
         let bar = progress("compiling", self.epochs.get())?;
         let [train_mask, val_mask, test_mask] = &data.masks;
         let fixed = |tensor: &Tensor| constant(tensor.clone());
@@ -157,7 +186,9 @@ impl Train {
         };
         let mut judge = inference_model(scores).with_options(options.clone());
         let (title, compiled) = (self.recipe.title(), trainer.compile([&data.x]));
-        self.common.profile.save_if_too_large(title, compiled, || trainer.profile_memory([&data.x]))?;
+        self.common
+            .profile
+            .save_if_too_large(title, compiled, || trainer.profile_memory([&data.x]))?;
         let x = inference_model(row_normalized).with_options(options).call([&data.x])?[0].clone();
 
         // The best epoch has the highest validation accuracy, and then the lowest validation loss.
@@ -168,7 +199,11 @@ impl Train {
                 profile = Some(trainer.profile([&x])?);
             }
             let (started, epoch) = (Instant::now(), run_seconds.len() + 1);
-            let outputs = if self.common.check && epoch == 1 { trainer.check([&x]) } else { trainer.call([&x]) }?;
+            let outputs = if self.common.check && epoch == 1 {
+                trainer.check([&x])
+            } else {
+                trainer.call([&x])
+            }?;
             run_seconds.push(started.elapsed().as_secs_f64());
             worst = worst.or(outputs.worst.clone());
 
@@ -177,7 +212,11 @@ impl Train {
             if score > best_score {
                 (best_score, best_epoch, test_accuracy) = (score, epoch, scores[2].item()?);
             }
-            bar.set_message(format!("loss {:.3}, validation {:.1}%", outputs.loss()?.item()?, 100.0 * score.0));
+            bar.set_message(format!(
+                "loss {:.3}, validation {:.1}%",
+                outputs.loss()?.item()?,
+                100.0 * score.0
+            ));
             bar.inc(1);
             if epoch == self.epochs.get() {
                 break outputs;

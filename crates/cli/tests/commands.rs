@@ -10,9 +10,16 @@ use zellige::{DType, Tensor, files};
 
 /// The exit status, and what was printed: stdout on success, and otherwise stderr.
 fn zellige(folder: &TempDir, line: &str) -> (i32, String) {
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_zellige")).args(line.split(' ')).current_dir(folder).output().unwrap();
-    let text = if output.status.success() { output.stdout } else { output.stderr };
+    let output = Command::new(env!("CARGO_BIN_EXE_zellige"))
+        .args(line.split(' '))
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    let text = if output.status.success() {
+        output.stdout
+    } else {
+        output.stderr
+    };
     (output.status.code().unwrap(), String::from_utf8(text).unwrap())
 }
 
@@ -34,38 +41,67 @@ fn with_arrays(arrays: &[(&str, Tensor)]) -> TempDir {
 }
 
 fn messages() -> [(&'static str, Tensor); 2] {
-    [("src", Tensor::from([1f32, 3., 2.])), ("index", Tensor::from([0i64, 2, 0]))]
+    [
+        ("src", Tensor::from([1f32, 3., 2.])),
+        ("index", Tensor::from([0i64, 2, 0])),
+    ]
 }
 
 fn written(path: &Path) -> Vec<(String, Vec<f64>)> {
-    files::read(path).unwrap().into_iter().map(|(name, tensor)| (name, tensor.to_vec())).collect()
+    files::read(path)
+        .unwrap()
+        .into_iter()
+        .map(|(name, tensor)| (name, tensor.to_vec()))
+        .collect()
 }
 
 #[test]
 fn the_demo_shows_both_targets() {
     let text = succeed(&with_arrays(&[]), "demo --tiles 16");
-    assert_eq!((text.matches("matches").count(), text.matches(" mk2 ").count()), (4, 2), "{text}");
+    assert_eq!(
+        (text.matches("matches").count(), text.matches(" mk2 ").count()),
+        (4, 2),
+        "{text}"
+    );
 }
 
 #[test]
 fn an_op_writes_its_outputs_and_gradients_and_reports_json() {
-    let more = [("out", Tensor::from([5f32, 0., 0.])), ("grad_output", Tensor::from([7f32, 8., 9.]))];
+    let more = [
+        ("out", Tensor::from([5f32, 0., 0.])),
+        ("grad_output", Tensor::from([7f32, 8., 9.])),
+    ];
     let folder = with_arrays(&[messages(), more].concat());
-    let report: Value =
-        succeed(&folder, "op scatter_max in.npz -o out.npz --check --checked --repeat 3 --json --target bow")
-            .parse()
-            .unwrap();
-    let expected =
-        [("out", [5., 0., 3.]), ("arg", [3., 3., 1.]), ("grad_src", [0., 9., 0.]), ("grad_out", [7., 8., 0.])];
+    let report: Value = succeed(
+        &folder,
+        "op scatter_max in.npz -o out.npz --check --checked --repeat 3 --json --target bow",
+    )
+    .parse()
+    .unwrap();
+    let expected = [
+        ("out", [5., 0., 3.]),
+        ("arg", [3., 3., 1.]),
+        ("grad_src", [0., 9., 0.]),
+        ("grad_out", [7., 8., 0.]),
+    ];
     assert_eq!(
         written(&folder.path().join("out.npz")),
         expected.map(|(name, values)| (name.to_string(), values.to_vec()))
     );
-    assert_eq!((&report["target"], report["run_seconds"].as_array().unwrap().len()), (&"bow".into(), 3));
+    assert_eq!(
+        (&report["target"], report["run_seconds"].as_array().unwrap().len()),
+        (&"bow".into(), 3)
+    );
     assert!(
-        ["cycles", "supersteps", "tiles_used", "peak_tile_bytes", "compile_seconds"]
-            .iter()
-            .all(|key| report[key].as_f64() > Some(0.0))
+        [
+            "cycles",
+            "supersteps",
+            "tiles_used",
+            "peak_tile_bytes",
+            "compile_seconds"
+        ]
+        .iter()
+        .all(|key| report[key].as_f64() > Some(0.0))
     );
 }
 
@@ -94,7 +130,10 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
     ];
     for (line, cause) in cases {
         let (status, text) = zellige(&folder, &format!("{line} -o out.npz"));
-        assert!(status == 2 && text.contains(cause) && !folder.path().join("out.npz").exists(), "{line}: {text}");
+        assert!(
+            status == 2 && text.contains(cause) && !folder.path().join("out.npz").exists(),
+            "{line}: {text}"
+        );
     }
     assert_eq!(zellige(&folder, "op scatter in.npz -o ./in.npz").0, 2);
     assert_eq!(written(&folder.path().join("in.npz")).len(), 2);
@@ -103,10 +142,11 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
 #[test]
 fn the_help_lists_ops_with_their_inputs_and_settings() {
     let help = succeed(&with_arrays(&[]), "op --help");
-    assert!(
-        help.lines()
-            .any(|line| ["radius", "x y [ptr_x]", "max_num_neighbors=32"].iter().all(|part| line.contains(part)))
-    );
+    assert!(help.lines().any(|line| {
+        ["radius", "x y [ptr_x]", "max_num_neighbors=32"]
+            .iter()
+            .all(|part| line.contains(part))
+    }));
 }
 
 #[test]
@@ -123,14 +163,18 @@ fn a_printed_target_can_be_edited_and_used() {
 #[test]
 fn an_onnx_model_runs_and_is_inspected() {
     let folder = with_arrays(&[("x", Tensor::from_rows(&[[-1f32, 2.]]))]);
-    let model =
-        ModelBuilder::new(18).input("x", DType::F32, &["rows", "2"]).node("Relu", &["x"], &["y"], &[]).output("y");
+    let model = ModelBuilder::new(18)
+        .input("x", DType::F32, &["rows", "2"])
+        .node("Relu", &["x"], &["y"], &[])
+        .output("y");
     std::fs::write(folder.path().join("model.onnx"), model.to_bytes()).unwrap();
     succeed(&folder, "run model.onnx in.npz -o out.npz --check");
     assert_eq!(written(&folder.path().join("out.npz")), [("y".into(), vec![0., 2.])]);
 
     let fits = |shape: &str| {
-        succeed(&folder, &format!("inspect model.onnx --json --shape x={shape}")).parse::<Value>().unwrap()["fits"]
+        succeed(&folder, &format!("inspect model.onnx --json --shape x={shape}"))
+            .parse::<Value>()
+            .unwrap()["fits"]
             .clone()
     };
     assert_eq!((fits("1000x2"), fits("1000000000x2")), (true.into(), false.into()));
@@ -142,16 +186,29 @@ fn training_reports_its_accuracy() {
     // Two rings, one for each class. The first node has no features.
     let mask = |part: usize| Tensor::from_fn(&[30], |node| u8::from(node / 10 == part));
     let folder = with_arrays(&[
-        ("x", Tensor::from_fn(&[30, 2], |at| f32::from(at > 1 && at % 2 == at / 2 % 2))),
+        (
+            "x",
+            Tensor::from_fn(&[30, 2], |at| f32::from(at > 1 && at % 2 == at / 2 % 2)),
+        ),
         ("y", Tensor::from_fn(&[30], |node| node as i64 % 2)),
-        ("edge_index", Tensor::from_fn(&[2, 30], |at| (at + at / 30 * 2) as i64 % 30)),
+        (
+            "edge_index",
+            Tensor::from_fn(&[2, 30], |at| (at + at / 30 * 2) as i64 % 30),
+        ),
         ("train_mask", mask(0)),
         ("val_mask", mask(1)),
         ("test_mask", mask(2)),
     ]);
     for recipe in ["gcn", "gat"] {
-        let report: Value =
-            succeed(&folder, &format!("train {recipe} in.npz --epochs 40 --check --json")).parse().unwrap();
-        assert_eq!((&report["test_accuracy"], report["run_seconds"].as_array().unwrap().len()), (&1.0.into(), 40));
+        let report: Value = succeed(&folder, &format!("train {recipe} in.npz --epochs 40 --check --json"))
+            .parse()
+            .unwrap();
+        assert_eq!(
+            (
+                &report["test_accuracy"],
+                report["run_seconds"].as_array().unwrap().len()
+            ),
+            (&1.0.into(), 40)
+        );
     }
 }

@@ -10,8 +10,11 @@ use zellige::profile::Profile;
 use zellige::{DType, Target, Tensor, files};
 
 const NODES: usize = 400;
-const COMMANDS: [&str; 3] =
-    ["op scatter_sum rows.npz -o out.npz", "run model.onnx graph.npz -o out.npz", "train gcn graph.npz --epochs 2"];
+const COMMANDS: [&str; 3] = [
+    "op scatter_sum rows.npz -o out.npz",
+    "run model.onnx graph.npz -o out.npz",
+    "train gcn graph.npz --epochs 2",
+];
 
 /// A folder with inputs for each command, and a target on which none fits.
 struct Folder(tempfile::TempDir);
@@ -19,13 +22,28 @@ struct Folder(tempfile::TempDir);
 impl Folder {
     fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        let (x, y) = (Tensor::uniform(&[NODES, 8], 0.0, 1.0, 1), Tensor::random_index(&[NODES], 3, 2));
-        let (edges, mask) = (Tensor::random_index(&[2, 900], NODES, 3), Tensor::full(DType::Bool, &[NODES], 1.0));
-        files::write(folder.path("rows.npz"), &[("src", &x), ("index", &Tensor::random_index(&[8], 3, 2))]).unwrap();
+        let (x, y) = (
+            Tensor::uniform(&[NODES, 8], 0.0, 1.0, 1),
+            Tensor::random_index(&[NODES], 3, 2),
+        );
+        let (edges, mask) = (
+            Tensor::random_index(&[2, 900], NODES, 3),
+            Tensor::full(DType::Bool, &[NODES], 1.0),
+        );
+        files::write(
+            folder.path("rows.npz"),
+            &[("src", &x), ("index", &Tensor::random_index(&[8], 3, 2))],
+        )
+        .unwrap();
         let masks = ["train_mask", "val_mask", "test_mask"].map(|name| (name, &mask));
-        files::write(folder.path("graph.npz"), &[[("x", &x), ("y", &y), ("edge_index", &edges)], masks].concat())
-            .unwrap();
-        let model = ModelBuilder::new(18).input("x", DType::F32, &[NODES, 8]).node("Relu", &["x"], &["z"], &[]);
+        files::write(
+            folder.path("graph.npz"),
+            &[[("x", &x), ("y", &y), ("edge_index", &edges)], masks].concat(),
+        )
+        .unwrap();
+        let model = ModelBuilder::new(18)
+            .input("x", DType::F32, &[NODES, 8])
+            .node("Relu", &["x"], &["z"], &[]);
         fs::write(folder.path("model.onnx"), model.output("z").to_bytes()).unwrap();
         let tiny = Target::default().with_tiles(4).with_tile_bytes(2048);
         fs::write(folder.path("tiny.toml"), tiny.to_toml().unwrap()).unwrap();
@@ -38,9 +56,17 @@ impl Folder {
 
     /// Returns stdout after a success, and else stderr.
     fn run(&self, status: i32, line: &str) -> String {
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_zellige")).args(line.split(' ')).current_dir(&self.0).output().unwrap();
-        assert_eq!(output.status.code(), Some(status), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new(env!("CARGO_BIN_EXE_zellige"))
+            .args(line.split(' '))
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "{line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(if status == 0 { output.stdout } else { output.stderr }).unwrap()
     }
 
@@ -75,8 +101,14 @@ fn a_model_that_does_not_fit_is_refused_and_gets_its_profile() {
         let folder = Folder::new();
         let refusal = folder.run(2, &format!("{command} --target tiny.toml --profile p.json"));
         let profile = folder.profile("p.json");
-        assert!(refusal.contains(&format!("does not fit: tile {}", profile.memory.fullest_tile)), "{refusal}");
-        assert!(refusal.contains(&format!("needs {} bytes", profile.memory.peak_tile_bytes)), "{refusal}");
+        assert!(
+            refusal.contains(&format!("does not fit: tile {}", profile.memory.fullest_tile)),
+            "{refusal}"
+        );
+        assert!(
+            refusal.contains(&format!("needs {} bytes", profile.memory.peak_tile_bytes)),
+            "{refusal}"
+        );
         assert!(!folder.path("out.npz").exists());
     }
 }
@@ -88,10 +120,17 @@ fn inspect_profiles_memory_alone() {
         let figures = folder.json(&format!("inspect model.onnx --target {target} --profile p.json"));
         let profile = folder.profile("p.json");
         assert_eq!(figures["peak_tile_bytes"], profile.memory.peak_tile_bytes);
-        assert_eq!((profile.fits(), profile.run, &profile.title[..]), (fits, None, "model.onnx"));
+        assert_eq!(
+            (profile.fits(), profile.run, &profile.title[..]),
+            (fits, None, "model.onnx")
+        );
     }
     assert!(folder.run(0, "inspect model.onnx --profile p.html").contains("p.html"));
-    assert!(fs::read_to_string(folder.path("p.html")).unwrap().starts_with("<!doctype html>"));
+    assert!(
+        fs::read_to_string(folder.path("p.html"))
+            .unwrap()
+            .starts_with("<!doctype html>")
+    );
 }
 
 #[test]
@@ -106,7 +145,10 @@ fn bad_destinations_are_refused_before_any_work() {
     for command in COMMANDS.into_iter().chain(["inspect model.onnx"]) {
         for (destination, cause) in cases {
             let refusal = folder.run(2, &format!("{command} --target target.json --profile {destination}"));
-            assert!(refusal.contains(cause) && !refusal.contains("does not fit"), "{command}: {refusal}");
+            assert!(
+                refusal.contains(cause) && !refusal.contains("does not fit"),
+                "{command}: {refusal}"
+            );
         }
     }
     assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 4);
@@ -137,19 +179,38 @@ fn another_refusal_writes_no_profile() {
 #[test]
 fn compare_shows_what_changed() {
     let folder = Folder::new();
-    let profile =
-        |flags: &str| folder.json(&format!("train gcn graph.npz --epochs 1 {flags}"))["cycles"].as_i64().unwrap();
-    let (before, after) = (profile("--tiles 2 --profile a.json"), profile("--target mk2 --profile b.json"));
+    let profile = |flags: &str| {
+        folder.json(&format!("train gcn graph.npz --epochs 1 {flags}"))["cycles"]
+            .as_i64()
+            .unwrap()
+    };
+    let (before, after) = (
+        profile("--tiles 2 --profile a.json"),
+        profile("--target mk2 --profile b.json"),
+    );
     let text = folder.run(0, "compare a.json b.json");
-    for part in ["matmul in conv1", "plan of", "mk2-indexed is a what-if machine", "modelled"] {
+    for part in [
+        "matmul in conv1",
+        "plan of",
+        "mk2-indexed is a what-if machine",
+        "modelled",
+    ] {
         assert!(text.contains(part), "{part} is not in {text}");
     }
     assert!(folder.run(0, "compare a.json a.json").contains("\n0 of "));
 
-    let cycles =
-        |op: &Value| ["compute", "sync", "exchange"].iter().filter_map(|phase| op["cost"][phase].as_i64()).sum::<i64>();
+    let cycles = |op: &Value| {
+        ["compute", "sync", "exchange"]
+            .iter()
+            .filter_map(|phase| op["cost"][phase].as_i64())
+            .sum::<i64>()
+    };
     let json = folder.json("compare a.json b.json");
-    let changes = json["ops"].as_array().unwrap().iter().map(|pair| cycles(&pair["after"]) - cycles(&pair["before"]));
+    let changes = json["ops"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|pair| cycles(&pair["after"]) - cycles(&pair["before"]));
     assert_eq!(changes.sum::<i64>(), after - before);
 
     folder.run(2, "train gcn graph.npz --target tiny.toml --profile c.json");
@@ -164,7 +225,11 @@ fn compare_refuses_what_is_no_sound_profile() {
     folder.run(0, "op scatter_sum rows.npz --profile a.trace.json");
     let sound = fs::read_to_string(folder.path("a.json")).unwrap();
     fs::write(folder.path("cut.json"), &sound[..sound.len() / 2]).unwrap();
-    fs::write(folder.path("newer.json"), sound.replace(r#""version":1"#, r#""version":2"#)).unwrap();
+    fs::write(
+        folder.path("newer.json"),
+        sound.replace(r#""version":1"#, r#""version":2"#),
+    )
+    .unwrap();
     let cases = [
         ("cut.json", "damaged"),
         ("newer.json", "format version 2"),

@@ -36,7 +36,10 @@ impl Buffer {
         let capacity = capacity_for(len);
         let mut spares = spares();
         if let Some(found) = spares.iter().rposition(|spare| spare.len() == capacity) {
-            return Self { storage: Storage::Mapped(spares.remove(found)), len };
+            return Self {
+                storage: Storage::Mapped(spares.remove(found)),
+                len,
+            };
         }
         drop(spares);
         Self::zeroed(len)
@@ -44,8 +47,15 @@ impl Buffer {
 
     /// A buffer of zeros.
     pub fn zeroed(len: usize) -> Self {
-        let mapped = if len < MAPPED_FROM { None } else { map(capacity_for(len)) };
-        Self { storage: mapped.map_or_else(|| Storage::Heap(vec![0; len.div_ceil(8)]), Storage::Mapped), len }
+        let mapped = if len < MAPPED_FROM {
+            None
+        } else {
+            map(capacity_for(len))
+        };
+        Self {
+            storage: mapped.map_or_else(|| Storage::Heap(vec![0; len.div_ceil(8)]), Storage::Mapped),
+            len,
+        }
     }
 
     /// A copy of some elements.
@@ -72,7 +82,11 @@ impl Buffer {
 }
 
 fn capacity_for(len: usize) -> usize {
-    if len < HUGE_PAGE { len.next_power_of_two() } else { len.next_multiple_of(HUGE_PAGE) }
+    if len < HUGE_PAGE {
+        len.next_power_of_two()
+    } else {
+        len.next_multiple_of(HUGE_PAGE)
+    }
 }
 
 fn map(capacity: usize) -> Option<MmapMut> {

@@ -110,7 +110,13 @@ macro_rules! element {
 }
 
 element!(u8, Bool, |x| u8::from(x != 0.0), |x| u8::from(x != 0), |x| x);
-element!(f16, F16, |x| f16::from_f32(x as f32), |x| f16::from_f32(x as f32), f16::to_f32);
+element!(
+    f16,
+    F16,
+    |x| f16::from_f32(x as f32),
+    |x| f16::from_f32(x as f32),
+    f16::to_f32
+);
 element!(i32, I32);
 element!(i64, I64);
 element!(f32, F32);

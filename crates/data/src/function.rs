@@ -38,7 +38,10 @@ pub enum Unary {
 impl Unary {
     /// Whether the result needs no rounding, so that integers may take the function too.
     pub fn is_exact(self) -> bool {
-        matches!(self, Self::Neg | Self::Abs | Self::Sign | Self::Relu | Self::Floor | Self::Ceil)
+        matches!(
+            self,
+            Self::Neg | Self::Abs | Self::Sign | Self::Relu | Self::Floor | Self::Ceil
+        )
     }
 }
 

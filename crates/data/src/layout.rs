@@ -51,13 +51,19 @@ impl Layout {
 
     /// The view with its axes in another order.
     pub fn permuted(&self, order: &[usize]) -> Self {
-        Self { offset: self.offset, axes: order.iter().map(|&axis| self.axes[axis]).collect() }
+        Self {
+            offset: self.offset,
+            axes: order.iter().map(|&axis| self.axes[axis]).collect(),
+        }
     }
 
     /// The view with axes of size 1 repeated to fill `shape`.
     pub fn expanded(&self, shape: &[usize]) -> Self {
         let stretch = |(&(size, stride), &to): (&(usize, isize), &usize)| (to, if size == to { stride } else { 0 });
-        Self { offset: self.offset, axes: self.axes.iter().zip(shape).map(stretch).collect() }
+        Self {
+            offset: self.offset,
+            axes: self.axes.iter().zip(shape).map(stretch).collect(),
+        }
     }
 
     /// The view of `len` positions along `axis`, from `start` in steps of `step`.
@@ -78,7 +84,10 @@ impl Layout {
                 _ => axes.push((size, stride)),
             }
         }
-        Self { offset: self.offset, axes }
+        Self {
+            offset: self.offset,
+            axes,
+        }
     }
 
     /// The same addresses in the same order under another shape, if strides can describe that.
@@ -95,7 +104,10 @@ impl Layout {
                 left.push((whole / size, stride * size as isize));
             }
         }
-        Some(Self { offset: self.offset, axes })
+        Some(Self {
+            offset: self.offset,
+            axes,
+        })
     }
 
     /// Whether the view is one unbroken stretch of the array.
@@ -105,7 +117,10 @@ impl Layout {
 
     /// The smallest stretch of the array that holds the view, which starts below zero if the view is invalid.
     pub fn extent(&self) -> Range<i128> {
-        let reaches = self.axes.iter().map(|&(size, stride)| (size as i128 - 1) * stride as i128);
+        let reaches = self
+            .axes
+            .iter()
+            .map(|&(size, stride)| (size as i128 - 1) * stride as i128);
         let (below, above): (Vec<_>, Vec<_>) = reaches.partition(|&reach| reach < 0);
         let offset = self.offset as i128;
         if self.is_empty() {
@@ -118,7 +133,9 @@ impl Layout {
     /// The address of the element at a row-major position.
     #[inline]
     pub fn address(&self, mut position: usize) -> usize {
-        let Some((&(_, outermost), inner)) = self.axes.split_first() else { return self.offset };
+        let Some((&(_, outermost), inner)) = self.axes.split_first() else {
+            return self.offset;
+        };
         let mut address = self.offset;
         for &(size, stride) in inner.iter().rev() {
             address = address.wrapping_add_signed((position % size) as isize * stride);
@@ -131,12 +148,20 @@ impl Layout {
     #[inline]
     pub fn runs(&self, mut positions: Range<usize>) -> impl Iterator<Item = Run> {
         let (size, stride) = self.axes.last().copied().unwrap_or((1, 1));
-        let mut skipped = if positions.start < size || size == 0 { positions.start } else { positions.start % size };
+        let mut skipped = if positions.start < size || size == 0 {
+            positions.start
+        } else {
+            positions.start % size
+        };
         std::iter::from_fn(move || {
             (!positions.is_empty()).then(|| {
                 let len = positions.len().min(size - std::mem::take(&mut skipped));
                 positions.start += len;
-                Run { start: self.address(positions.start - len), len, stride }
+                Run {
+                    start: self.address(positions.start - len),
+                    len,
+                    stride,
+                }
             })
         })
     }
@@ -157,7 +182,10 @@ mod tests {
         assert_eq!(view.addresses().collect::<Vec<_>>(), [2, 5, 0, 3]);
         assert_eq!(view.extent(), 0..6);
         assert_eq!(view.reshaped(&[4]), None);
-        assert_eq!(view.reshaped(&[2, 1, 2]).unwrap().addresses().collect::<Vec<_>>(), [2, 5, 0, 3]);
+        assert_eq!(
+            view.reshaped(&[2, 1, 2]).unwrap().addresses().collect::<Vec<_>>(),
+            [2, 5, 0, 3]
+        );
         assert!(Layout::dense(&[4, 3]).sliced(0, 1, 1, 2).is_contiguous());
     }
 }

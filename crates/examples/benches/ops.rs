@@ -8,7 +8,10 @@ const EDGES: usize = 200_000;
 const NODES: usize = 10_000;
 
 fn messages(edges: usize, width: usize, nodes: usize) -> [Tensor; 2] {
-    [Tensor::uniform(&[edges, width], -1.0, 1.0, 1), Tensor::random_index(&[edges], nodes, 2)]
+    [
+        Tensor::uniform(&[edges, width], -1.0, 1.0, 1),
+        Tensor::random_index(&[edges], nodes, 2),
+    ]
 }
 
 fn time(criterion: &mut Criterion, name: &str, mut model: Model<'_>, inputs: &[Tensor], upstream: Option<&Tensor>) {
@@ -20,27 +23,51 @@ fn time(criterion: &mut Criterion, name: &str, mut model: Model<'_>, inputs: &[T
 }
 
 fn scatters(criterion: &mut Criterion) {
-    let sizes =
-        [("six", messages(6, 1, 4)), ("wide", messages(EDGES, 64, NODES)), ("narrow", messages(2_000_000, 1, 100_000))];
+    let sizes = [
+        ("six", messages(6, 1, 4)),
+        ("wide", messages(EDGES, 64, NODES)),
+        ("narrow", messages(2_000_000, 1, 100_000)),
+    ];
     for (size, inputs) in sizes {
         for reduction in [Reduction::Sum, Reduction::Max] {
             let model = inference_model(|[src, index]| scatter(src, index, 0, None, reduction));
-            time(criterion, &format!("scatter/{reduction:?}/{size}"), model, &inputs, None);
+            time(
+                criterion,
+                &format!("scatter/{reduction:?}/{size}"),
+                model,
+                &inputs,
+                None,
+            );
         }
     }
 }
 
 fn softmaxes(criterion: &mut Criterion) {
     let (inputs, upstream) = (messages(EDGES, 64, NODES), Tensor::uniform(&[EDGES, 64], -1.0, 1.0, 3));
-    let dense: fn([Value; 2]) -> Value =
-        |[src, _]| src.named("src").reshape(&[NODES, EDGES / NODES, 64]).softmax(1).reshape(&[EDGES, 64]);
+    let dense: fn([Value; 2]) -> Value = |[src, _]| {
+        src.named("src")
+            .reshape(&[NODES, EDGES / NODES, 64])
+            .softmax(1)
+            .reshape(&[EDGES, 64])
+    };
     let segments: fn([Value; 2]) -> Value = |[src, index]| scatter_softmax(src.named("src"), index, 0, NODES);
-    for (name, forward, fuse_composites) in
-        [("dense", dense, true), ("unfused", segments, false), ("fused", segments, true)]
-    {
-        let options = Options::new().passes(Passes { fuse_composites, ..Passes::default() });
+    for (name, forward, fuse_composites) in [
+        ("dense", dense, true),
+        ("unfused", segments, false),
+        ("fused", segments, true),
+    ] {
+        let options = Options::new().passes(Passes {
+            fuse_composites,
+            ..Passes::default()
+        });
         let model = |options: Options| inference_model(forward).with_options(options);
-        time(criterion, &format!("softmax/{name}/forward"), model(options.clone()), &inputs, None);
+        time(
+            criterion,
+            &format!("softmax/{name}/forward"),
+            model(options.clone()),
+            &inputs,
+            None,
+        );
         time(
             criterion,
             &format!("softmax/{name}/backward"),
@@ -53,7 +80,13 @@ fn softmaxes(criterion: &mut Criterion) {
 
 fn clouds(criterion: &mut Criterion) {
     let points = [Tensor::uniform(&[40_000, 3], 0.0, 1.0, 1)];
-    time(criterion, "fps", inference_model(|[src]| fps(src, Fps::ratio(0.25))), &points, None);
+    time(
+        criterion,
+        "fps",
+        inference_model(|[src]| fps(src, Fps::ratio(0.25))),
+        &points,
+        None,
+    );
     time(
         criterion,
         "knn",

@@ -19,11 +19,17 @@ fn example(number: usize) -> zellige::Result<Example> {
         1 => (1..nodes).map(|node| [node - 1, node]).collect(),
         _ => (1..nodes).map(|node| [0, node]).collect(),
     };
-    let ends = |end: usize| pairs.iter().flat_map(move |pair| [pair[end] as i64, pair[1 - end] as i64]);
+    let ends = |end: usize| {
+        pairs
+            .iter()
+            .flat_map(move |pair| [pair[end] as i64, pair[1 - end] as i64])
+    };
     let degree = |node: usize| ends(0).filter(|&end| end == node as i64).count();
     let noise = Tensor::uniform(&[nodes, 2], -0.2, 0.2, number as u64).to_vec::<f32>();
     Ok(Example {
-        x: Tensor::from_fn(&[nodes, 2], |at| noise[at] + if at % 2 == 0 { (degree(at / 2) as f32).ln() } else { 0.0 }),
+        x: Tensor::from_fn(&[nodes, 2], |at| {
+            noise[at] + if at % 2 == 0 { (degree(at / 2) as f32).ln() } else { 0.0 }
+        }),
         edge_index: Tensor::new(&[2, 2 * pairs.len()], &ends(0).chain(ends(1)).collect::<Vec<_>>())?,
         class,
     })
@@ -34,8 +40,16 @@ fn graphs(examples: &[Example]) -> impl Iterator<Item = (&Tensor, &Tensor)> {
 }
 
 fn batch(size: FixedSize, examples: &[Example]) -> zellige::Result<[Tensor; 5]> {
-    let PaddedBatch { x, edge_index, batch, graph_mask, .. } = size.pad(graphs(examples))?;
-    let y = Tensor::from_fn(&[size.graphs], |graph| examples.get(graph).map_or(0, |example| example.class as i64));
+    let PaddedBatch {
+        x,
+        edge_index,
+        batch,
+        graph_mask,
+        ..
+    } = size.pad(graphs(examples))?;
+    let y = Tensor::from_fn(&[size.graphs], |graph| {
+        examples.get(graph).map_or(0, |example| example.class as i64)
+    });
     Ok([x, edge_index, batch, y, graph_mask])
 }
 
@@ -45,9 +59,18 @@ fn train() -> zellige::Result<(f64, usize)> {
     let ((training, test), size) = (examples.split_at(150), FixedSize::for_batches(graphs(&examples), BATCH));
 
     let weights = Weights::seeded(0);
-    let (conv, head) = (nn::SageConv::new(&weights, "conv", 2, 32), nn::Linear::new(&weights, "head", 32, CLASSES));
-    let logits =
-        |x, edges, batch| head.forward(segment_coo(conv.forward(x, edges).relu(), batch, size.graphs, Reduction::Max));
+    let (conv, head) = (
+        nn::SageConv::new(&weights, "conv", 2, 32),
+        nn::Linear::new(&weights, "head", 32, CLASSES),
+    );
+    let logits = |x, edges, batch| {
+        head.forward(segment_coo(
+            conv.forward(x, edges).relu(),
+            batch,
+            size.graphs,
+            Reduction::Max,
+        ))
+    };
 
     let loss = |[x, edges, batch, y, real]: [Value; 5]| nn::cross_entropy(logits(x, edges, batch), y, real);
     let mut trainer = training_model(loss, Optimizer::adamw(&weights, 0.02));
@@ -56,7 +79,9 @@ fn train() -> zellige::Result<(f64, usize)> {
     }
 
     let mut judge = inference_model(|[x, edges, batch, y, real]| {
-        (logits(x, edges, batch).argmax(1).eq(y) & real).cast(DType::I32).sum(..)
+        (logits(x, edges, batch).argmax(1).eq(y) & real)
+            .cast(DType::I32)
+            .sum(..)
     });
     let mut right = 0.0;
     for examples in test.chunks(BATCH) {
@@ -67,7 +92,10 @@ fn train() -> zellige::Result<(f64, usize)> {
 
 fn main() -> zellige::Result<()> {
     let (accuracy, compilations) = train()?;
-    println!("accuracy on graphs that it has not seen: {:.1}%; compilations: {compilations}", 100.0 * accuracy);
+    println!(
+        "accuracy on graphs that it has not seen: {:.1}%; compilations: {compilations}",
+        100.0 * accuracy
+    );
     Ok(())
 }
 

@@ -27,15 +27,24 @@ fn diffuse(program: &mut Program, start: Var, width: usize, steps: usize) -> Var
     program.repeat(steps, |program| {
         let mut set = program.compute_set("relax", bands.tiles());
         // The exchange copies these before any vertex runs. At the edge a halo is empty.
-        let above = set
-            .read::<f32>(Route::spans(plate, bands.shards().map(|band| band.start.saturating_sub(width)..band.start)));
-        let below =
-            set.read::<f32>(Route::spans(plate, bands.shards().map(|band| band.end..len.min(band.end + width))));
-        let (band, old) = (set.update::<f32>(own), set.scratch::<f32>(bands.shard(0).len() + 2 * width));
+        let above = set.read::<f32>(Route::spans(
+            plate,
+            bands.shards().map(|band| band.start.saturating_sub(width)..band.start),
+        ));
+        let below = set.read::<f32>(Route::spans(
+            plate,
+            bands.shards().map(|band| band.end..len.min(band.end + width)),
+        ));
+        let (band, old) = (
+            set.update::<f32>(own),
+            set.scratch::<f32>(bands.shard(0).len() + 2 * width),
+        );
         set.run(move |tile| {
             let (band, old, above, below) = (tile.write(band), tile.write(old), tile.read(above), tile.read(below));
             let old = &mut old[..above.len() + band.len() + below.len()];
-            old.iter_mut().zip(above.iter().chain(&*band).chain(below)).for_each(|(old, &now)| *old = now);
+            old.iter_mut()
+                .zip(above.iter().chain(&*band).chain(below))
+                .for_each(|(old, &now)| *old = now);
             for (first, next) in (0..old.len().saturating_sub(2 * width))
                 .step_by(width)
                 .zip(band[width - above.len()..].chunks_mut(width))
@@ -84,7 +93,10 @@ impl CustomOp for Heat {
 
 #[cfg_attr(test, test)]
 fn main() -> zellige::Result<()> {
-    let (start, target) = (Tensor::uniform(&[200, 100], 0.0, 100.0, 1), Target::mk2().with_tiles(64));
+    let (start, target) = (
+        Tensor::uniform(&[200, 100], 0.0, 100.0, 1),
+        Target::mk2().with_tiles(64),
+    );
 
     // Inside a model, through the harness.
     let outputs = inference_model(|[plate]| custom(Heat(50), &[plate]))

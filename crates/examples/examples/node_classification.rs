@@ -19,8 +19,9 @@ fn edges() -> Tensor {
 
 fn train() -> zellige::Result<f64> {
     let noise = Tensor::uniform(&[NODES, FEATURES], -1.0, 1.0, 2).to_vec::<f32>();
-    let x =
-        Tensor::from_fn(&[NODES, FEATURES], |at| noise[at] + 0.5 * f32::from(at % CLASSES == at / FEATURES % CLASSES));
+    let x = Tensor::from_fn(&[NODES, FEATURES], |at| {
+        noise[at] + 0.5 * f32::from(at % CLASSES == at / FEATURES % CLASSES)
+    });
     let (y, labelled) = (
         Tensor::from_fn(&[NODES], |node| (node % CLASSES) as i64),
         Tensor::from_fn(&[NODES], |node| u8::from(node < 120)),
@@ -28,8 +29,10 @@ fn train() -> zellige::Result<f64> {
     let inputs = [x, edges(), y, labelled];
 
     let weights = Weights::seeded(0);
-    let (first, last) =
-        (nn::GcnConv::new(&weights, "conv1", FEATURES, 16), nn::GcnConv::new(&weights, "conv2", 16, CLASSES));
+    let (first, last) = (
+        nn::GcnConv::new(&weights, "conv1", FEATURES, 16),
+        nn::GcnConv::new(&weights, "conv2", 16, CLASSES),
+    );
     let logits = |x, edges| last.forward(dropout(first.forward(x, edges).relu(), 0.5), edges);
 
     // The graph never changes, so as a constant it needs no sort on the device.

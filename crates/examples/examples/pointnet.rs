@@ -41,24 +41,34 @@ fn batch(seed: u64) -> zellige::Result<[Tensor; 2]> {
             );
         }
     }
-    Ok([Tensor::new(&[BATCH * POINTS, 3], &points)?, Tensor::from_fn(&[BATCH], |cloud| (cloud % SHAPES) as i64)])
+    Ok([
+        Tensor::new(&[BATCH * POINTS, 3], &points)?,
+        Tensor::from_fn(&[BATCH], |cloud| (cloud % SHAPES) as i64),
+    ])
 }
 
 fn train() -> zellige::Result<f64> {
     let weights = Weights::seeded(0);
     let near = nn::SetAbstraction::new(&weights, "near", 0.25, 0.5, 8, &[3, 16, 32]);
     let far = nn::SetAbstraction::new(&weights, "far", 0.25, 1.0, 8, &[32 + 3, 32]);
-    let (whole, head) =
-        (nn::Mlp::new(&weights, "whole", &[32 + 3, 64, 64]), nn::Mlp::new(&weights, "head", &[64, 32, SHAPES]));
+    let (whole, head) = (
+        nn::Mlp::new(&weights, "whole", &[32 + 3, 64, 64]),
+        nn::Mlp::new(&weights, "head", &[64, 32, SHAPES]),
+    );
     let logits = |positions| {
-        let centers =
-            far.forward(&near.forward(&nn::PointBatch { positions, features: None, sizes: vec![POINTS; BATCH] }));
+        let centers = far.forward(&near.forward(&nn::PointBatch {
+            positions,
+            features: None,
+            sizes: vec![POINTS; BATCH],
+        }));
         head.forward(centers.max_pool(whole.forward(centers.joined())))
     };
 
     let optimizer = Optimizer::adam(&weights, 0.01);
-    let mut trainer =
-        training_model(|[points, shapes]| nn::cross_entropy(logits(points), shapes, None), optimizer.clone());
+    let mut trainer = training_model(
+        |[points, shapes]| nn::cross_entropy(logits(points), shapes, None),
+        optimizer.clone(),
+    );
     for step in 0..STEPS {
         optimizer.set_learning_rate(0.01 * (1.0 - step as f64 / STEPS as f64))?;
         let outputs = trainer.call(&batch(step)?[..])?;

@@ -39,15 +39,33 @@ fn main() -> Result {
     let cloud = Tensor::uniform(&[40_000, 3], 0.0, 1.0, 1);
     measure("fps", inference_model(|[src]| fps(src, Fps::count(10_000))), &[cloud])?;
 
-    let messages = [Tensor::uniform(&[200_000, 64], -1.0, 1.0, 2), Tensor::random_index(&[200_000], NODES, 3)];
-    measure("scatter_sum", inference_model(|[src, index]| scatter_sum(src, index, 0, NODES)), &messages)?;
+    let messages = [
+        Tensor::uniform(&[200_000, 64], -1.0, 1.0, 2),
+        Tensor::random_index(&[200_000], NODES, 3),
+    ];
+    measure(
+        "scatter_sum",
+        inference_model(|[src, index]| scatter_sum(src, index, 0, NODES)),
+        &messages,
+    )?;
 
-    let few = [Tensor::uniform(&[100, 4], -1.0, 1.0, 2), Tensor::random_index(&[100], 10, 3)];
-    measure("tiny scatter_sum", inference_model(|[src, index]| scatter_sum(src, index, 0, 10)), &few)?;
+    let few = [
+        Tensor::uniform(&[100, 4], -1.0, 1.0, 2),
+        Tensor::random_index(&[100], 10, 3),
+    ];
+    measure(
+        "tiny scatter_sum",
+        inference_model(|[src, index]| scatter_sum(src, index, 0, 10)),
+        &few,
+    )?;
 
     let (weights, edges) = (Weights::seeded(0), Tensor::random_index(&[2, 50_000], NODES, 4));
     let layer = nn::GatConv::new(&weights, "conv", 64, 8, 8);
     let loss = |[x]: [Value; 1]| layer.forward(x, constant(edges.clone())).abs().sum(..);
     let features = Tensor::uniform(&[NODES, 64], -1.0, 1.0, 5);
-    measure("GAT layer", training_model(loss, Optimizer::adam(&weights, 0.01)), &[features])
+    measure(
+        "GAT layer",
+        training_model(loss, Optimizer::adam(&weights, 0.01)),
+        &[features],
+    )
 }

@@ -8,7 +8,10 @@ use zellige_graph::{Tensor, Type};
 use crate::error::check_claim;
 use crate::{Cause, MAX_BYTES};
 
-const _: () = assert!(cfg!(target_endian = "little"), "tensors are read and written as little-endian bytes");
+const _: () = assert!(
+    cfg!(target_endian = "little"),
+    "tensors are read and written as little-endian bytes"
+);
 
 /// Elements that need converting pass through a buffer of this many, which stays in cache.
 const CHUNK: usize = 1 << 14;
@@ -63,7 +66,10 @@ impl Stored {
         check_limits(&ty)?;
         check_claim(claimed, held)?;
         if claimed < held {
-            return Err(Cause::damaged(format!("{} bytes follow the end of the array", held - claimed)));
+            return Err(Cause::damaged(format!(
+                "{} bytes follow the end of the array",
+                held - claimed
+            )));
         }
         let mut data = Buffer::recycled(ty.bytes());
         self.fill(source, &mut data)?;
@@ -116,7 +122,9 @@ impl Stored {
             }
             let mut stored = chunk.iter();
             for run in places.runs(first..first + chunk.len()) {
-                run.addresses().zip(&mut stored).for_each(|(place, &bytes)| elements[place] = decode(bytes));
+                run.addresses()
+                    .zip(&mut stored)
+                    .for_each(|(place, &bytes)| elements[place] = decode(bytes));
             }
         }
         Ok(())
@@ -125,6 +133,13 @@ impl Stored {
 
 /// An empty array is held to the limit on elements too, so that its strides cannot overflow.
 fn check_limits(ty: &Type) -> Result<(), Cause> {
-    let span = ty.shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size.max(1)));
-    if span > MAX_ELEMENTS || ty.bytes() as u64 > MAX_BYTES { Err(Cause::TooLarge(ty.to_string())) } else { Ok(()) }
+    let span = ty
+        .shape
+        .iter()
+        .fold(1, |count: usize, &size| count.saturating_mul(size.max(1)));
+    if span > MAX_ELEMENTS || ty.bytes() as u64 > MAX_BYTES {
+        Err(Cause::TooLarge(ty.to_string()))
+    } else {
+        Ok(())
+    }
 }

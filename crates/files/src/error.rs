@@ -92,23 +92,37 @@ impl Cause {
     }
 
     pub(crate) fn in_array(self, name: &str) -> Error {
-        Error { array: Some(name.into()), ..self.into() }
+        Error {
+            array: Some(name.into()),
+            ..self.into()
+        }
     }
 }
 
 /// An error with an empty path, from a reader that only sees bytes.
 impl<C: Into<Cause>> From<C> for Error {
     fn from(cause: C) -> Self {
-        Self { path: PathBuf::new(), array: None, cause: cause.into() }
+        Self {
+            path: PathBuf::new(),
+            array: None,
+            cause: cause.into(),
+        }
     }
 }
 
 /// Puts the path on any error from `work`.
 pub(crate) fn about<T>(path: &Path, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-    work(path).map_err(|error| Error { path: path.into(), ..error })
+    work(path).map_err(|error| Error {
+        path: path.into(),
+        ..error
+    })
 }
 
 /// Refuses a claim of more bytes than there can be.
 pub(crate) fn check_claim(claimed: u64, held: u64) -> Result<(), Cause> {
-    if claimed > held { Err(Cause::Truncated { claimed, held }) } else { Ok(()) }
+    if claimed > held {
+        Err(Cause::Truncated { claimed, held })
+    } else {
+        Ok(())
+    }
 }

@@ -26,7 +26,12 @@ pub enum Expect {
 
 impl Expect {
     pub(crate) fn conform(self, tensor: Tensor) -> Result<Tensor, Cause> {
-        let refuse = |needed| Err(Cause::Unexpected(format!("{needed}, but the file holds {}", tensor.ty())));
+        let refuse = |needed| {
+            Err(Cause::Unexpected(format!(
+                "{needed}, but the file holds {}",
+                tensor.ty()
+            )))
+        };
         match (self, tensor.shape()) {
             (Self::Floats, _) if !tensor.dtype().is_float() => Ok(tensor.cast(DType::F32)),
             (Self::Integers | Self::Edges, _) if !tensor.dtype().is_integer() => refuse("integers are needed"),

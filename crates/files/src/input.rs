@@ -21,9 +21,11 @@ pub fn read_one(path: impl AsRef<Path>) -> Result<Tensor> {
 
 /// Reads a file that holds exactly one array, as floats, integers or an edge list.
 pub fn read_as(path: impl AsRef<Path>, expect: Expect) -> Result<Tensor> {
-    about(path.as_ref(), |path| match <[_; 1]>::try_from(read_arrays(path, expect)?) {
-        Ok([(_, tensor)]) => Ok(expect.conform(tensor)?),
-        Err(arrays) => Err(Cause::NotOneArray(arrays.into_iter().map(|(name, _)| name).collect()).into()),
+    about(path.as_ref(), |path| {
+        match <[_; 1]>::try_from(read_arrays(path, expect)?) {
+            Ok([(_, tensor)]) => Ok(expect.conform(tensor)?),
+            Err(arrays) => Err(Cause::NotOneArray(arrays.into_iter().map(|(name, _)| name).collect()).into()),
+        }
     })
 }
 
@@ -86,5 +88,8 @@ fn read_arrays(path: &Path, expect: Expect) -> Result<Arrays> {
         Format::Ply => ply::read(&fs::read(path)?)?,
         Format::Text => table::read(&fs::read(path)?, expect)?,
     };
-    Ok(vec![(path.file_stem().unwrap_or_default().to_string_lossy().into(), tensor)])
+    Ok(vec![(
+        path.file_stem().unwrap_or_default().to_string_lossy().into(),
+        tensor,
+    )])
 }

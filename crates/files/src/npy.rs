@@ -44,11 +44,20 @@ pub fn read(source: &mut dyn Read, len: u64) -> Result<Tensor, Cause> {
     let length_bytes = match next(8)?.strip_prefix(MAGIC) {
         Some([1, 0]) => 2,
         Some([2 | 3, 0]) => 4,
-        _ => return Err(Cause::damaged("it does not start as a .npy file of version 1, 2 or 3 does")),
+        _ => {
+            return Err(Cause::damaged(
+                "it does not start as a .npy file of version 1, 2 or 3 does",
+            ));
+        }
     };
-    let header_len = next(length_bytes)?.iter().rev().fold(0, |len, &byte| len << 8 | u64::from(byte));
+    let header_len = next(length_bytes)?
+        .iter()
+        .rev()
+        .fold(0, |len, &byte| len << 8 | u64::from(byte));
     if header_len > MAX_HEADER_BYTES {
-        return Err(Cause::damaged(format!("a header of {header_len} bytes is past the limit of {MAX_HEADER_BYTES}")));
+        return Err(Cause::damaged(format!(
+            "a header of {header_len} bytes is past the limit of {MAX_HEADER_BYTES}"
+        )));
     }
     parse_header(&String::from_utf8_lossy(&next(header_len)?))?.read(source, left)
 }
@@ -57,25 +66,54 @@ fn parse_header(text: &str) -> Result<Stored, Cause> {
     let damaged = || Cause::damaged(format!("the header {} does not describe an array", text.trim()));
     // A plain array has one dict and one tuple. Deeper nesting could take the parser exponential time.
     if text.matches(['{', '(', '[']).count() > 2 {
-        return Err(if text.contains("[(") { Cause::UnsupportedType("record".into()) } else { damaged() });
+        return Err(if text.contains("[(") {
+            Cause::UnsupportedType("record".into())
+        } else {
+            damaged()
+        });
     }
-    let Ok(Value::Dict(entries)) = text.trim().parse() else { return Err(damaged()) };
-    let entry = |key: &str| entries.iter().find(|(name, _)| *name == Value::String(key.into())).map(|entry| &entry.1);
+    let Ok(Value::Dict(entries)) = text.trim().parse() else {
+        return Err(damaged());
+    };
+    let entry = |key: &str| {
+        entries
+            .iter()
+            .find(|(name, _)| *name == Value::String(key.into()))
+            .map(|entry| &entry.1)
+    };
     let (Some(Value::String(descr)), Some(&Value::Boolean(column_major)), Some(Value::Tuple(sizes))) =
         (entry("descr"), entry("fortran_order"), entry("shape"))
     else {
         return Err(damaged());
     };
-    let shape = sizes.iter().map(|size| usize::try_from(size.as_integer()?).ok()).collect::<Option<_>>();
+    let shape = sizes
+        .iter()
+        .map(|size| usize::try_from(size.as_integer()?).ok())
+        .collect::<Option<_>>();
     let scalar = match descr.trim_start_matches(['<', '>', '|', '=']) {
         code if code.starts_with('O') => return Err(Cause::Pickled),
-        code => SCALARS.iter().find(|known| known.0 == code).ok_or_else(|| Cause::UnsupportedType(descr.clone()))?.1,
+        code => {
+            SCALARS
+                .iter()
+                .find(|known| known.0 == code)
+                .ok_or_else(|| Cause::UnsupportedType(descr.clone()))?
+                .1
+        }
     };
-    Ok(Stored { scalar, shape: shape.ok_or_else(damaged)?, big_endian: descr.starts_with('>'), column_major })
+    Ok(Stored {
+        scalar,
+        shape: shape.ok_or_else(damaged)?,
+        big_endian: descr.starts_with('>'),
+        column_major,
+    })
 }
 
 pub fn write(sink: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
-    let code = SCALARS.iter().find(|known| known.1 == Scalar::Exact(tensor.dtype())).expect("every type is listed").0;
+    let code = SCALARS
+        .iter()
+        .find(|known| known.1 == Scalar::Exact(tensor.dtype()))
+        .expect("every type is listed")
+        .0;
     let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
     let dict = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
     let preamble = MAGIC.len() + 4;

@@ -43,13 +43,21 @@ fn members(archive: &mut ZipArchive<impl Read + Seek>, len: u64) -> Result<Vec<(
             None if file.ends_with(".pkl") => return Err(Cause::Pickled.into()),
             None => return Err(Cause::Unexpected(format!("the archive holds {file:?}, which is not a .npy")).into()),
         };
-        let ratio = if member.compression() == CompressionMethod::Stored { 1 } else { BEST_COMPRESSION };
+        let ratio = if member.compression() == CompressionMethod::Stored {
+            1
+        } else {
+            BEST_COMPRESSION
+        };
         let room = member.compressed_size().min(len).saturating_mul(ratio);
         check_claim(member.size(), room).map_err(|cause| cause.in_array(name))?;
         total = total.saturating_add(member.size());
         members.push((index, name.into()));
     }
-    if total > MAX_BYTES { Err(Cause::TooLarge(format!("an archive of {total} bytes")).into()) } else { Ok(members) }
+    if total > MAX_BYTES {
+        Err(Cause::TooLarge(format!("an archive of {total} bytes")).into())
+    } else {
+        Ok(members)
+    }
 }
 
 fn read_member(archive: &mut ZipArchive<impl Read + Seek>, index: usize) -> Result<Tensor, Cause> {
@@ -57,11 +65,17 @@ fn read_member(archive: &mut ZipArchive<impl Read + Seek>, index: usize) -> Resu
     let len = member.size();
     let tensor = npy::read(&mut member, len)?;
     // The checksum is only compared at the end of the stream.
-    if member.read(&mut [0])? == 0 { Ok(tensor) } else { Err(Cause::damaged("the array is longer than it claims")) }
+    if member.read(&mut [0])? == 0 {
+        Ok(tensor)
+    } else {
+        Err(Cause::damaged("the array is longer than it claims"))
+    }
 }
 
 pub fn write(sink: impl Write + Seek, arrays: &[(&str, &Tensor)]) -> io::Result<()> {
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true);
     let mut archive = ZipWriter::new(sink);
     for (name, tensor) in arrays {
         archive.start_file(format!("{name}.npy"), options)?;

@@ -60,8 +60,9 @@ pub fn write_atomically(
         check_destination(path, &[])?;
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         // tempfile's own files are private to their owner, where an output should follow the umask.
-        let temporary =
-            tempfile::Builder::new().prefix(".zellige-").make_in(folder(&target), |at| File::create_new(at))?;
+        let temporary = tempfile::Builder::new()
+            .prefix(".zellige-")
+            .make_in(folder(&target), |at| File::create_new(at))?;
         let mut sink = BufWriter::new(temporary.as_file());
         contents(&mut sink)?;
         sink.flush()?;
@@ -97,7 +98,9 @@ pub fn check_destination(path: impl AsRef<Path>, inputs: &[&Path]) -> Result<()>
 }
 
 fn folder(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn check_names(arrays: &[(&str, &Tensor)], reserved: &[&str]) -> Result<(), Cause> {

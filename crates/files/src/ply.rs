@@ -19,7 +19,9 @@ impl PropertyAccess for Point {
     }
 
     fn set_property(&mut self, name: &str, property: Property) -> PropertyAccessResult {
-        let Some(axis) = AXES.iter().position(|&axis| axis == name) else { return PropertyAccessResult::Ignored };
+        let Some(axis) = AXES.iter().position(|&axis| axis == name) else {
+            return PropertyAccessResult::Ignored;
+        };
         self.0[axis] = match property {
             Property::Char(value) => value.into(),
             Property::UChar(value) => value.into(),
@@ -44,9 +46,13 @@ pub fn read(bytes: &[u8]) -> Result<Tensor, Cause> {
         // In every encoding a property takes at least a byte.
         let least = element.count.saturating_mul(element.properties.len().max(1));
         check_claim(least as u64, reader.get_ref().len() as u64)?;
-        let points = parser.read_payload_for_element(&mut reader, element, &header).map_err(Cause::damaged)?;
+        let points = parser
+            .read_payload_for_element(&mut reader, element, &header)
+            .map_err(Cause::damaged)?;
         if element.name == "vertex" {
-            let (shape, coordinate) = ([points.len(), 3], |position: usize| points[position / 3].0[position % 3]);
+            let (shape, coordinate) = ([points.len(), 3], |position: usize| {
+                points[position / 3].0[position % 3]
+            });
             return Ok(if needs_f64(element)? {
                 Tensor::from_fn(&shape, coordinate)
             } else {
@@ -59,9 +65,11 @@ pub fn read(bytes: &[u8]) -> Result<Tensor, Cause> {
 
 /// Whether some coordinate has a type that f32 cannot hold exactly.
 fn needs_f64(vertex: &ElementDef) -> Result<bool, Cause> {
-    AXES.iter().try_fold(false, |wide, &axis| match vertex.properties.get(axis).map(|property| &property.data_type) {
-        Some(PropertyType::Scalar(ScalarType::Double | ScalarType::Int | ScalarType::UInt)) => Ok(true),
-        Some(_) => Ok(wide),
-        None => Err(Cause::Unexpected(format!("the vertices have no property {axis}"))),
+    AXES.iter().try_fold(false, |wide, &axis| {
+        match vertex.properties.get(axis).map(|property| &property.data_type) {
+            Some(PropertyType::Scalar(ScalarType::Double | ScalarType::Int | ScalarType::UInt)) => Ok(true),
+            Some(_) => Ok(wide),
+            None => Err(Cause::Unexpected(format!("the vertices have no property {axis}"))),
+        }
     })
 }

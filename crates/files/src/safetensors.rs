@@ -54,13 +54,18 @@ fn read_header(source: &mut dyn Read, len: u64) -> Result<Header, Cause> {
     let header_len = u64::from_le_bytes(length);
     check_claim(header_len, len - LENGTH_BYTES)?;
     if header_len > MAX_HEADER_BYTES {
-        return Err(Cause::damaged(format!("a header of {header_len} bytes is past the limit of {MAX_HEADER_BYTES}")));
+        return Err(Cause::damaged(format!(
+            "a header of {header_len} bytes is past the limit of {MAX_HEADER_BYTES}"
+        )));
     }
     let header: Header = serde_json::from_reader(source.take(header_len)).map_err(Cause::damaged)?;
     let (claimed, held) = (header.data_len() as u64, len - LENGTH_BYTES - header_len);
     check_claim(claimed, held)?;
     if claimed < held {
-        Err(Cause::damaged(format!("{} bytes follow the last array", held - claimed)))
+        Err(Cause::damaged(format!(
+            "{} bytes follow the last array",
+            held - claimed
+        )))
     } else {
         Ok(header)
     }
@@ -70,8 +75,13 @@ fn read_tensor(source: &mut dyn Read, info: &TensorInfo) -> Result<Tensor, Cause
     let known = SCALARS.iter().find(|known| known.0 == info.dtype);
     let scalar = known.ok_or_else(|| Cause::UnsupportedType(info.dtype.to_string()))?.1;
     let (start, end) = info.data_offsets;
-    Stored { scalar, shape: info.shape.clone(), big_endian: false, column_major: false }
-        .read(source, (end - start) as u64)
+    Stored {
+        scalar,
+        shape: info.shape.clone(),
+        big_endian: false,
+        column_major: false,
+    }
+    .read(source, (end - start) as u64)
 }
 
 pub fn write(sink: &mut dyn Write, arrays: &[(&str, &Tensor)], metadata: &Metadata) -> io::Result<()> {
@@ -81,10 +91,21 @@ pub fn write(sink: &mut dyn Write, arrays: &[(&str, &Tensor)], metadata: &Metada
     let mut end = 0;
     let describe = |&(name, tensor): &(&str, &Tensor)| {
         let scalar = Scalar::Exact(tensor.dtype());
-        let dtype = SCALARS.iter().find(|known| known.1 == scalar).expect("every type is listed").0;
+        let dtype = SCALARS
+            .iter()
+            .find(|known| known.1 == scalar)
+            .expect("every type is listed")
+            .0;
         let start = end;
         end += tensor.buffer().len();
-        (name.into(), TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) })
+        (
+            name.into(),
+            TensorInfo {
+                dtype,
+                shape: tensor.shape().into(),
+                data_offsets: (start, end),
+            },
+        )
     };
     let strings = (!metadata.is_empty()).then(|| metadata.clone().into_iter().collect());
     let header = Header::new(strings, arrays.iter().map(describe).collect()).map_err(io::Error::other)?;
@@ -93,5 +114,7 @@ pub fn write(sink: &mut dyn Write, arrays: &[(&str, &Tensor)], metadata: &Metada
     json.resize(json.len().next_multiple_of(LENGTH_BYTES as usize), b' ');
     sink.write_all(&(json.len() as u64).to_le_bytes())?;
     sink.write_all(&json)?;
-    arrays.iter().try_for_each(|(_, tensor)| sink.write_all(tensor.buffer()))
+    arrays
+        .iter()
+        .try_for_each(|(_, tensor)| sink.write_all(tensor.buffer()))
 }

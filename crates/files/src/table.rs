@@ -89,7 +89,10 @@ pub fn read(bytes: &[u8], expect: Expect) -> Result<Tensor, Cause> {
         (Expect::Edges, [_, 2]) => Ok(crate::expect::transposed(&tensor)),
         (Expect::Edges, _) if !table.names.is_empty() || table.lines.len() != 2 => Err(Cause::Line {
             line: table.lines[0],
-            reason: format!("an edge list has two columns, source and target, but there are {}", table.columns),
+            reason: format!(
+                "an edge list has two columns, source and target, but there are {}",
+                table.columns
+            ),
         }),
         _ => Ok(tensor),
     }
@@ -107,8 +110,17 @@ impl Table {
         if let Some(row) = opening.filter(|row| row.cells[0].is_empty()) {
             return Err(row.refuse("the first cell is empty; if that column numbers the rows, save without it"));
         }
-        let names = header.iter().flat_map(|row| &row.cells).map(|name| name.to_lowercase()).collect();
-        let mut table = Self { numbers: Vec::new(), columns, lines: Vec::new(), names };
+        let names = header
+            .iter()
+            .flat_map(|row| &row.cells)
+            .map(|name| name.to_lowercase())
+            .collect();
+        let mut table = Self {
+            numbers: Vec::new(),
+            columns,
+            lines: Vec::new(),
+            names,
+        };
         for row in rows {
             if row.cells.len() != columns {
                 return Err(row.refuse(format!(
@@ -131,11 +143,17 @@ impl Table {
     /// pandas names unnamed columns 0, 1, 2 and so on, which would pass for a row.
     fn check_first_row(&self) -> Result<(), Cause> {
         let (first, rest) = self.numbers.split_at(self.columns);
-        let counts = first.iter().zip(0..).all(|(&number, column)| number == Number::Integer(column));
+        let counts = first
+            .iter()
+            .zip(0..)
+            .all(|(&number, column)| number == Number::Integer(column));
         let floats_follow = !rest.is_empty() && rest.iter().all(|number| matches!(number, Number::Float(_)));
         if counts && floats_follow && self.columns > 1 && self.names.is_empty() {
             let reason = "this may be a header or a row; delete it, or write 0.0 for its 0".into();
-            return Err(Cause::Line { line: self.lines[0], reason });
+            return Err(Cause::Line {
+                line: self.lines[0],
+                reason,
+            });
         }
         Ok(())
     }
@@ -155,13 +173,28 @@ impl Table {
                     Number::Integer(integer) => integer.to_string(),
                     Number::Float(float) => format!("{float:?}"),
                 };
-                let reason = format!("column {}, {value}, is not a value of {}", position % self.columns + 1, T::DTYPE);
-                Cause::Line { line: self.lines[position / self.columns], reason }
+                let reason = format!(
+                    "column {}, {value}, is not a value of {}",
+                    position % self.columns + 1,
+                    T::DTYPE
+                );
+                Cause::Line {
+                    line: self.lines[position / self.columns],
+                    reason,
+                }
             })
         };
-        let elements = self.numbers.iter().enumerate().map(element).collect::<Result<Vec<T>, _>>()?;
+        let elements = self
+            .numbers
+            .iter()
+            .enumerate()
+            .map(element)
+            .collect::<Result<Vec<T>, _>>()?;
         let shape = [self.lines.len(), self.columns];
-        Ok(Tensor::from_fn(if self.columns == 1 { &shape[..1] } else { &shape }, |position| elements[position]))
+        Ok(Tensor::from_fn(
+            if self.columns == 1 { &shape[..1] } else { &shape },
+            |position| elements[position],
+        ))
     }
 }
 

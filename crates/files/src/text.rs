@@ -22,7 +22,10 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     pub fn refuse(&self, reason: impl Into<String>) -> Cause {
-        Cause::Line { line: self.line, reason: reason.into() }
+        Cause::Line {
+            line: self.line,
+            reason: reason.into(),
+        }
     }
 }
 
@@ -32,7 +35,9 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Cause> {
     if text.contains('\0') {
         Err(Cause::UnknownFormat)
     } else if text.starts_with("%%MatrixMarket") {
-        Err(Cause::Unexpected("Matrix Market files are not read; save a plain edge list that counts from 0".into()))
+        Err(Cause::Unexpected(
+            "Matrix Market files are not read; save a plain edge list that counts from 0".into(),
+        ))
     } else {
         Ok(text)
     }
@@ -44,7 +49,12 @@ pub fn rows(text: &str) -> impl Iterator<Item = Row<'_>> {
     let last = text.rsplit(['\n', '\r']).find_map(content).unwrap_or_default().trim();
     let delimiter = DELIMITERS.into_iter().find(|&delimiter| last.contains(delimiter));
     let lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
-    let rows = lines.filter_map(move |(text, line)| Some(Row { line, cells: cells(content(text)?, delimiter) }));
+    let rows = lines.filter_map(move |(text, line)| {
+        Some(Row {
+            line,
+            cells: cells(content(text)?, delimiter),
+        })
+    });
     rows.filter(|row| !row.cells.is_empty())
 }
 
@@ -77,6 +87,9 @@ fn quoted_cells(line: &str, delimiter: Option<char>) -> Vec<Cow<'static, str>> {
         .from_reader(line.as_bytes());
     // One line of valid UTF-8 in memory is always one record.
     let record = reader.records().next().and_then(Result::ok).unwrap_or_default();
-    let cells = record.iter().map(str::trim).filter(|cell| delimiter.is_some() || !cell.is_empty());
+    let cells = record
+        .iter()
+        .map(str::trim)
+        .filter(|cell| delimiter.is_some() || !cell.is_empty());
     cells.map(|cell| cell.to_owned().into()).collect()
 }

@@ -31,7 +31,10 @@ pub enum Error {
         reason: String,
     },
     /// A result is past the limit on elements.
-    #[error("{op}: a result of {result} does not fit: a tensor has at most {} elements", zellige_data::MAX_ELEMENTS)]
+    #[error(
+        "{op}: a result of {result} does not fit: a tensor has at most {} elements",
+        zellige_data::MAX_ELEMENTS
+    )]
     TooLarge {
         /// The op that was called.
         op: String,

@@ -38,8 +38,18 @@ pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value
             let Some(upstream) = totals[id.index()] else { continue };
             let origin = *backward_origins[node.origin].get_or_insert_with(|| backward_of(&graph.origins[node.origin]));
             let inputs: Vec<Value> = node.inputs.iter().copied().map(Value::of).collect();
-            let backward = Backward { op: &node.op, inputs: &inputs, output: Value::of(id), upstream };
-            for (position, input) in node.inputs.iter().enumerate().filter(|(_, input)| wanted[input.index()]) {
+            let backward = Backward {
+                op: &node.op,
+                inputs: &inputs,
+                output: Value::of(id),
+                upstream,
+            };
+            for (position, input) in node
+                .inputs
+                .iter()
+                .enumerate()
+                .filter(|(_, input)| wanted[input.index()])
+            {
                 on_behalf_of(origin, || {
                     let part = ops::gradient(&backward, position);
                     let total = &mut totals[input.index()];
@@ -47,7 +57,10 @@ pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value
                 });
             }
         }
-        sources.iter().map(|source| totals[source.id().index()].unwrap_or_else(|| source.full_like(0.0))).collect()
+        sources
+            .iter()
+            .map(|source| totals[source.id().index()].unwrap_or_else(|| source.full_like(0.0)))
+            .collect()
     })
 }
 
@@ -55,7 +68,10 @@ pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value
 pub(crate) fn carrying(graph: &Graph, sources: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
     let mut carries = vec![false; graph.nodes.len()];
     sources.into_iter().for_each(|source| carries[source.index()] = true);
-    for (id, node) in graph.iter().filter(|(_, node)| node.ty.dtype.is_float() && node.op != Op::Detach) {
+    for (id, node) in graph
+        .iter()
+        .filter(|(_, node)| node.ty.dtype.is_float() && node.op != Op::Detach)
+    {
         carries[id.index()] |= node.inputs.iter().any(|input| carries[input.index()]);
     }
     carries
@@ -63,7 +79,10 @@ pub(crate) fn carrying(graph: &Graph, sources: impl IntoIterator<Item = NodeId>)
 
 fn backward_of(forward: &Origin) -> usize {
     with_tracer(|tracer| {
-        tracer.graph.origins.push(Origin { backward: true, ..forward.clone() });
+        tracer.graph.origins.push(Origin {
+            backward: true,
+            ..forward.clone()
+        });
         tracer.graph.origins.len() - 1
     })
 }

@@ -21,7 +21,10 @@ pub struct Type {
 impl Type {
     /// A type from its parts.
     pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.to_vec() }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+        }
     }
 
     /// The number of elements, saturating.
@@ -36,7 +39,11 @@ impl Type {
 
     /// The number of positions before `axis`, along it, and after it.
     pub fn around(&self, axis: usize) -> [usize; 3] {
-        [self.shape[..axis].iter().product(), self.shape[axis], self.shape[axis + 1..].iter().product()]
+        [
+            self.shape[..axis].iter().product(),
+            self.shape[axis],
+            self.shape[axis + 1..].iter().product(),
+        ]
     }
 }
 
@@ -242,14 +249,19 @@ pub struct Graph {
 impl Graph {
     /// Every node with its id.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
-        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+        self.nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| (NodeId(index as u32), node))
     }
 
     /// For each node, how many nodes and outputs use it.
     pub fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.nodes.len()];
         let operands = self.nodes.iter().flat_map(|node| &node.inputs);
-        operands.chain(self.outputs.iter().map(|(_, id)| id)).for_each(|id| uses[id.index()] += 1);
+        operands
+            .chain(self.outputs.iter().map(|(_, id)| id))
+            .for_each(|id| uses[id.index()] += 1);
         uses
     }
 

@@ -34,7 +34,10 @@ impl Parameter {
         let mut current = self.lock();
         if current.ty() != value.ty() {
             let reason = format!("the parameter is {}, and cannot be set to {}", current.ty(), value.ty());
-            return Err(Error::BadArgument { op: self.name().into(), reason });
+            return Err(Error::BadArgument {
+                op: self.name().into(),
+                reason,
+            });
         }
         *current = value;
         Ok(())
@@ -56,7 +59,11 @@ impl Parameter {
     pub fn traced(&self) -> Option<Value> {
         with_tracer(|tracer| {
             let op = Op::State(self.position(&tracer.graph.states)?);
-            tracer.graph.iter().find(|(_, node)| node.op == op).map(|(id, _)| tracer.value(id))
+            tracer
+                .graph
+                .iter()
+                .find(|(_, node)| node.op == op)
+                .map(|(id, _)| tracer.value(id))
         })
     }
 
@@ -65,7 +72,13 @@ impl Parameter {
     pub fn assign(&self, next: Value) {
         let current = self.value();
         call("assign", || {
-            crate::tracer::ensure!(current.ty() == next.ty(), "{} is {}, not {}", self.name(), current.ty(), next.ty());
+            crate::tracer::ensure!(
+                current.ty() == next.ty(),
+                "{} is {}, not {}",
+                self.name(),
+                current.ty(),
+                next.ty()
+            );
         });
         if let Op::State(position) = current.node().op {
             crate::output(Role::State(position), next);

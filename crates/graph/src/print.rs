@@ -19,7 +19,11 @@ impl Display for NodeId {
 impl Display for Origin {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         write!(f, "{}{}", self.op, if self.backward { " backward" } else { "" })?;
-        if self.label.is_empty() { Ok(()) } else { write!(f, " in {}", self.label) }
+        if self.label.is_empty() {
+            Ok(())
+        } else {
+            write!(f, " in {}", self.label)
+        }
     }
 }
 
@@ -50,7 +54,10 @@ impl Display for Node {
 
 impl Display for Graph {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.iter().try_for_each(|(id, node)| writeln!(f, "{id} = {node}  # {}", self.origins[node.origin]))?;
-        self.outputs.iter().try_for_each(|(role, id)| writeln!(f, "{role:?} = {id}"))
+        self.iter()
+            .try_for_each(|(id, node)| writeln!(f, "{id} = {node}  # {}", self.origins[node.origin]))?;
+        self.outputs
+            .iter()
+            .try_for_each(|(role, id)| writeln!(f, "{role:?} = {id}"))
     }
 }

@@ -15,7 +15,10 @@ pub struct Tensor {
 }
 
 fn refuse<T>(reason: String) -> Result<T> {
-    Err(Error::BadArgument { op: "tensor".into(), reason })
+    Err(Error::BadArgument {
+        op: "tensor".into(),
+        reason,
+    })
 }
 
 impl Tensor {
@@ -37,8 +40,14 @@ impl Tensor {
     pub fn from_fn<T: Element>(shape: &[usize], mut element: impl FnMut(usize) -> T) -> Self {
         let ty = Type::new(T::DTYPE, shape);
         let mut data = Buffer::recycled(ty.bytes());
-        data.elements_mut().iter_mut().enumerate().for_each(|(position, slot)| *slot = element(position));
-        Self { ty, data: Arc::new(data) }
+        data.elements_mut()
+            .iter_mut()
+            .enumerate()
+            .for_each(|(position, slot)| *slot = element(position));
+        Self {
+            ty,
+            data: Arc::new(data),
+        }
     }
 
     /// A matrix from its rows.
@@ -64,12 +73,16 @@ impl Tensor {
     /// Seeded f32 values in `low..high`.
     pub fn uniform(shape: &[usize], low: f32, high: f32, seed: u64) -> Self {
         let key = random::key(seed, 0);
-        Self::from_fn(shape, |position| low + (high - low) * random::uniform(key, position as u32))
+        Self::from_fn(shape, |position| {
+            low + (high - low) * random::uniform(key, position as u32)
+        })
     }
 
     /// Seeded i64 values in `0..limit`.
     pub fn random_index(shape: &[usize], limit: usize, seed: u64) -> Self {
-        Self::from_fn(shape, |position| (random::key(seed, position as u64) % limit.max(1) as u64) as i64)
+        Self::from_fn(shape, |position| {
+            (random::key(seed, position as u64) % limit.max(1) as u64) as i64
+        })
     }
 
     /// The element type and shape.
@@ -103,7 +116,11 @@ impl Tensor {
     }
 
     fn expect<T: Element>(&self) -> Result<()> {
-        if T::DTYPE == self.dtype() { Ok(()) } else { refuse(format!("{} cannot be read as {}", self.ty, T::DTYPE)) }
+        if T::DTYPE == self.dtype() {
+            Ok(())
+        } else {
+            refuse(format!("{} cannot be read as {}", self.ty, T::DTYPE))
+        }
     }
 
     /// The elements, if they are of type `T`.
@@ -113,7 +130,8 @@ impl Tensor {
 
     /// The elements, if they are of type `T`, to be changed in place.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.expect::<T>().map(|()| Arc::make_mut(&mut self.data).elements_mut())
+        self.expect::<T>()
+            .map(|()| Arc::make_mut(&mut self.data).elements_mut())
     }
 
     /// The elements, converted to `T`.
@@ -123,7 +141,11 @@ impl Tensor {
 
     /// The only element, as a float.
     pub fn item(&self) -> Result<f64> {
-        if self.len() == 1 { Ok(self.to_vec()[0]) } else { refuse(format!("{} is not one element", self.ty)) }
+        if self.len() == 1 {
+            Ok(self.to_vec()[0])
+        } else {
+            refuse(format!("{} is not one element", self.ty))
+        }
     }
 
     /// The same values in another element type.
@@ -140,12 +162,15 @@ impl Tensor {
     /// Joins tensors along their first axis, as device iterations take them. Scalars become a vector.
     pub fn concat(parts: &[Self]) -> Result<Self> {
         let row = |part: &Self| Type::new(part.dtype(), part.shape().get(1..).unwrap_or(&[]));
-        let Some(first) = parts.first() else { return refuse("there is nothing to join".into()) };
+        let Some(first) = parts.first() else {
+            return refuse("there is nothing to join".into());
+        };
         if let Some(odd) = parts.iter().find(|part| row(part) != row(first)) {
             return refuse(format!("{} and {} cannot be joined", first.ty, odd.ty));
         }
         let mut ty = row(first);
-        ty.shape.insert(0, parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum());
+        ty.shape
+            .insert(0, parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum());
         let (mut data, mut end) = (Buffer::recycled(ty.bytes()), 0);
         for part in parts {
             data[end..][..part.data.len()].copy_from_slice(&part.data);
@@ -162,7 +187,11 @@ impl Tensor {
 
 #[inline(always)]
 fn convert<S: Element, T: Element>(element: S) -> T {
-    if S::DTYPE.is_float() { T::from_f64(element.to_f64()) } else { T::from_i64(element.to_i64()) }
+    if S::DTYPE.is_float() {
+        T::from_f64(element.to_f64())
+    } else {
+        T::from_i64(element.to_i64())
+    }
 }
 
 /// Tensors are equal when they have the same type and the same bits.
@@ -197,7 +226,13 @@ impl fmt::Display for Tensor {
         let first: Vec<String> = with_element!(self.dtype(), T => {
             self.data.elements::<T>().iter().take(SHOWN).map(|element| format!("{element:?}")).collect()
         });
-        write!(f, "{} [{}{}]", self.ty, first.join(", "), if self.len() > SHOWN { ", ..." } else { "" })
+        write!(
+            f,
+            "{} [{}{}]",
+            self.ty,
+            first.join(", "),
+            if self.len() > SHOWN { ", ..." } else { "" }
+        )
     }
 }
 

@@ -54,10 +54,18 @@ pub(crate) fn with_tracer<R>(action: impl FnOnce(&mut Tracer) -> R) -> R {
 /// An input's value is only read where it decides a shape, and the graph's guards record that.
 pub fn trace(inputs: &[(Type, Option<Tensor>)], options: TraceOptions, model: impl FnOnce(&[Value])) -> Result<Graph> {
     let (types, host): (Vec<_>, _) = inputs.iter().cloned().unzip();
-    let graph = record(Graph { inputs: types.clone(), ..Graph::default() }, options, host, || {
-        let input = |(position, ty)| call("input", || emit(Op::Input(position), &[], ty));
-        model(&types.into_iter().enumerate().map(input).collect::<Vec<_>>());
-    })?;
+    let graph = record(
+        Graph {
+            inputs: types.clone(),
+            ..Graph::default()
+        },
+        options,
+        host,
+        || {
+            let input = |(position, ty)| call("input", || emit(Op::Input(position), &[], ty));
+            model(&types.into_iter().enumerate().map(input).collect::<Vec<_>>());
+        },
+    )?;
     graph.verify("tracing").map(|()| graph)
 }
 
@@ -71,10 +79,23 @@ pub(crate) fn record(
     static NEXT_ID: AtomicU32 = AtomicU32::new(0);
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     let (overwritten, names, scopes) = Default::default();
-    let tracer = Tracer { id, graph, options, host, origin: None, overwritten, names, random_streams: 0, scopes };
+    let tracer = Tracer {
+        id,
+        graph,
+        options,
+        host,
+        origin: None,
+        overwritten,
+        names,
+        random_streams: 0,
+        scopes,
+    };
     TRACERS.with_borrow_mut(|tracers| tracers.push(tracer));
     let outcome = catch_unwind(AssertUnwindSafe(|| attempt(build)));
-    let graph = TRACERS.with_borrow_mut(Vec::pop).map(|tracer| tracer.graph).unwrap_or_default();
+    let graph = TRACERS
+        .with_borrow_mut(Vec::pop)
+        .map(|tracer| tracer.graph)
+        .unwrap_or_default();
     outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| graph)
 }
 
@@ -134,7 +155,12 @@ pub(crate) fn call<R>(op: &'static str, build: impl FnOnce() -> R) -> R {
     let source = Location::caller();
     let origin = with_tracer(|tracer| {
         tracer.origin.unwrap_or_else(|| {
-            let label = tracer.scopes.iter().map(|scope| &scope.0[..]).collect::<Vec<_>>().join("/");
+            let label = tracer
+                .scopes
+                .iter()
+                .map(|scope| &scope.0[..])
+                .collect::<Vec<_>>()
+                .join("/");
             // A layer's ops are put down to the line that called the layer, unless they are in that same file.
             let source = tracer
                 .scopes
@@ -142,7 +168,12 @@ pub(crate) fn call<R>(op: &'static str, build: impl FnOnce() -> R) -> R {
                 .map(|scope| scope.1)
                 .filter(|outer| outer.file() != source.file())
                 .unwrap_or(source);
-            tracer.graph.origins.push(Origin { op, label, source, backward: false });
+            tracer.graph.origins.push(Origin {
+                op,
+                label,
+                source,
+                backward: false,
+            });
             tracer.graph.origins.len() - 1
         })
     });
@@ -157,13 +188,25 @@ pub(crate) fn on_behalf_of<R>(origin: usize, build: impl FnOnce() -> R) -> R {
 }
 
 pub(crate) fn current_op() -> String {
-    with_tracer(|tracer| tracer.origin.map_or("model".into(), |origin| tracer.graph.origins[origin].to_string()))
+    with_tracer(|tracer| {
+        tracer
+            .origin
+            .map_or("model".into(), |origin| tracer.graph.origins[origin].to_string())
+    })
 }
 
 pub(crate) fn emit(op: Op, inputs: &[Value], ty: Type) -> Value {
     // An empty tensor is held to the limit too, so that its strides cannot overflow.
-    if ty.shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size.max(1))) > MAX_ELEMENTS {
-        fail(Error::TooLarge { op: current_op(), result: ty });
+    if ty
+        .shape
+        .iter()
+        .fold(1, |count: usize, &size| count.saturating_mul(size.max(1)))
+        > MAX_ELEMENTS
+    {
+        fail(Error::TooLarge {
+            op: current_op(),
+            result: ty,
+        });
     }
     let inputs = inputs.iter().map(|input| input.id()).collect();
     with_tracer(|tracer| {
@@ -174,7 +217,10 @@ pub(crate) fn emit(op: Op, inputs: &[Value], ty: Type) -> Value {
 }
 
 pub(crate) fn refuse(reason: String) -> ! {
-    fail(Error::BadArgument { op: current_op(), reason })
+    fail(Error::BadArgument {
+        op: current_op(),
+        reason,
+    })
 }
 
 /// Refuses the current op unless a condition holds.

@@ -21,7 +21,11 @@ pub struct Value {
 
 impl Tracer {
     pub(crate) fn value(&self, id: NodeId) -> Value {
-        Value { trace: self.id, id, frozen: false }
+        Value {
+            trace: self.id,
+            id,
+            frozen: false,
+        }
     }
 }
 
@@ -42,7 +46,10 @@ impl Value {
     }
 
     pub(crate) fn of(id: NodeId) -> Self {
-        Self { frozen: true, ..with_tracer(|tracer| tracer.value(id)) }
+        Self {
+            frozen: true,
+            ..with_tracer(|tracer| tracer.value(id))
+        }
     }
 
     pub(crate) fn node(self) -> Node {
@@ -90,7 +97,11 @@ impl Value {
     /// The axis that `dim` means.
     pub fn axis(self, dim: isize) -> usize {
         let rank = self.rank() as isize;
-        ensure!((-rank..rank).contains(&dim), "dim {dim} is out of range for {}", self.ty());
+        ensure!(
+            (-rank..rank).contains(&dim),
+            "dim {dim} is out of range for {}",
+            self.ty()
+        );
         dim.rem_euclid(rank) as usize
     }
 
@@ -101,7 +112,11 @@ impl Value {
         with_tracer(|tracer| {
             let origin = tracer.graph[id].origin;
             let label = &mut tracer.graph.origins[origin].label;
-            *label = if label.is_empty() { name.into() } else { format!("{label}/{name}") };
+            *label = if label.is_empty() {
+                name.into()
+            } else {
+                format!("{label}/{name}")
+            };
         });
         value
     }
@@ -111,9 +126,12 @@ impl Value {
         ensure!(Self::find(name).is_none(), "two tensors are named {name:?}");
         // Later ops look through an expansion, which would leave them out of its gradient.
         let value = match self.node() {
-            Node { op: Op::Expand, ty, origin, .. } if ty.dtype.is_float() => {
-                on_behalf_of(origin, || emit(Op::Reshape, &[self], ty))
-            }
+            Node {
+                op: Op::Expand,
+                ty,
+                origin,
+                ..
+            } if ty.dtype.is_float() => on_behalf_of(origin, || emit(Op::Reshape, &[self], ty)),
             _ => self,
         };
         let id = value.id();
@@ -125,7 +143,10 @@ impl Value {
     pub fn find(name: &str) -> Option<Self> {
         let (named, parameter) = with_tracer(|tracer| {
             let named = tracer.names.iter().find(|(other, _)| other == name).map(|&(_, id)| id);
-            (named, tracer.graph.states.iter().find(|state| state.name() == name).cloned())
+            (
+                named,
+                tracer.graph.states.iter().find(|state| state.name() == name).cloned(),
+            )
         });
         named.map(Self::of).or_else(|| parameter?.traced())
     }
@@ -163,14 +184,21 @@ impl Value {
         with_tracer(|tracer| {
             let ancestors = tracer.graph.ancestors([id]);
             let varies = |node: &Node| matches!(node.op, Op::Input(_) | Op::State(_));
-            !tracer.graph.iter().any(|(id, node)| ancestors[id.index()] && varies(node))
+            !tracer
+                .graph
+                .iter()
+                .any(|(id, node)| ancestors[id.index()] && varies(node))
         })
     }
 
     /// The value before it was expanded, which has the same rank and stretches to the same elements.
     pub fn unexpanded(self) -> Self {
         let node = self.node();
-        if node.op == Op::Expand { Self::of(node.inputs[0]).unexpanded() } else { self }
+        if node.op == Op::Expand {
+            Self::of(node.inputs[0]).unexpanded()
+        } else {
+            self
+        }
     }
 
     /// `max(index) + 1`, for an index that is a constant or a view of an input.
@@ -199,7 +227,11 @@ impl Value {
 
 fn host_input(position: usize) -> Tensor {
     let value = with_tracer(|tracer| tracer.host[position].clone());
-    value.unwrap_or_else(|| refuse(format!("the values of input {position} decide a shape, so its type is not enough")))
+    value.unwrap_or_else(|| {
+        refuse(format!(
+            "the values of input {position} decide a shape, so its type is not enough"
+        ))
+    })
 }
 
 fn evaluate_now(id: NodeId, node: &Node, inputs: &[&Tensor]) -> Tensor {
@@ -264,7 +296,10 @@ impl Operand for f64 {
 impl Operand for i64 {
     fn beside(self, other: DType) -> Value {
         let number = with_element!(other, T => Tensor::scalar(T::from_i64(self)));
-        ensure!(other.is_float() || number.to_vec::<i64>() == [self], "{self} is not a value of {other}");
+        ensure!(
+            other.is_float() || number.to_vec::<i64>() == [self],
+            "{self} is not a value of {other}"
+        );
         constant(number)
     }
 }

@@ -7,8 +7,14 @@ use crate::{Check, Error, Graph, Grouping, Node, Op, Result, Type};
 impl Graph {
     /// Checks that every node follows its inputs and has the type that its op gives.
     pub fn verify(&self, pass: &'static str) -> Result<()> {
-        match self.iter().find(|(id, node)| node.inputs.iter().any(|input| input >= id) || !self.well_typed(node)) {
-            Some((id, node)) => Err(Error::InvalidGraph { pass, node: format!("{id} = {node}") }),
+        match self
+            .iter()
+            .find(|(id, node)| node.inputs.iter().any(|input| input >= id) || !self.well_typed(node))
+        {
+            Some((id, node)) => Err(Error::InvalidGraph {
+                pass,
+                node: format!("{id} = {node}"),
+            }),
             None => Ok(()),
         }
     }
@@ -45,7 +51,11 @@ impl Graph {
             (Op::Gather(by), [src, index]) => resized(ty, by.axis, by.size) == **src && groups(by, ty, &[index]),
             (Op::Reduce(_, by) | Op::Arg(_, by), [src, rest @ ..]) if rest.len() <= 2 => {
                 let reduced = resized(src, by.axis, by.size);
-                let dtype = if matches!(node.op, Op::Arg(..)) { DType::I64 } else { src.dtype };
+                let dtype = if matches!(node.op, Op::Arg(..)) {
+                    DType::I64
+                } else {
+                    src.dtype
+                };
                 *ty == Type::new(dtype, &reduced.shape)
                     && groups(by, src, rest)
                     && rest.get(1).is_none_or(|out| **out == reduced)
@@ -64,22 +74,39 @@ impl Graph {
 }
 
 fn resized(ty: &Type, axis: usize, size: usize) -> Type {
-    let shape = ty.shape.iter().enumerate().map(|(a, &old)| if a == axis { size } else { old });
-    Type { dtype: ty.dtype, shape: shape.collect() }
+    let shape = ty
+        .shape
+        .iter()
+        .enumerate()
+        .map(|(a, &old)| if a == axis { size } else { old });
+    Type {
+        dtype: ty.dtype,
+        shape: shape.collect(),
+    }
 }
 
 fn stretches(from: &Type, to: &Type) -> bool {
-    from.shape.len() == to.shape.len() && from.shape.iter().zip(&to.shape).all(|(from, to)| from == to || *from == 1)
+    from.shape.len() == to.shape.len()
+        && from
+            .shape
+            .iter()
+            .zip(&to.shape)
+            .all(|(from, to)| from == to || *from == 1)
 }
 
 fn is_slice(part: &Type, whole: &Type, axis: usize, start: usize, step: isize) -> bool {
     let (len, size) = (part.shape[axis], whole.shape[axis]);
     resized(part, axis, size) == *whole
         && (len == 0
-            || start < size && start.checked_add_signed((len as isize - 1) * step).is_some_and(|last| last < size))
+            || start < size
+                && start
+                    .checked_add_signed((len as isize - 1) * step)
+                    .is_some_and(|last| last < size))
 }
 
 fn groups(by: &Grouping, members: &Type, index: &[&Type]) -> bool {
     by.axis < members.shape.len()
-        && index.first().map_or(by.size == 1, |index| index.dtype == DType::I32 && stretches(index, members))
+        && index.first().map_or(by.size == 1, |index| {
+            index.dtype == DType::I32 && stretches(index, members)
+        })
 }

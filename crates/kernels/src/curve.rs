@@ -27,16 +27,32 @@ pub fn extent<T: Real>(samples: &[T], dims: usize) -> Extent<T> {
     for (axis, stretches) in extent.iter_mut().enumerate().take(dims) {
         let (mut along, mut gaps) = ([T::ZERO; SAMPLES], [T::ZERO; SAMPLES]);
         let along = &mut along[..samples.len() / dims];
-        along.iter_mut().zip(samples.chunks(dims)).for_each(|(x, point)| *x = point[axis]);
+        along
+            .iter_mut()
+            .zip(samples.chunks(dims))
+            .for_each(|(x, point)| *x = point[axis]);
         along.sort_unstable_by(by_value);
-        gaps.iter_mut().zip(along.windows(2)).for_each(|(gap, pair)| *gap = pair[1] - pair[0]);
+        gaps.iter_mut()
+            .zip(along.windows(2))
+            .for_each(|(gap, pair)| *gap = pair[1] - pair[0]);
         // Fewer gaps than there are stretches can be wider than this one.
         let usual = *gaps.select_nth_unstable_by(SAMPLES - STRETCHES, by_value).1;
         // Points on a grid have few gaps at all.
-        let narrowest = gaps.iter().copied().filter(|&gap| gap > T::ZERO).reduce(T::min).unwrap_or(T::ZERO);
+        let narrowest = gaps
+            .iter()
+            .copied()
+            .filter(|&gap| gap > T::ZERO)
+            .reduce(T::min)
+            .unwrap_or(T::ZERO);
         let margin = usual.max(narrowest) * T::from_i64(MARGIN);
-        for (stretch, members) in stretches.iter_mut().zip(along.chunk_by(|&a, &b| b - a <= margin + margin)) {
-            *stretch = [members[0] - margin, members[members.len() - 1] - members[0] + margin + margin];
+        for (stretch, members) in stretches
+            .iter_mut()
+            .zip(along.chunk_by(|&a, &b| b - a <= margin + margin))
+        {
+            *stretch = [
+                members[0] - margin,
+                members[members.len() - 1] - members[0] + margin + margin,
+            ];
         }
     }
     extent
@@ -96,12 +112,17 @@ mod tests {
     #[test]
     fn an_outlier_takes_no_room_on_the_curve() {
         let samples: Vec<f32> = (0..100).map(|x| x as f32).chain([1e9]).collect();
-        assert_eq!(super::extent(&samples, 1)[0][..3], [[-3.0, 105.0], [1e9, 6.0], [0.0; 2]]);
+        assert_eq!(
+            super::extent(&samples, 1)[0][..3],
+            [[-3.0, 105.0], [1e9, 6.0], [0.0; 2]]
+        );
     }
 
     #[test]
     fn consecutive_cells_touch() {
-        let cells: Vec<[f32; 3]> = (0..512).map(|cell| [cell % 8, cell / 8 % 8, cell / 64].map(|x| x as f32)).collect();
+        let cells: Vec<[f32; 3]> = (0..512)
+            .map(|cell| [cell % 8, cell / 8 % 8, cell / 64].map(|x| x as f32))
+            .collect();
         let mut keys = vec![0; 512];
         let mut extent = super::Extent::<f32>::default();
         extent[..3].iter_mut().for_each(|stretches| stretches[0] = [0.0, 7.0]);
@@ -109,7 +130,12 @@ mod tests {
         let mut order: Vec<usize> = (0..512).collect();
         order.sort_by_key(|&cell| keys[cell]);
         for pair in order.windows(2) {
-            assert_eq!((0..3).map(|axis| (cells[pair[0]][axis] - cells[pair[1]][axis]).abs()).sum::<f32>(), 1.0);
+            assert_eq!(
+                (0..3)
+                    .map(|axis| (cells[pair[0]][axis] - cells[pair[1]][axis]).abs())
+                    .sum::<f32>(),
+                1.0
+            );
         }
     }
 }

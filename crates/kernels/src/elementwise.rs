@@ -113,7 +113,12 @@ fn real_unary<T: Real>(function: Unary) -> Kernel {
         Unary::Log1p => kernel!(|x: T| {
             // The second term restores what rounding 1 + x lost.
             let sum = T::ONE + x;
-            sum.vector_ln() + if sum > T::ZERO && sum < T::HIGHEST { (x - (sum - T::ONE)) / sum } else { T::ZERO }
+            sum.vector_ln()
+                + if sum > T::ZERO && sum < T::HIGHEST {
+                    (x - (sum - T::ONE)) / sum
+                } else {
+                    T::ZERO
+                }
         }),
         Unary::Sqrt => kernel!(|x: T| x.sqrt()),
         Unary::Tanh => kernel!(|x: T| {
@@ -174,7 +179,9 @@ pub fn repeat(dtype: DType, out: &mut [u8], values: &[u8], times: usize, skip: u
 
 /// The numbers from `first` on.
 pub fn count_from(out: &mut [i32], first: usize) {
-    out.iter_mut().enumerate().for_each(|(nth, out)| *out = (first + nth) as i32);
+    out.iter_mut()
+        .enumerate()
+        .for_each(|(nth, out)| *out = (first + nth) as i32);
 }
 
 /// The random numbers of a key, from position `first` on.

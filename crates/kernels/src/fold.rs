@@ -23,7 +23,9 @@ impl Segments<'_> {
     /// The rows of each segment.
     #[inline(always)]
     pub fn rows(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        self.ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end as usize)..end as usize))
+        self.ends.iter().scan(0, |start, &end| {
+            Some(std::mem::replace(start, end as usize)..end as usize)
+        })
     }
 
     /// The elements in one row for each segment.
@@ -75,7 +77,9 @@ vectorized! {
 
 #[inline(always)]
 pub fn block<T: Copy, const N: usize>(elements: &[T], start: usize) -> &[T; N] {
-    elements[start..].first_chunk().expect("the block lies within the matrix")
+    elements[start..]
+        .first_chunk()
+        .expect("the block lies within the matrix")
 }
 
 impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + Copy, const CENTERS: usize>
@@ -153,7 +157,11 @@ impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + 
             }
             start = end - rest.len();
             while start < end {
-                let members: &[T; LANES] = if start < tail { block(rows, start) } else { block(&padded, start - tail) };
+                let members: &[T; LANES] = if start < tail {
+                    block(rows, start)
+                } else {
+                    block(&padded, start - tail)
+                };
                 let left = (end - start) as i32;
                 for lane in 0..LANES {
                     let term = std::hint::select_unpredictable(

@@ -68,13 +68,19 @@ macro_rules! with_keys {
 impl Keys<'_> {
     /// The number of keys.
     pub fn count(self) -> usize {
-        if self.stride == 1 { self.words.len() } else { self.words.len() / 2 }
+        if self.stride == 1 {
+            self.words.len()
+        } else {
+            self.words.len() / 2
+        }
     }
 
     /// Counts each digit: the bits of a key from `shift` up that index `counts`, whose length is a power of two.
     pub fn histogram(self, shift: u32, counts: &mut [i32]) {
         counts.fill(0);
-        let Some(mask) = counts.len().checked_sub(1) else { return };
+        let Some(mask) = counts.len().checked_sub(1) else {
+            return;
+        };
         with_keys!(self, keys => keys.for_each(|key| counts[(key as u32 >> shift) as usize & mask] += 1));
     }
 
@@ -127,7 +133,11 @@ vectorized! {
 #[inline(always)]
 fn differ<const STRIDE: usize>(a: [i32; STRIDE], b: [i32; STRIDE]) -> bool {
     let word = |pair: [i32; STRIDE]| u64::from(pair[0] as u32) | u64::from(pair[STRIDE - 1] as u32) << 32;
-    if STRIDE == 1 { a != b } else { (word(a) ^ word(b)) >> 32 != 0 }
+    if STRIDE == 1 {
+        a != b
+    } else {
+        (word(a) ^ word(b)) >> 32 != 0
+    }
 }
 
 /// Pairs each key with a word, such as its position.
@@ -139,5 +149,7 @@ pub fn pair_up(words: impl Iterator<Item = i32>, keys: &[i32], pairs: &mut [i32]
 
 /// Replaces each value with the sum of those before it, and returns the sum of all.
 pub fn exclusive_scan(values: &mut [i32]) -> i32 {
-    values.iter_mut().fold(0, |total, value| total + std::mem::replace(value, total))
+    values
+        .iter_mut()
+        .fold(0, |total, value| total + std::mem::replace(value, total))
 }

@@ -30,5 +30,8 @@ fn bits(flags: [u8; 16]) -> u16 {
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 fn bits(flags: [u8; 16]) -> u16 {
-    flags.iter().rev().fold(0, |bits, flag| bits << 1 | u16::from(flag >> 7))
+    flags
+        .iter()
+        .rev()
+        .fold(0, |bits, flag| bits << 1 | u16::from(flag >> 7))
 }

@@ -52,7 +52,10 @@ macro_rules! functions {
                 for term in (0..$exp_terms - 1).rev() {
                     tail = tail.mul_add(r, TAYLOR[term]);
                 }
-                (rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as $bits, tail.mul_add(r * r, r))
+                (
+                    rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as $bits,
+                    tail.mul_add(r * r, r),
+                )
             }
 
             /// In two steps, which reach both infinity and the subnormals.
@@ -88,13 +91,22 @@ macro_rules! functions {
             #[inline(always)]
             pub fn expm1(x: $float) -> $float {
                 let (n, rest) = reduce(x);
-                if x.abs() < 8.0 { rest.mul_add(two_to(n), two_to(n) - 1.0) } else { scale(1.0 + rest, n) - 1.0 }
+                if x.abs() < 8.0 {
+                    rest.mul_add(two_to(n), two_to(n) - 1.0)
+                } else {
+                    scale(1.0 + rest, n) - 1.0
+                }
             }
 
             #[inline(always)]
             pub fn ln(x: $float) -> $float {
                 let subnormal = x < $float::MIN_POSITIVE;
-                let bits = if subnormal { x * two_to(FRACTION as $bits) } else { x }.to_bits() as $bits;
+                let bits = if subnormal {
+                    x * two_to(FRACTION as $bits)
+                } else {
+                    x
+                }
+                .to_bits() as $bits;
                 let n = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as $bits) >> FRACTION;
                 let f = $float::from_bits(bits.wrapping_sub(n << FRACTION) as _) - 1.0;
                 let n = (n as i32 - if subnormal { FRACTION as i32 } else { 0 }) as $float;
@@ -106,7 +118,11 @@ macro_rules! functions {
                 // 2s is f - sf, whose first term is exact.
                 let result = n.mul_add(LN_2, n.mul_add($ln2_rest, s.mul_add(tail.mul_add(s * s, -f), f)));
                 let result = if x < $float::INFINITY { result } else { x };
-                let edge = if x == 0.0 { $float::NEG_INFINITY } else { $float::NAN };
+                let edge = if x == 0.0 {
+                    $float::NEG_INFINITY
+                } else {
+                    $float::NAN
+                };
                 if x <= 0.0 { edge } else { result }
             }
         }
@@ -122,7 +138,9 @@ mod tests {
 
     fn arguments() -> impl Iterator<Item = f64> {
         let magnitudes =
-            (-9000..9000).map(|step| 1.0013f64.powi(step)).chain([0.0, 1e-42, 1e-310, 3e38, f64::INFINITY]);
+            (-9000..9000)
+                .map(|step| 1.0013f64.powi(step))
+                .chain([0.0, 1e-42, 1e-310, 3e38, f64::INFINITY]);
         magnitudes.flat_map(|x| [x, -x]).chain([f64::NAN])
     }
 
@@ -130,7 +148,11 @@ mod tests {
     fn every_function_is_within_two_ulps() {
         type Case = (fn(f32) -> f32, fn(f64) -> f64, fn(f64) -> f64);
         let cases: [Case; 4] = [
-            (|x| single::decay(-x.abs()), |x| double::decay(-x.abs()), |x| (-x.abs()).exp()),
+            (
+                |x| single::decay(-x.abs()),
+                |x| double::decay(-x.abs()),
+                |x| (-x.abs()).exp(),
+            ),
             (single::exp, double::exp, f64::exp),
             (single::expm1, double::expm1, f64::exp_m1),
             (single::ln, double::ln, f64::ln),

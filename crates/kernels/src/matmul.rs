@@ -43,18 +43,36 @@ impl Product {
     /// Overwrites `out` with the product of each pair of f32 or f64 matrices in `a` and `b`.
     pub fn run(self, dtype: DType, a: &[u8], b: &[u8], out: &mut [u8]) {
         match dtype {
-            DType::F32 => {
-                self.each(gemm_f32::gemm::f32::get_gemm_fn(), cast_slice(a), cast_slice(b), cast_slice_mut(out))
-            }
-            _ => self.each(gemm_f64::gemm::f64::get_gemm_fn(), cast_slice(a), cast_slice(b), cast_slice_mut(out)),
+            DType::F32 => self.each(
+                gemm_f32::gemm::f32::get_gemm_fn(),
+                cast_slice(a),
+                cast_slice(b),
+                cast_slice_mut(out),
+            ),
+            _ => self.each(
+                gemm_f64::gemm::f64::get_gemm_fn(),
+                cast_slice(a),
+                cast_slice(b),
+                cast_slice_mut(out),
+            ),
         }
     }
 
     fn each<T: Real>(self, gemm: Gemm<T>, a: &[T], b: &[T], out: &mut [T]) {
         let [m, k, n] = self.sizes;
-        let strides = |transposed, rows, columns| if transposed { (1, rows as isize) } else { (columns as isize, 1) };
+        let strides = |transposed, rows, columns| {
+            if transposed {
+                (1, rows as isize)
+            } else {
+                (columns as isize, 1)
+            }
+        };
         let (a_strides, b_strides) = (strides(self.transposed[0], m, k), strides(self.transposed[1], k, n));
-        for ((a, b), out) in a.chunks_exact(m * k).zip(b.chunks_exact(k * n)).zip(out.chunks_exact_mut(m * n)) {
+        for ((a, b), out) in a
+            .chunks_exact(m * k)
+            .zip(b.chunks_exact(k * n))
+            .zip(out.chunks_exact_mut(m * n))
+        {
             if sparse::multiply(self, a, b, out) {
                 continue;
             }

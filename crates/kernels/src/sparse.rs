@@ -19,7 +19,10 @@ type Strides = [usize; 2];
 
 /// Overwrites `out` with the product and returns true, if that is quicker than a dense product.
 pub fn multiply<T: Real>(product: Product, a: &[T], b: &[T], out: &mut [T]) -> bool {
-    let Product { sizes: [m, k, n], transposed } = product;
+    let Product {
+        sizes: [m, k, n],
+        transposed,
+    } = product;
     let strides = |transposed, rows, columns| if transposed { [1, rows] } else { [columns, 1] };
     let (of_a, [b_row, b_column]) = (strides(transposed[0], m, k), strides(transposed[1], k, n));
     // Zero times an infinity is NaN, so zeros can only be skipped beside finite values.

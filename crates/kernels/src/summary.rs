@@ -147,7 +147,17 @@ fn sum<T: Real, const N: usize>(
     segments: Segments<'_>,
     out: &mut [T],
 ) {
-    fold(Fold { centers, term, combine: T::plus, identity: T::ZERO }, rows, segments, out);
+    fold(
+        Fold {
+            centers,
+            term,
+            combine: T::plus,
+            identity: T::ZERO,
+        },
+        rows,
+        segments,
+        out,
+    );
 }
 
 /// An infinite maximum shifts nothing, so that a part that is all -inf sums to 0. After +inf or NaN, the
@@ -176,7 +186,13 @@ fn composite<T: Real>(state: State, bytes: &[u8], segments: Segments<'_>, states
             {
                 return second[..segments.elements()].fill(T::ZERO);
             }
-            sum([], |x, []| if x == T::ZERO { T::ONE } else { x * T::ZERO }, rows, segments, second);
+            sum(
+                [],
+                |x, []| if x == T::ZERO { T::ONE } else { x * T::ZERO },
+                rows,
+                segments,
+                second,
+            );
         }
         State::Mean => {
             plain(Reduction::Sum, T::DTYPE, bytes, segments, cast_slice_mut(first));
@@ -200,8 +216,18 @@ fn composite<T: Real>(state: State, bytes: &[u8], segments: Segments<'_>, states
                 .zip(segments.rows())
                 .for_each(|(row, members)| row.copy_from_slice(&rows[members.start * width..][..width]));
             sum([third], |x, [member]| x - member, rows, segments, fourth);
-            finish(Statistic::Reduced(Reduction::Mean), &mut fourth[..segments.elements()], second);
-            sum([third, fourth], |x, [member, mean]| (x - member - mean) * (x - member - mean), rows, segments, first);
+            finish(
+                Statistic::Reduced(Reduction::Mean),
+                &mut fourth[..segments.elements()],
+                second,
+            );
+            sum(
+                [third, fourth],
+                |x, [member, mean]| (x - member - mean) * (x - member - mean),
+                rows,
+                segments,
+                first,
+            );
         }
     }
 }
@@ -215,7 +241,11 @@ fn merge_exponentials<T: Real>([max_a, sum_a]: [T; 2], [max_b, sum_b]: [T; 2]) -
 /// Chan's formula. The first part always has members.
 #[inline(always)]
 fn merge_moments<T: Real>(a: [T; 4], [squares, count, member, mean]: [T; 4]) -> [T; 4] {
-    let gap = if count > T::ZERO { (member - a[2]) + (mean - a[3]) } else { T::ZERO };
+    let gap = if count > T::ZERO {
+        (member - a[2]) + (mean - a[3])
+    } else {
+        T::ZERO
+    };
     let step = gap * (count / (a[1] + count));
     [a[0] + squares + step * gap * a[1], a[1] + count, a[2], a[3] + step]
 }

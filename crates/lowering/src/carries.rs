@@ -38,23 +38,46 @@ impl Carries {
         columns: usize,
     ) -> (Self, (Vec<Var>, Keys)) {
         let slots = grid(pieces(0..2 * runs.len(), 2), width, columns);
-        let (vars, routes): (Vec<_>, Vec<_>) =
-            (0..summary.planes()).map(|_| result(set, "carries", summary.dtype, width, slots.clone())).unzip();
+        let (vars, routes): (Vec<_>, Vec<_>) = (0..summary.planes())
+            .map(|_| result(set, "carries", summary.dtype, width, slots.clone()))
+            .unzip();
         let planes = routes.into_iter().map(|route| set.write_bytes(route)).collect();
         let (port, next_keys) = match keys {
-            Keys::Listed(keys) => {
-                (None, Keys::Listed(runs.iter().flat_map(|run| [keys[run.start], keys[run.end - 1]]).collect()))
-            }
+            Keys::Listed(keys) => (
+                None,
+                Keys::Listed(
+                    runs.iter()
+                        .flat_map(|run| [keys[run.start], keys[run.end - 1]])
+                        .collect(),
+                ),
+            ),
             Keys::Stored { .. } => {
                 let (var, route) = set.own(
                     "carry keys",
                     DType::I32,
-                    slots.iter().map(|Block { columns, .. }| if columns.start == 0 { 2 } else { 0 }),
+                    slots
+                        .iter()
+                        .map(|Block { columns, .. }| if columns.start == 0 { 2 } else { 0 }),
                 );
-                (Some(set.write(route)), Keys::Stored { var: Rc::new(var), offset: 0, stride: 1, rows: var.elements() })
+                (
+                    Some(set.write(route)),
+                    Keys::Stored {
+                        var: Rc::new(var),
+                        offset: 0,
+                        stride: 1,
+                        rows: var.elements(),
+                    },
+                )
             }
         };
-        (Self { summary, planes, keys: port }, (vars, next_keys))
+        (
+            Self {
+                summary,
+                planes,
+                keys: port,
+            },
+            (vars, next_keys),
+        )
     }
 
     pub fn fill(&self, tile: &mut Tile<'_>, states: &[&mut [u8]], segments: Segments<'_>, keys: [i32; 2]) {
@@ -62,7 +85,11 @@ impl Carries {
         for (plane, (&carry, state)) in self.planes.iter().zip(states).enumerate() {
             let (head, tail) = tile.write(carry).split_at_mut(row);
             head.copy_from_slice(&state[..row]);
-            if last == 0 { self.summary.clear(plane, tail) } else { tail.copy_from_slice(&state[last * row..][..row]) }
+            if last == 0 {
+                self.summary.clear(plane, tail)
+            } else {
+                tail.copy_from_slice(&state[last * row..][..row])
+            }
         }
 
         if let Some(own) = self.keys.and_then(|port| tile.write(port).first_chunk_mut()) {

@@ -61,9 +61,13 @@ pub fn custom(op: impl CustomOp, inputs: &[Value]) -> Value {
 
 impl Lowering<'_> {
     pub fn custom(&mut self, op: &Custom, node: &Node, inputs: impl Iterator<Item = Formula>) -> Result<Var, Error> {
-        let refuse = |reason: String| zellige_graph::Error::BadArgument { op: op.0.name().into(), reason };
-        let Defined(op) =
-            (&*op.0 as &dyn Any).downcast_ref().ok_or_else(|| refuse("the op has no tile program".into()))?;
+        let refuse = |reason: String| zellige_graph::Error::BadArgument {
+            op: op.0.name().into(),
+            reason,
+        };
+        let Defined(op) = (&*op.0 as &dyn Any)
+            .downcast_ref()
+            .ok_or_else(|| refuse("the op has no tile program".into()))?;
         let mut operands = Vec::new();
         for (input, &id) in inputs.zip(&node.inputs) {
             let var = *self.whole(input);
@@ -76,8 +80,14 @@ impl Lowering<'_> {
             // The verifier names the vertex that uses it.
             self.program.clone().place()?;
         }
-        if let Some(position) = operands.iter().position(|(input, _)| self.program.writes_since(first_step, *input)) {
-            return Err(refuse(format!("its program writes input {position}, which other ops may still need")).into());
+        if let Some(position) = operands
+            .iter()
+            .position(|(input, _)| self.program.writes_since(first_step, *input))
+        {
+            return Err(refuse(format!(
+                "its program writes input {position}, which other ops may still need"
+            ))
+            .into());
         }
         if (var.dtype(), var.elements()) != (node.ty.dtype, node.ty.elements()) {
             return Err(refuse(format!(

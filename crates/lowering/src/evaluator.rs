@@ -64,14 +64,25 @@ pub struct Prices(Vec<(Operation, DType)>);
 
 impl Prices {
     pub fn of(formula: &Formula) -> Self {
-        let priced =
-            formula.terms.iter().filter_map(|(term, _)| if let Term::Apply(.., price) = term { *price } else { None });
+        let priced = formula.terms.iter().filter_map(|(term, _)| {
+            if let Term::Apply(.., price) = term {
+                *price
+            } else {
+                None
+            }
+        });
         let prices: Vec<_> = priced.collect();
-        Self(if prices.is_empty() { vec![(Operation::Copy, formula.dtype())] } else { prices })
+        Self(if prices.is_empty() {
+            vec![(Operation::Copy, formula.dtype())]
+        } else {
+            prices
+        })
     }
 
     pub fn charge(&self, meter: &mut Meter, elements: usize) {
-        self.0.iter().for_each(|&(operation, dtype)| meter.charge(operation, dtype, elements));
+        self.0
+            .iter()
+            .for_each(|&(operation, dtype)| meter.charge(operation, dtype, elements));
     }
 }
 
@@ -82,7 +93,10 @@ impl Evaluator {
         let largest = blocks.iter().map(Block::elements).max().unwrap_or(0);
         let in_registers = (0..formula.terms.len()).filter(|&term| !is_only_a_seed(formula, term));
         let size = in_registers.map(|term| formula.terms[term].1.size()).max().unwrap_or(1);
-        let chunk = largest.min(CHUNK).min(operands.budget / (4 * size * formula.terms.len())).max(1);
+        let chunk = largest
+            .min(CHUNK)
+            .min(operands.budget / (4 * size * formula.terms.len()))
+            .max(1);
         let (mut scratch_bytes, mut free) = (0, Vec::new());
         let mut reserve = |elements: usize| {
             let offset = scratch_bytes;
@@ -109,9 +123,15 @@ impl Evaluator {
                     Err(Source::Operand(operands.connect(operand).port))
                 }
                 Term::Load(operand) => match operands.connect(operand) {
-                    Bound { port, repeats, is_one_row: true } => {
-                        keep_fixed(Fixed::Row(port, repeats), Source::Rows, largest.min(chunk + operands.columns))
-                    }
+                    Bound {
+                        port,
+                        repeats,
+                        is_one_row: true,
+                    } => keep_fixed(
+                        Fixed::Row(port, repeats),
+                        Source::Rows,
+                        largest.min(chunk + operands.columns),
+                    ),
                     Bound { port, repeats: 1, .. } => Err(Source::Operand(port)),
                     Bound { port, repeats, .. } => Ok(Action::Repeat(port, repeats)),
                 },
@@ -122,7 +142,9 @@ impl Evaluator {
                     let kernel = kernel(*function, formula.terms[uses[0]].1, *dtype);
                     Ok(Action::Kernel(
                         kernel,
-                        uses.iter().map(|&used| (sources[used], formula.terms[used].1.size())).collect(),
+                        uses.iter()
+                            .map(|&used| (sources[used], formula.terms[used].1.size()))
+                            .collect(),
                     ))
                 }
             };
@@ -130,30 +152,53 @@ impl Evaluator {
             match action {
                 Err(source) if is_last => {
                     let action = Action::Kernel(elementwise::copy, vec![(source, dtype.size())]);
-                    instructions.push(Instruction { action, dtype: *dtype, register: None });
+                    instructions.push(Instruction {
+                        action,
+                        dtype: *dtype,
+                        register: None,
+                    });
                 }
                 Err(source) => sources.push(source),
                 Ok(action) => {
                     let register = (!is_last).then(|| free.pop().unwrap_or_else(|| reserve(chunk)));
-                    instructions.push(Instruction { action, dtype: *dtype, register });
+                    instructions.push(Instruction {
+                        action,
+                        dtype: *dtype,
+                        register,
+                    });
                     sources.extend(register.map(Source::Register));
                 }
             }
             for used in (0..position)
                 .filter(|&used| last_use(formula, used) == position && !matches!(formula.terms[used].0, Term::Splat(_)))
             {
-                free.extend(if let Source::Register(offset) = sources[used] { Some(offset) } else { None });
+                free.extend(if let Source::Register(offset) = sources[used] {
+                    Some(offset)
+                } else {
+                    None
+                });
             }
         }
         let scratch = operands.set.scratch(scratch_bytes / 8);
-        Self { fixed, instructions, prices: Prices::of(formula), scratch, chunk, blocks, width }
+        Self {
+            fixed,
+            instructions,
+            prices: Prices::of(formula),
+            scratch,
+            chunk,
+            blocks,
+            width,
+        }
     }
 
     /// Computes the vertex's block into `out`.
     pub fn run(&self, tile: &mut Tile<'_>, out: &mut [u8]) {
         let block = &self.blocks[tile.index()];
-        let (elements, columns, first) =
-            (block.elements(), block.columns.len(), block.rows.start * self.width + block.columns.start);
+        let (elements, columns, first) = (
+            block.elements(),
+            block.columns.len(),
+            block.rows.start * self.width + block.columns.start,
+        );
         let scratch: &mut [u8] = cast_slice_mut(tile.write(self.scratch));
         for (fixed, dtype, offset) in &self.fixed {
             let (register, size) = (&mut scratch[*offset..], dtype.size());
@@ -187,7 +232,16 @@ impl Evaluator {
             let chunk = start..elements.min(start + self.chunk);
             start = chunk.end;
             for instruction in &self.instructions {
-                instruction.run(tile, &Chunk { elements: chunk.clone(), columns, first }, scratch, out);
+                instruction.run(
+                    tile,
+                    &Chunk {
+                        elements: chunk.clone(),
+                        columns,
+                        first,
+                    },
+                    scratch,
+                    out,
+                );
             }
         }
         self.prices.charge(tile.meter, elements);
@@ -215,8 +269,13 @@ impl Instruction {
             }
             None => (&mut out[start * size..][..len * size], &[], &[]),
         };
-        let register =
-            |offset: usize| if offset < split { &below[offset..] } else { &above[offset - split - len * size..] };
+        let register = |offset: usize| {
+            if offset < split {
+                &below[offset..]
+            } else {
+                &above[offset - split - len * size..]
+            }
+        };
         let read = |source: Source, size: usize| match source {
             Source::Operand(port) => &tile.read(port)[start * size..][..len * size],
             Source::Register(offset) => &register(offset)[..len * size],
@@ -242,7 +301,11 @@ impl Instruction {
             Action::Fill(word) => elementwise::repeat(self.dtype, result, &bytemuck::bytes_of(&word)[..size], len, 0),
             Action::Iota => elementwise::count_from(cast_slice_mut(result), chunk.first + start),
             Action::Uniform(seed, stream) => {
-                let seed = if let Source::Operand(port) = seed { tile.read(port) } else { read(seed, 8) };
+                let seed = if let Source::Operand(port) = seed {
+                    tile.read(port)
+                } else {
+                    read(seed, 8)
+                };
                 let key = random::key(pod_read_unaligned(&seed[..8]), stream);
                 elementwise::uniform(cast_slice_mut(result), key, chunk.first + start);
             }
@@ -294,7 +357,9 @@ impl Rows {
             return Self::Operand(operands.connect(operand).port);
         }
         let (evaluator, size) = (Evaluator::new(operands, formula, None), formula.dtype().size());
-        let buffer = operands.set.scratch(operands.blocks.iter().map(Block::elements).max().unwrap_or(0) * size);
+        let buffer = operands
+            .set
+            .scratch(operands.blocks.iter().map(Block::elements).max().unwrap_or(0) * size);
         Self::Computed(Box::new(evaluator), buffer, size)
     }
 

@@ -14,7 +14,12 @@ pub enum Keys {
     /// Known at compile time.
     Listed(Arc<[i32]>),
     /// `stride` words for each row, from `offset` on. In a (position, key) pair, lookups take the position.
-    Stored { var: Rc<Var>, offset: usize, stride: usize, rows: usize },
+    Stored {
+        var: Rc<Var>,
+        offset: usize,
+        stride: usize,
+        rows: usize,
+    },
 }
 
 impl Keys {
@@ -31,14 +36,24 @@ impl Keys {
     }
 
     pub fn stride(&self) -> usize {
-        if let &Self::Stored { stride, .. } = self { stride } else { 1 }
+        if let &Self::Stored { stride, .. } = self {
+            stride
+        } else {
+            1
+        }
     }
 }
 
 impl PartialEq for Keys {
     fn eq(&self, other: &Self) -> bool {
         let place = |keys: &Self| {
-            if let Self::Stored { var, offset, stride, rows } = keys {
+            if let Self::Stored {
+                var,
+                offset,
+                stride,
+                rows,
+            } = keys
+            {
                 Some((**var, *offset, *stride, *rows))
             } else {
                 None
@@ -62,11 +77,17 @@ pub struct Operand {
 
 impl Operand {
     pub fn whole(var: Rc<Var>) -> Self {
-        Self { view: Layout::dense(&[var.elements()]), var, lookup: None }
+        Self {
+            view: Layout::dense(&[var.elements()]),
+            var,
+            lookup: None,
+        }
     }
 
     pub fn elements(&self) -> usize {
-        self.lookup.as_ref().map_or(self.view.len(), |(keys, width)| keys.rows() * width)
+        self.lookup
+            .as_ref()
+            .map_or(self.view.len(), |(keys, width)| keys.rows() * width)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -75,7 +96,11 @@ impl Operand {
 
     /// Whether neighbouring elements lie apart.
     pub fn is_transposed(&self) -> bool {
-        self.view.simplified().axes.last().is_some_and(|&(_, stride)| stride.unsigned_abs() > 1)
+        self.view
+            .simplified()
+            .axes
+            .last()
+            .is_some_and(|&(_, stride)| stride.unsigned_abs() > 1)
     }
 
     /// The row width at which the operand is cheapest to bring: that of its lookup, or of its broadcast.
@@ -94,7 +119,11 @@ impl Operand {
         let mut repeats = 1;
         if let Some((size, 0)) = view.axes.last_mut() {
             let common = gcd(*size, width);
-            repeats = if common == width || columns.is_multiple_of(common) { common } else { 1 };
+            repeats = if common == width || columns.is_multiple_of(common) {
+                common
+            } else {
+                1
+            };
             *size /= repeats;
         }
         let is_one_row = self.lookup.is_none()
@@ -105,7 +134,11 @@ impl Operand {
                 }
                 _ => false,
             };
-        Narrowed { view, repeats, is_one_row }
+        Narrowed {
+            view,
+            repeats,
+            is_one_row,
+        }
     }
 }
 
@@ -163,7 +196,11 @@ impl From<Var> for Formula {
 
 impl Formula {
     pub fn of(term: Term, dtype: DType, elements: usize) -> Self {
-        Self { terms: vec![(term, dtype)], elements, owner: None }
+        Self {
+            terms: vec![(term, dtype)],
+            elements,
+            owner: None,
+        }
     }
 
     pub fn splat(dtype: DType, elements: usize, value: f64) -> Self {
@@ -182,7 +219,11 @@ impl Formula {
 
     /// The operand, if there is nothing to compute.
     pub fn as_operand(&self) -> Option<&Operand> {
-        if let [(Term::Load(operand), _)] = &self.terms[..] { Some(operand) } else { None }
+        if let [(Term::Load(operand), _)] = &self.terms[..] {
+            Some(operand)
+        } else {
+            None
+        }
     }
 
     pub fn is_splat(&self) -> bool {
@@ -190,28 +231,46 @@ impl Formula {
     }
 
     pub fn operands(&self) -> impl Iterator<Item = &Operand> + Clone {
-        self.terms.iter().filter_map(|(term, _)| if let Term::Load(operand) = term { Some(operand) } else { None })
+        self.terms.iter().filter_map(|(term, _)| {
+            if let Term::Load(operand) = term {
+                Some(operand)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
-        self.terms.iter_mut().filter_map(|(term, _)| if let Term::Load(operand) = term { Some(operand) } else { None })
+        self.terms.iter_mut().filter_map(|(term, _)| {
+            if let Term::Load(operand) = term {
+                Some(operand)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether the operands can be brought in blocks of `columns` of a matrix with `width` columns. An indexed
     /// exchange cannot bring part of a stretch that only repeats.
     pub fn allows_columns(&self, width: usize, columns: usize) -> bool {
-        let mut indexed = self.operands().filter(|operand| matches!(operand.lookup, Some((Keys::Stored { .. }, _))));
+        let mut indexed = self
+            .operands()
+            .filter(|operand| matches!(operand.lookup, Some((Keys::Stored { .. }, _))));
         indexed.all(|operand| operand.narrowed(width, columns).view.is_contiguous())
     }
 
     /// Whether elements depend on their position, so that they must be computed in order.
     pub fn is_positional(&self) -> bool {
-        self.terms.iter().any(|(term, _)| matches!(term, Term::Iota | Term::Apply(Function::Uniform(_), ..)))
+        self.terms
+            .iter()
+            .any(|(term, _)| matches!(term, Term::Iota | Term::Apply(Function::Uniform(_), ..)))
     }
 
     /// The row width that suits the operands best. Lookups decide, if there are any.
     pub fn natural_width(&self) -> usize {
-        let widths = self.operands().map(|operand| (operand.lookup.is_some(), operand.natural_width()));
+        let widths = self
+            .operands()
+            .map(|operand| (operand.lookup.is_some(), operand.natural_width()));
         widths.max().map_or(1, |(_, width)| width.max(1))
     }
 
@@ -232,20 +291,36 @@ impl Formula {
             results.extend(places.last());
         }
         terms.push((Term::Apply(function, results, price), dtype));
-        Self { terms, elements, owner: None }
+        Self {
+            terms,
+            elements,
+            owner: None,
+        }
     }
 
     /// A conversion that only exists on the host, where the chip would compute in the narrow type.
     fn converted(self, dtype: DType) -> Self {
-        if dtype == self.dtype() { self } else { Self::apply(Function::Cast, dtype, vec![self], None) }
+        if dtype == self.dtype() {
+            self
+        } else {
+            Self::apply(Function::Cast, dtype, vec![self], None)
+        }
     }
 
     pub fn cast(self, dtype: DType) -> Self {
         let from = self.dtype();
-        let through =
-            if [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32) { DType::F32 } else { from };
+        let through = if [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32) {
+            DType::F32
+        } else {
+            from
+        };
         let wider = if from.size() > dtype.size() { from } else { dtype };
-        Self::apply(Function::Cast, dtype, vec![self.converted(through)], Some((Operation::Copy, wider)))
+        Self::apply(
+            Function::Cast,
+            dtype,
+            vec![self.converted(through)],
+            Some((Operation::Copy, wider)),
+        )
     }
 
     pub fn unary(self, function: Unary) -> Self {
@@ -257,8 +332,13 @@ impl Formula {
             _ => Operation::Arithmetic,
         };
         let (dtype, wide) = (self.dtype(), self.dtype().widened());
-        Self::apply(Function::Unary(function), wide, vec![self.converted(wide)], Some((operation, dtype)))
-            .converted(dtype)
+        Self::apply(
+            Function::Unary(function),
+            wide,
+            vec![self.converted(wide)],
+            Some((operation, dtype)),
+        )
+        .converted(dtype)
     }
 
     pub fn binary(self, function: Binary, other: Self) -> Self {
@@ -268,9 +348,19 @@ impl Formula {
             _ => Operation::Arithmetic,
         };
         let (dtype, wide) = (self.dtype(), self.dtype().widened());
-        let (computed, result) = if function.is_comparison() { (DType::Bool, DType::Bool) } else { (wide, dtype) };
+        let (computed, result) = if function.is_comparison() {
+            (DType::Bool, DType::Bool)
+        } else {
+            (wide, dtype)
+        };
         let arguments = vec![self.converted(wide), other.converted(wide)];
-        Self::apply(Function::Binary(function), computed, arguments, Some((operation, dtype))).converted(result)
+        Self::apply(
+            Function::Binary(function),
+            computed,
+            arguments,
+            Some((operation, dtype)),
+        )
+        .converted(result)
     }
 
     /// A function of this formula and one number.
@@ -282,7 +372,12 @@ impl Formula {
     /// This formula where the mask is true, and `otherwise` elsewhere.
     pub fn select(self, mask: Self, otherwise: Self) -> Self {
         let dtype = self.dtype();
-        Self::apply(Function::Select, dtype, vec![mask, self, otherwise], Some((Operation::Arithmetic, dtype)))
+        Self::apply(
+            Function::Select,
+            dtype,
+            vec![mask, self, otherwise],
+            Some((Operation::Arithmetic, dtype)),
+        )
     }
 
     pub fn or_zero(self, mask: Self) -> Self {

@@ -64,7 +64,10 @@ impl State {
             let route = Route::spans(*var, parts.iter().map(|&part| spans[part].clone())).local();
             if is_new { set.write(route) } else { set.update(route) }
         }
-        let (distances, ids) = (port(set, &self.distances, parts, is_new), port(set, &self.ids, parts, is_new));
+        let (distances, ids) = (
+            port(set, &self.distances, parts, is_new),
+            port(set, &self.ids, parts, is_new),
+        );
         StatePorts {
             distances,
             ids,
@@ -79,8 +82,17 @@ impl<T: Real> StatePorts<T> {
     #[inline(always)]
     fn get<'t>(&self, tile: &mut Tile<'t>, shape: Shape) -> (Sampling<'t, T>, [&'t mut i32; 2]) {
         let (distances, farthest) = tile.write(self.distances).split_at_mut(shape.ids());
-        let [picked, proposed, farthest_ids @ ..] = tile.write(self.ids) else { unreachable!("it starts with both") };
-        (Sampling { distances, farthest, farthest_ids }, [picked, proposed])
+        let [picked, proposed, farthest_ids @ ..] = tile.write(self.ids) else {
+            unreachable!("it starts with both")
+        };
+        (
+            Sampling {
+                distances,
+                farthest,
+                farthest_ids,
+            },
+            [picked, proposed],
+        )
     }
 }
 
@@ -124,7 +136,11 @@ impl Lowering<'_> {
                     tile: part % self.target().tiles,
                     buckets: (nth..buckets).step_by(siblings.len()),
                 });
-                roles.push(Role { siblings: siblings.clone(), count, first_kept });
+                roles.push(Role {
+                    siblings: siblings.clone(),
+                    count,
+                    first_kept,
+                });
                 kept.push(end - first_kept);
             }
         }
@@ -155,15 +171,24 @@ impl Lowering<'_> {
 
         let costs = ladder(buckets.min(target.tiles)).flat_map(|tiles| {
             let each = buckets.div_ceil(tiles);
-            let (shape, record) =
-                (Shape { dims: cloud.dims, slots: cloud.slots, buckets: each }, (HEADER + cloud.dims) * dtype.size());
+            let (shape, record) = (
+                Shape {
+                    dims: cloud.dims,
+                    slots: cloud.slots,
+                    buckets: each,
+                },
+                (HEADER + cloud.dims) * dtype.size(),
+            );
             // Outer boxes rule out all but a few groups.
             let boxes = if shape.outer_boxes() > 0 && cloud.ordered {
                 shape.outer_boxes() + points::GROUP * (2 + reached / tiles)
             } else {
                 each
             };
-            let visits = Visits { boxes, buckets: reached.div_ceil(tiles) };
+            let visits = Visits {
+                boxes,
+                buckets: reached.div_ceil(tiles),
+            };
             let vertices = (0..counts.len()).map(|own| cloud.buckets(own).div_ceil(each)).sum();
             let picking = |candidates: usize| {
                 let cycles = target.exchange_cycles(candidates * record / 2, 0)
@@ -172,13 +197,21 @@ impl Lowering<'_> {
                 Cost::of(vertices, target.tiles, cycles)
                     .crowded(each * cloud.bucket_bytes() + candidates * record, 2 * self.budget)
             };
-            let words = (HEADER + cloud.dims).min(self.budget / (4 * tiles * dtype.size())).max(1);
+            let words = (HEADER + cloud.dims)
+                .min(self.budget / (4 * tiles * dtype.size()))
+                .max(1);
             let choosing = target.exchange_cycles(tiles * (HEADER + words) * dtype.size(), 0)
                 + target.compute_cycles(|meter| meter.instructions(4 * tiles));
             let choosers = counts.len() * (HEADER + cloud.dims).div_ceil(words);
             [
                 (FpsPlan { each, relay: None }, picking(tiles)),
-                (FpsPlan { each, relay: Some(words) }, picking(1) + Cost::of(choosers, target.tiles, choosing)),
+                (
+                    FpsPlan {
+                        each,
+                        relay: Some(words),
+                    },
+                    picking(1) + Cost::of(choosers, target.tiles, choosing),
+                ),
             ]
         });
         choose(costs).0
@@ -195,8 +228,10 @@ impl Lowering<'_> {
     ) -> State {
         let own_start = self.spans(starts, parts.iter().map(|part| part.cloud..part.cloud + 1));
         let first_rows: Vec<i32> = parts.iter().map(|part| cloud.clouds[part.cloud].start as i32).collect();
-        let mut set =
-            self.program.compute_set("begin sampling", &parts.iter().map(|part| part.tile).collect::<Vec<_>>());
+        let mut set = self.program.compute_set(
+            "begin sampling",
+            &parts.iter().map(|part| part.tile).collect::<Vec<_>>(),
+        );
         let mut own =
             |name: &str, dtype, sizes: Vec<usize>| (set.own(name, dtype, sizes.iter().copied()).0, end_to_end(sizes));
         let sizes = |size: fn(Shape) -> usize| packed.shapes.iter().map(|&shape| size(shape)).collect();
@@ -207,8 +242,11 @@ impl Lowering<'_> {
             picks: own(&self.name, DType::I64, kept),
         };
         let all: Vec<usize> = (0..parts.len()).collect();
-        let (part, ports, start) =
-            (packed.connect::<T>(&mut set, &all), state.connect::<T>(&mut set, &all, true), set.read::<i32>(own_start));
+        let (part, ports, start) = (
+            packed.connect::<T>(&mut set, &all),
+            state.connect::<T>(&mut set, &all, true),
+            set.read::<i32>(own_start),
+        );
         set.run(move |tile| {
             let (buckets, first) = (part.get(tile), first_rows[tile.index()] + tile.read(start)[0]);
             let (mut sampling, [picked, proposed]) = ports.get(tile, buckets.shape);
@@ -243,12 +281,17 @@ impl Lowering<'_> {
                 None => Route::blocks(
                     candidates,
                     record,
-                    roles.iter().map(|role| Block { rows: role.siblings.clone(), columns: 0..record }),
+                    roles.iter().map(|role| Block {
+                        rows: role.siblings.clone(),
+                        columns: 0..record,
+                    }),
                 ),
                 Some(words) => choose_pick::<T>(program, candidates, [record, words], parts, &roles),
             };
-            let mut set =
-                program.compute_set("pick point", &active.iter().map(|&part| parts[part].tile).collect::<Vec<_>>());
+            let mut set = program.compute_set(
+                "pick point",
+                &active.iter().map(|&part| parts[part].tile).collect::<Vec<_>>(),
+            );
             let (part, ports, all) = (
                 packed.connect::<T>(&mut set, active),
                 state.connect::<T>(&mut set, active, false),
@@ -302,10 +345,16 @@ fn choose_pick<T: Real>(
     let headers = set.read::<T>(Route::blocks(
         candidates,
         record,
-        blocks.iter().map(|block| Block { columns: 0..HEADER, ..block.clone() }),
+        blocks.iter().map(|block| Block {
+            columns: 0..HEADER,
+            ..block.clone()
+        }),
     ));
     let (picks, own) = set.own("latest pick", T::DTYPE, blocks.iter().map(|block| block.columns.len()));
-    let (all, own) = (set.read::<T>(Route::blocks(candidates, record, blocks)), set.write::<T>(own));
+    let (all, own) = (
+        set.read::<T>(Route::blocks(candidates, record, blocks)),
+        set.write::<T>(own),
+    );
     set.run(move |tile| {
         let ((best, _), own) = (points::winner(tile.read(headers), HEADER), tile.write(own));
         own.copy_from_slice(&tile.read(all)[best * own.len()..][..own.len()]);
@@ -315,7 +364,9 @@ fn choose_pick<T: Real>(
     });
     Route::spans(
         picks,
-        clouds().enumerate().flat_map(|(nth, own)| own.iter().map(move |_| nth * record..(nth + 1) * record)),
+        clouds()
+            .enumerate()
+            .flat_map(|(nth, own)| own.iter().map(move |_| nth * record..(nth + 1) * record)),
     )
 }
 

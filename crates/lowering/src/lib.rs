@@ -90,17 +90,32 @@ const WORTH_ANOTHER_PLAN: usize = 3;
 pub fn compile(traced: &Graph, settings: &Settings, evaluate: Evaluator) -> Result<Compiled, Error> {
     let target = &settings.target;
     target.validate()?;
-    let context = Context { passes: settings.passes, sorts_at_run_time: settings.uses_indexed_exchange(), evaluate };
+    let context = Context {
+        passes: settings.passes,
+        sorts_at_run_time: settings.uses_indexed_exchange(),
+        evaluate,
+    };
     let graph = optimize(traced, &context)?;
     if let Some(program) = hopeless(&graph, target) {
-        return Ok(Compiled { placed: program.place()?, graph });
+        return Ok(Compiled {
+            placed: program.place()?,
+            graph,
+        });
     }
-    let attempt =
-        |share: usize| Ok::<_, Error>(Lowering::new(&graph, settings, target.tile_bytes / share).run()?.place()?);
+    let attempt = |share: usize| {
+        Ok::<_, Error>(
+            Lowering::new(&graph, settings, target.tile_bytes / share)
+                .run()?
+                .place()?,
+        )
+    };
     let mut placed = attempt(BUFFER_SHARES[0])?;
     for share in &BUFFER_SHARES[1..] {
         if (target.tile_bytes + 1..=WORTH_ANOTHER_PLAN * target.tile_bytes).contains(&placed.peak_tile_bytes()) {
-            tracing::debug!("a tile needs {} bytes; planning again with smaller buffers", placed.peak_tile_bytes());
+            tracing::debug!(
+                "a tile needs {} bytes; planning again with smaller buffers",
+                placed.peak_tile_bytes()
+            );
             placed = std::cmp::min_by_key(placed, attempt(*share)?, Placed::peak_tile_bytes);
         }
     }
@@ -114,15 +129,24 @@ fn hopeless(graph: &Graph, target: &Target) -> Option<Program> {
             Some((node, Type::new(node.ty.dtype, &[by.size, node.ty.around(by.axis)[2]])))
         }
         Op::Input(_) | Op::Reduce(..) | Op::MatMul | Op::Neighbors(_) | Op::PtrToIndex => Some((node, node.ty.clone())),
-        _ => graph.outputs.iter().any(|&(_, output)| output == id).then(|| (node, node.ty.clone())),
+        _ => graph
+            .outputs
+            .iter()
+            .any(|&(_, output)| output == id)
+            .then(|| (node, node.ty.clone())),
     });
-    let (node, ty) =
-        stored.max_by_key(|(_, ty)| ty.bytes()).filter(|(_, ty)| ty.bytes() / 2 > target.tiles * target.tile_bytes)?;
+    let (node, ty) = stored
+        .max_by_key(|(_, ty)| ty.bytes())
+        .filter(|(_, ty)| ty.bytes() / 2 > target.tiles * target.tile_bytes)?;
     let (mut program, origin) = (Program::new(target.clone()), &graph.origins[node.origin]);
     let op = program.add_op(lowering::describe(origin));
     program.attribute_to(op);
     let elements = ty.elements().min(zellige_data::MAX_ELEMENTS);
-    let var = program.mapped(&format!("{origin} {ty}"), ty.dtype, Mapping::even(elements, 1, target.tiles));
+    let var = program.mapped(
+        &format!("{origin} {ty}"),
+        ty.dtype,
+        Mapping::even(elements, 1, target.tiles),
+    );
     let (tiles, shards) = (program.mapping(var)?.tiles().to_vec(), program.shards(var));
     let mut set = program.compute_set("store", &tiles);
     set.write_bytes(shards);

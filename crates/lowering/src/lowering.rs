@@ -36,15 +36,23 @@ pub struct Lowering<'a> {
 
 pub fn describe(origin: &Origin) -> OpInfo {
     let name = format!("{}{}", origin.op, if origin.backward { " backward" } else { "" });
-    OpInfo { name, label: origin.label.clone(), source: Some(origin.source), plan: Vec::new() }
+    OpInfo {
+        name,
+        label: origin.label.clone(),
+        source: Some(origin.source),
+        plan: Vec::new(),
+    }
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(graph: &'a Graph, settings: &'a Settings, budget: usize) -> Self {
         let mut program = Program::new(settings.target.clone());
         let label = |position| {
-            let origin =
-                graph.nodes.iter().find(|node| node.op == Op::Input(position)).map(|node| &graph.origins[node.origin]);
+            let origin = graph
+                .nodes
+                .iter()
+                .find(|node| node.op == Op::Input(position))
+                .map(|node| &graph.origins[node.origin]);
             origin
                 .filter(|origin| !origin.label.is_empty())
                 .map_or(format!("input {position}"), |origin| origin.label.clone())
@@ -95,13 +103,21 @@ impl<'a> Lowering<'a> {
             self.name = format!("{origin} {}", node.ty).into();
             let mut take = |input: &NodeId| {
                 uses[input.index()] -= 1;
-                if uses[input.index()] == 0 { values[input.index()].take() } else { values[input.index()].clone() }
+                if uses[input.index()] == 0 {
+                    values[input.index()].take()
+                } else {
+                    values[input.index()].clone()
+                }
             };
             let inputs = node.inputs.iter().filter_map(&mut take).collect();
             let mut value = self.node(node, inputs)?;
             value.owner.get_or_insert((self.name.clone(), op));
 
-            let role = graph.outputs.iter().find(|(_, output)| *output == id).map(|(role, _)| role);
+            let role = graph
+                .outputs
+                .iter()
+                .find(|(_, output)| *output == id)
+                .map(|(role, _)| role);
             let fuses = self.settings.passes.fuse_elementwise;
             let is_free = value.is_splat()
                 || value.as_operand().is_some_and(|operand| match operand.lookup {
@@ -112,7 +128,11 @@ impl<'a> Lowering<'a> {
             let has_one_use = uses[id.index()] <= 1 || has_one_user(graph, id);
             let may_wait = fuses && role.is_none() && value.terms.len() < MOST_TERMS && has_one_use;
             if !is_free && !may_wait {
-                let home = if let Some(&Role::State(state)) = role { Some(self.states[state]) } else { None };
+                let home = if let Some(&Role::State(state)) = role {
+                    Some(self.states[state])
+                } else {
+                    None
+                };
                 value = Operand::whole(self.compute(value, home)).into();
             }
             values[id.index()] = Some(value).filter(|_| uses[id.index()] > 0);
@@ -124,11 +144,18 @@ impl<'a> Lowering<'a> {
     /// Stores the outputs, and only then gives the states their new values.
     fn finish(&mut self, values: &[Option<Formula>]) {
         let mut updates = Vec::new();
-        for (role, value) in
-            self.graph.outputs.iter().filter_map(|(role, id)| Some((role, values[id.index()].clone()?)))
+        for (role, value) in self
+            .graph
+            .outputs
+            .iter()
+            .filter_map(|(role, id)| Some((role, values[id.index()].clone()?)))
         {
             let mut var = self.whole(value);
-            let home = if let &Role::State(state) = role { Some(self.states[state]) } else { None };
+            let home = if let &Role::State(state) = role {
+                Some(self.states[state])
+            } else {
+                None
+            };
             if self.states.contains(&var) && home != Some(*var) {
                 var = self.compute(Operand::whole(var).into(), None);
             }
@@ -138,7 +165,10 @@ impl<'a> Lowering<'a> {
                 None => self.program.output(*var),
             }
         }
-        self.states.clone().into_iter().for_each(|state| self.map_if_unmapped(state));
+        self.states
+            .clone()
+            .into_iter()
+            .for_each(|state| self.map_if_unmapped(state));
         for (value, home) in updates.into_iter().filter(|(value, home)| **value != *home) {
             let (tiles, spans) = self
                 .program
@@ -163,7 +193,9 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn contiguous(&mut self, formula: Formula) -> Operand {
-        self.stored_if(formula, |operand| operand.lookup.is_none() && operand.view.is_contiguous())
+        self.stored_if(formula, |operand| {
+            operand.lookup.is_none() && operand.view.is_contiguous()
+        })
     }
 
     pub fn whole(&mut self, formula: Formula) -> Rc<Var> {
@@ -179,8 +211,9 @@ impl<'a> Lowering<'a> {
 
     /// Stores the operands that cannot be brought in blocks of a matrix with `width` columns.
     pub fn fit(&mut self, mut formula: Formula, width: usize) -> Formula {
-        for operand in
-            formula.operands_mut().filter(|operand| operand.lookup.as_ref().is_some_and(|lookup| lookup.1 != width))
+        for operand in formula
+            .operands_mut()
+            .filter(|operand| operand.lookup.as_ref().is_some_and(|lookup| lookup.1 != width))
         {
             *operand = self.stored(operand.clone().into());
         }
@@ -189,7 +222,11 @@ impl<'a> Lowering<'a> {
 
     /// As [`Self::fit`], for blocks that are not in order.
     pub fn fit_out_of_order(&mut self, formula: Formula, width: usize) -> Formula {
-        if formula.is_positional() { self.stored(formula).into() } else { self.fit(formula, width) }
+        if formula.is_positional() {
+            self.stored(formula).into()
+        } else {
+            self.fit(formula, width)
+        }
     }
 
     /// The route to spans of an operand.
@@ -200,7 +237,11 @@ impl<'a> Lowering<'a> {
 
 /// Whether one node makes every use of this one, as in `x * x`.
 fn has_one_user(graph: &Graph, id: NodeId) -> bool {
-    graph.nodes[id.index()..].iter().filter(|node| node.inputs.contains(&id)).count() <= 1
+    graph.nodes[id.index()..]
+        .iter()
+        .filter(|node| node.inputs.contains(&id))
+        .count()
+        <= 1
 }
 
 /// Whether several nodes use this one, and none is a product, which takes either orientation.

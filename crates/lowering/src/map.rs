@@ -28,7 +28,10 @@ enum Candidate {
 impl Lowering<'_> {
     /// `home` is a state that the result may be written over, if the formula is its last use.
     pub fn compute(&mut self, formula: Formula, home: Option<Var>) -> Rc<Var> {
-        let (name, op) = formula.owner.clone().map_or((self.name.clone(), None), |(name, op)| (name, Some(op)));
+        let (name, op) = formula
+            .owner
+            .clone()
+            .map_or((self.name.clone(), None), |(name, op)| (name, Some(op)));
         if formula.elements == 0 {
             return Rc::new(self.program.variable(&name, formula.dtype(), 0));
         }
@@ -42,11 +45,17 @@ impl Lowering<'_> {
         });
         let lying = Mapping::new(tiles.iter().copied().zip(blocks.iter().map(Block::elements)));
         let fits_chip = tiles.len() <= self.target().tiles;
-        let in_place = overwritable
-            .into_iter()
-            .find(|(_, var)| !is_exchange && self.program.mapping(*var).map_or(fits_chip, |mapping| *mapping == lying));
+        let in_place = overwritable.into_iter().find(|(_, var)| {
+            !is_exchange
+                && self
+                    .program
+                    .mapping(*var)
+                    .map_or(fits_chip, |mapping| *mapping == lying)
+        });
 
-        let mut set = self.program.compute_set(if is_exchange { "rearrange" } else { "elementwise" }, &tiles);
+        let mut set = self
+            .program
+            .compute_set(if is_exchange { "rearrange" } else { "elementwise" }, &tiles);
         let (var, route) = match in_place {
             Some((_, var)) => {
                 tracing::trace!("In-placing {name}");
@@ -62,7 +71,11 @@ impl Lowering<'_> {
             set.exchange();
         } else {
             let evaluator = Evaluator::new(&mut operands, &formula, in_place.map(|(term, _)| term));
-            let out = if in_place.is_some() { set.update_bytes(route) } else { set.write_bytes(route) };
+            let out = if in_place.is_some() {
+                set.update_bytes(route)
+            } else {
+                set.write_bytes(route)
+            };
             set.run(move |tile| {
                 let out = tile.write(out);
                 evaluator.run(tile, out);
@@ -83,7 +96,11 @@ impl Lowering<'_> {
                 && operand.is_whole()
                 && operand.var.dtype() == formula.dtype()
         };
-        let terms = formula.terms.iter().enumerate().filter(|_| self.settings.passes.in_place);
+        let terms = formula
+            .terms
+            .iter()
+            .enumerate()
+            .filter(|_| self.settings.passes.in_place);
         let mut dying: Vec<_> = terms
             .filter_map(|(position, term)| match &term.0 {
                 Term::Load(operand) if dies(operand) => Some((position, *operand.var)),
@@ -102,28 +119,36 @@ impl Lowering<'_> {
         let even = ladder(target.tiles.min(elements)).map(|tiles| {
             let size = elements.div_ceil(tiles).min(most);
             // Rows are only cut when one is more than a vertex should have.
-            Candidate::Even(if (width > most || width > 2 * size) && formula.allows_columns(width, size) {
-                size
-            } else {
-                size.next_multiple_of(width).min((most / width).max(1) * width)
-            })
+            Candidate::Even(
+                if (width > most || width > 2 * size) && formula.allows_columns(width, size) {
+                    size
+                } else {
+                    size.next_multiple_of(width).min((most / width).max(1) * width)
+                },
+            )
         });
         let lying = |operand: &Operand| self.program.mapping(*operand.var).filter(|_| operand.is_whole());
         let in_rows = |mapping: &&Mapping| {
             let blocks = blocks_like(mapping, width).filter(|_| mapping.elements() == elements);
             blocks.is_some_and(|blocks| formula.allows_columns(width, blocks[0].columns.len()))
         };
-        let mappings =
-            home.and_then(|home| self.program.mapping(home)).into_iter().chain(formula.operands().filter_map(lying));
-        let follow = mappings.filter(in_rows).map(|mapping| Candidate::Follow(mapping.clone()));
+        let mappings = home
+            .and_then(|home| self.program.mapping(home))
+            .into_iter()
+            .chain(formula.operands().filter_map(lying));
+        let follow = mappings
+            .filter(in_rows)
+            .map(|mapping| Candidate::Follow(mapping.clone()));
 
         let (best, _) = choose(follow.chain(even).filter_map(|candidate| {
             let (vertices, size, followed) = match &candidate {
                 &Candidate::Even(size) if size < width => (elements / width * width.div_ceil(size), size, None),
                 &Candidate::Even(size) => (elements.div_ceil(size), size, None),
-                Candidate::Follow(mapping) => {
-                    (mapping.tiles().len(), mapping.shards().map(|shard| shard.len()).max()?, Some(mapping))
-                }
+                Candidate::Follow(mapping) => (
+                    mapping.tiles().len(),
+                    mapping.shards().map(|shard| shard.len()).max()?,
+                    Some(mapping),
+                ),
             };
             let is_local = |operand: &Operand| {
                 operand.is_whole() && lying(operand).map_or(vertices <= target.tiles, |own| Some(own) == followed)
@@ -136,12 +161,20 @@ impl Lowering<'_> {
         }));
         match best {
             Candidate::Even(size) => {
-                let blocks = grid(pieces(0..elements / width, (size / width).max(1)), width, size.min(width));
-                Cut { tiles: self.tiles(blocks.len()), blocks }
+                let blocks = grid(
+                    pieces(0..elements / width, (size / width).max(1)),
+                    width,
+                    size.min(width),
+                );
+                Cut {
+                    tiles: self.tiles(blocks.len()),
+                    blocks,
+                }
             }
-            Candidate::Follow(mapping) => {
-                Cut { blocks: blocks_like(&mapping, width).unwrap_or_default(), tiles: mapping.tiles().to_vec() }
-            }
+            Candidate::Follow(mapping) => Cut {
+                blocks: blocks_like(&mapping, width).unwrap_or_default(),
+                tiles: mapping.tiles().to_vec(),
+            },
         }
     }
 
@@ -149,9 +182,14 @@ impl Lowering<'_> {
     pub fn send(&mut self, formula: Formula, to: Var, view: &Layout) {
         let from = *self.whole(formula);
         self.map_if_unmapped(from);
-        let Some(mapping) = self.program.mapping(from).cloned() else { return };
+        let Some(mapping) = self.program.mapping(from).cloned() else {
+            return;
+        };
         let mut set = self.program.compute_set("rearrange", mapping.tiles());
-        set.send(Route::spans(from, mapping.shards()), Route::spans(to, mapping.shards()).of_view(view));
+        set.send(
+            Route::spans(from, mapping.shards()),
+            Route::spans(to, mapping.shards()).of_view(view),
+        );
         set.exchange();
     }
 }
@@ -160,8 +198,16 @@ impl Lowering<'_> {
 fn blocks_like(mapping: &Mapping, width: usize) -> Option<Vec<Block>> {
     let columns = mapping.shards().next()?.len().clamp(1, width);
     let blocks = match columns == width {
-        true => grid(mapping.shards().map(|shard| shard.start / width..shard.end / width), width, width),
-        false => grid(pieces(0..(mapping.elements() / width).min(mapping.tiles().len()), 1), width, columns),
+        true => grid(
+            mapping.shards().map(|shard| shard.start / width..shard.end / width),
+            width,
+            width,
+        ),
+        false => grid(
+            pieces(0..(mapping.elements() / width).min(mapping.tiles().len()), 1),
+            width,
+            columns,
+        ),
     };
     let sizes = blocks.iter().map(Block::elements).filter(|&size| size > 0);
     (blocks.len() == mapping.tiles().len() && sizes.eq(mapping.shards().map(|shard| shard.len()))).then_some(blocks)

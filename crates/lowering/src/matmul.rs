@@ -19,7 +19,11 @@ const COLUMN_GRAIN: usize = 16;
 type Sizes = [usize; 4];
 
 fn work(meter: &mut Meter, dtype: DType, [batch, m, k, n]: Sizes) {
-    meter.charge(Operation::MultiplyAdd, dtype, batch * m * k * n.next_multiple_of(COLUMN_GRAIN));
+    meter.charge(
+        Operation::MultiplyAdd,
+        dtype,
+        batch * m * k * n.next_multiple_of(COLUMN_GRAIN),
+    );
 }
 
 impl Lowering<'_> {
@@ -48,30 +52,44 @@ impl Lowering<'_> {
             let block = move |own: &[std::ops::Range<usize>; 4]| {
                 let rows = own[0].start * whole[row_axis] + own[row_axis].start
                     ..(own[0].end - 1) * whole[row_axis] + own[row_axis].end;
-                Block { rows, columns: own[column_axis].clone() }
+                Block {
+                    rows,
+                    columns: own[column_axis].clone(),
+                }
             };
             ranges.iter().map(block).collect::<Vec<_>>()
         };
         let mut connect = |operand: &Operand, rows: usize, columns: usize| -> (Route, bool) {
-            let flipped =
-                operand.view.reshaped(&[batch, whole[rows], whole[columns]]).map(|view| view.permuted(&[0, 2, 1]));
+            let flipped = operand
+                .view
+                .reshaped(&[batch, whole[rows], whole[columns]])
+                .map(|view| view.permuted(&[0, 2, 1]));
             match flipped.filter(|view| view.is_contiguous() && !operand.view.is_contiguous()) {
                 Some(view) => (
                     blocks_of(
                         &mut self.program,
-                        &Operand { view, ..operand.clone() },
+                        &Operand {
+                            view,
+                            ..operand.clone()
+                        },
                         whole[rows],
                         blocks(columns, rows),
                     ),
                     true,
                 ),
-                None => (blocks_of(&mut self.program, operand, whole[columns], blocks(rows, columns)), false),
+                None => (
+                    blocks_of(&mut self.program, operand, whole[columns], blocks(rows, columns)),
+                    false,
+                ),
             }
         };
         let ((a, a_transposed), (b, b_transposed)) = (connect(&a, 1, 2), connect(&b, 2, 3));
         let stacked = blocks(1, 3).into_iter().zip(&ranges).map(|(block, own)| {
             let first = own[2].start / part[2] * batch * m;
-            Block { rows: first + block.rows.start..first + block.rows.end, ..block }
+            Block {
+                rows: first + block.rows.start..first + block.rows.end,
+                ..block
+            }
         });
 
         let (wide, written) = (dtype.widened(), if shared_parts == 1 { dtype } else { dtype.widened() });
@@ -83,11 +101,19 @@ impl Lowering<'_> {
         let copies = (wide != dtype).then(|| {
             [part[1] * part[2], part[2] * part[3], part[1] * part[3]].map(|size| set.scratch::<u8>(4 * part[0] * size))
         });
-        let sizes: Vec<Sizes> = ranges.iter().map(|own| own.each_ref().map(|range| range.len())).collect();
+        let sizes: Vec<Sizes> = ranges
+            .iter()
+            .map(|own| own.each_ref().map(|range| range.len()))
+            .collect();
         set.run(move |tile| {
             let own @ [count, m, k, n] = sizes[tile.index()];
-            let (product, out) =
-                (Product { sizes: [m, k, n], transposed: [a_transposed, b_transposed] }, tile.write(out));
+            let (product, out) = (
+                Product {
+                    sizes: [m, k, n],
+                    transposed: [a_transposed, b_transposed],
+                },
+                tile.write(out),
+            );
             work(tile.meter, dtype, own);
             let Some(copies) = copies else {
                 product.run(dtype, tile.read(a), tile.read(b), out);
@@ -107,7 +133,10 @@ impl Lowering<'_> {
             self.program.watch(product);
             return product.into();
         }
-        let summary = Summary { statistic: Statistic::Reduced(Reduction::Sum), dtype: wide };
+        let summary = Summary {
+            statistic: Statistic::Reduced(Reduction::Sum),
+            dtype: wide,
+        };
         let sum = Formula::from(self.reduce_axis(product.into(), [1, shared_parts, ty.elements()], summary)[0]);
         if wide == dtype { sum } else { sum.cast(dtype) }
     }
@@ -117,33 +146,52 @@ impl Lowering<'_> {
         // Larger blocks mean less exchange, so a product may take most of a tile.
         let room = 3 * self.budget;
         let buffer_size = if dtype == dtype.widened() { size } else { size + 4 };
-        let columns = ladder(n.div_ceil(COLUMN_GRAIN)).map(|grains| n.min(grains * COLUMN_GRAIN)).chain([1]);
-        let parts = columns.flat_map(|columns| ladder(k).map(move |parts| (k.div_ceil(parts), columns))).flat_map(
-            |(shared, columns)| {
+        let columns = ladder(n.div_ceil(COLUMN_GRAIN))
+            .map(|grains| n.min(grains * COLUMN_GRAIN))
+            .chain([1]);
+        let parts = columns
+            .flat_map(|columns| ladder(k).map(move |parts| (k.div_ceil(parts), columns)))
+            .flat_map(|(shared, columns)| {
                 let others = batch * k.div_ceil(shared) * n.div_ceil(columns);
                 let fitting = ((room / buffer_size).saturating_sub(shared * columns) / (shared + columns)).max(1);
                 let split = ladder(target.tiles)
                     .map(move |tiles| [1, m.div_ceil((tiles / others).max(1)).min(fitting), shared, columns]);
                 let grouped = ladder(target.tiles.min(batch)).map(move |tiles| [batch.div_ceil(tiles), m, k, n]);
                 split.chain(grouped.filter(move |_| (shared, columns) == (k, n)))
-            },
-        );
+            });
         let costs = parts.map(|part @ [count, rows, shared, columns]| {
             let counts: Sizes = std::array::from_fn(|axis| whole[axis].div_ceil(part[axis]));
             let (operands, results) = (count * shared * (rows + columns), count * rows * columns);
             let is_alone = counts == [1; 4];
-            let fetch =
-                if is_alone { 0.0 } else { target.exchange_cycles(operands * size, if shared < k { rows } else { 0 }) };
-            let send = if columns < n || shared < k { target.exchange_cycles(results * size, 0) } else { 0.0 };
+            let fetch = if is_alone {
+                0.0
+            } else {
+                target.exchange_cycles(operands * size, if shared < k { rows } else { 0 })
+            };
+            let send = if columns < n || shared < k {
+                target.exchange_cycles(results * size, 0)
+            } else {
+                0.0
+            };
             let cost = Cost::of(
                 counts.iter().product(),
                 target.tiles,
                 fetch + target.compute_cycles(|meter| work(meter, dtype, part)) + send,
             );
-            let cost = if counts[2] == 1 { cost } else { cost + self.merge_estimate(counts[2], batch * m * n * size) };
-            let partials =
-                if counts[2] == 1 { 0 } else { counts[2] * batch * m * n * dtype.widened().size() / target.tiles };
-            (part, cost.crowded(((operands + results) * buffer_size).max(2 * partials), room))
+            let cost = if counts[2] == 1 {
+                cost
+            } else {
+                cost + self.merge_estimate(counts[2], batch * m * n * size)
+            };
+            let partials = if counts[2] == 1 {
+                0
+            } else {
+                counts[2] * batch * m * n * dtype.widened().size() / target.tiles
+            };
+            (
+                part,
+                cost.crowded(((operands + results) * buffer_size).max(2 * partials), room),
+            )
         });
         choose(costs).0
     }

@@ -59,7 +59,10 @@ impl Searcher {
     fn route(&self, var: Var, size: usize, groups: &[usize]) -> Route {
         Route::spans(
             var,
-            groups.iter().map(|&group| &self.groups[group].queries).map(|own| own.start * size..own.end * size),
+            groups
+                .iter()
+                .map(|&group| &self.groups[group].queries)
+                .map(|own| own.start * size..own.end * size),
         )
     }
 }
@@ -68,7 +71,10 @@ impl Lowering<'_> {
     pub fn neighbors(&mut self, [x, y]: [Formula; 2], dims: usize, search: &Search, ty: &Type) -> Var {
         let (dtype, k, x, y) = (x.dtype(), ty.shape[1], self.contiguous(x), self.stored(y));
         let cloud = self.cloud(x, dims, &search.x);
-        let each = (cloud.most_buckets() / 16).max(64).min(self.budget / cloud.bucket_bytes()).max(1);
+        let each = (cloud.most_buckets() / 16)
+            .max(64)
+            .min(self.budget / cloud.bucket_bytes())
+            .max(1);
         let blocks = end_to_end((0..search.x.len()).map(|own| cloud.buckets(own).div_ceil(each)));
         let buckets =
             (0..search.x.len()).flat_map(|own| pieces(0..cloud.buckets(own), each).map(move |buckets| (own, buckets)));
@@ -91,7 +97,12 @@ impl Lowering<'_> {
         let size = self.plan_search(&cloud, &spans, each, k);
         let groups: Vec<Group> = spans
             .into_iter()
-            .flat_map(|(own, blocks)| pieces(own, size).map(move |queries| Group { queries, blocks: blocks.clone() }))
+            .flat_map(|(own, blocks)| {
+                pieces(own, size).map(move |queries| Group {
+                    queries,
+                    blocks: blocks.clone(),
+                })
+            })
             .collect();
         self.program.note_plan(format!(
             "search: {} blocks of up to {each} buckets, {size} queries for each of {} vertices",
@@ -116,9 +127,19 @@ impl Lowering<'_> {
     /// The most queries for one vertex.
     fn plan_search(&self, cloud: &Cloud<'_>, spans: &[(Range<usize>, Range<usize>)], each: usize, k: usize) -> usize {
         let (target, dtype, buckets) = (self.target(), cloud.points.var.dtype(), cloud.most_buckets());
-        let (total, shape) =
-            (spans[spans.len() - 1].0.end, Shape { dims: cloud.dims, slots: cloud.slots, buckets: each.min(buckets) });
-        let visited = if cloud.ordered { buckets.min(4 + 4 * k / cloud.slots) } else { buckets };
+        let (total, shape) = (
+            spans[spans.len() - 1].0.end,
+            Shape {
+                dims: cloud.dims,
+                slots: cloud.slots,
+                buckets: each.min(buckets),
+            },
+        );
+        let visited = if cloud.ordered {
+            buckets.min(4 + 4 * k / cloud.slots)
+        } else {
+            buckets
+        };
         let most = (self.budget / ((cloud.dims + 4 * k) * dtype.size())).max(1);
         let costs = ladder(target.tiles.min(total)).map(|tiles| {
             let size = total.div_ceil(tiles).min(most);
@@ -140,14 +161,20 @@ impl Lowering<'_> {
     }
 
     fn block_boxes<T: Real>(&mut self, packed: Option<&Packed>, parts: &[Part], dims: usize) -> Var {
-        let mut set = self.program.compute_set("bound blocks", &parts.iter().map(|part| part.tile).collect::<Vec<_>>());
+        let mut set = self
+            .program
+            .compute_set("bound blocks", &parts.iter().map(|part| part.tile).collect::<Vec<_>>());
         let (boxes, own) = set.own("block boxes", T::DTYPE, parts.iter().map(|_| 2 * dims));
         let Some(packed) = packed else { return boxes };
-        let (part, own) = (packed.connect::<T>(&mut set, &(0..parts.len()).collect::<Vec<_>>()), set.write::<T>(own));
+        let (part, own) = (
+            packed.connect::<T>(&mut set, &(0..parts.len()).collect::<Vec<_>>()),
+            set.write::<T>(own),
+        );
         set.run(move |tile| {
             let buckets = part.get(tile);
             buckets.bounds(tile.write(own));
-            tile.meter.charge(Operation::Accumulate, T::DTYPE, 2 * dims * buckets.shape.buckets);
+            tile.meter
+                .charge(Operation::Accumulate, T::DTYPE, 2 * dims * buckets.shape.buckets);
             Ok(())
         });
         boxes
@@ -162,7 +189,12 @@ impl Lowering<'_> {
         radius: Option<f64>,
     ) -> Searcher {
         let (tiles, words) = (self.tiles(groups.len()), size_of::<T::Ranked>() / 8);
-        let given = self.spans(y, groups.iter().map(|group| group.queries.start * dims..group.queries.end * dims));
+        let given = self.spans(
+            y,
+            groups
+                .iter()
+                .map(|group| group.queries.start * dims..group.queries.end * dims),
+        );
         let mut set = self.program.compute_set("begin search", &tiles);
         let mut own =
             |name, dtype, size: usize| set.own(name, dtype, groups.iter().map(|group| group.queries.len() * size));
@@ -173,45 +205,78 @@ impl Lowering<'_> {
         );
         let own_boxes = {
             let size = if has_homes { 2 * dims } else { 0 };
-            Route::spans(boxes, groups.iter().map(|group| group.blocks.start * size..group.blocks.end * size))
+            Route::spans(
+                boxes,
+                groups
+                    .iter()
+                    .map(|group| group.blocks.start * size..group.blocks.end * size),
+            )
         };
         let (given, own_boxes) = (set.read::<T>(given), set.read::<T>(own_boxes));
-        let (own_queries, own_nearest, own_homes) =
-            (set.write::<T>(queries.1), set.write::<i64>(nearest.1), set.write::<i32>(homes.1));
+        let (own_queries, own_nearest, own_homes) = (
+            set.write::<T>(queries.1),
+            set.write::<i64>(nearest.1),
+            set.write::<i32>(homes.1),
+        );
         set.run(move |tile| {
-            let (queries, boxes, nearest) =
-                (tile.read(given), tile.read(own_boxes), cast_slice_mut(tile.write(own_nearest)));
+            let (queries, boxes, nearest) = (
+                tile.read(given),
+                tile.read(own_boxes),
+                cast_slice_mut(tile.write(own_nearest)),
+            );
             tile.write(own_queries).copy_from_slice(queries);
             nearest.fill(unfilled::<T>(radius));
             for (home, query) in tile.write(own_homes).iter_mut().zip(queries.chunks(dims)) {
                 let off_center = |bounds: &[T]| {
-                    bounds.chunks(2).zip(query).fold(T::ZERO, |sum, (side, &x)| sum + (side[0] + side[1] - x - x).abs())
+                    bounds
+                        .chunks(2)
+                        .zip(query)
+                        .fold(T::ZERO, |sum, (side, &x)| sum + (side[0] + side[1] - x - x).abs())
                 };
                 let closeness = boxes
                     .chunks(2 * dims)
                     .map(|bounds| (gap_to_box(bounds, query).order(), off_center(bounds).order()));
                 *home = closeness.zip(0..).min().map_or(0, |(_, block)| block);
             }
-            tile.meter.charge(Operation::Copy, T::DTYPE, queries.len() + 2 * nearest.len());
-            tile.meter.charge(Operation::Arithmetic, T::DTYPE, 2 * boxes.len() * queries.len() / dims);
+            tile.meter
+                .charge(Operation::Copy, T::DTYPE, queries.len() + 2 * nearest.len());
+            tile.meter
+                .charge(Operation::Arithmetic, T::DTYPE, 2 * boxes.len() * queries.len() / dims);
             Ok(())
         });
-        Searcher { groups, tiles, dims, k, words, queries: queries.0, nearest: nearest.0, homes: homes.0, boxes }
+        Searcher {
+            groups,
+            tiles,
+            dims,
+            k,
+            words,
+            queries: queries.0,
+            nearest: nearest.0,
+            homes: homes.0,
+            boxes,
+        }
     }
 
     /// Searches the `block`-th block of each cloud, for the queries that are or are not at home there, or for all.
     fn search_block<T: Real>(&mut self, searcher: &Searcher, packed: &Packed, block: usize, at_home: Option<bool>) {
         let Searcher { dims, k, .. } = *searcher;
         let least_blocks = (block + 1).max(if at_home == Some(false) { 2 } else { 1 });
-        let active: Vec<usize> =
-            (0..searcher.groups.len()).filter(|&group| searcher.groups[group].blocks.len() >= least_blocks).collect();
-        let parts: Vec<usize> = active.iter().map(|&group| searcher.groups[group].blocks.start + block).collect();
-        let mut set = self
-            .program
-            .compute_set("search block", &active.iter().map(|&group| searcher.tiles[group]).collect::<Vec<_>>());
+        let active: Vec<usize> = (0..searcher.groups.len())
+            .filter(|&group| searcher.groups[group].blocks.len() >= least_blocks)
+            .collect();
+        let parts: Vec<usize> = active
+            .iter()
+            .map(|&group| searcher.groups[group].blocks.start + block)
+            .collect();
+        let mut set = self.program.compute_set(
+            "search block",
+            &active.iter().map(|&group| searcher.tiles[group]).collect::<Vec<_>>(),
+        );
         let part = packed.connect::<T>(&mut set, &parts);
-        let bounds = set
-            .read::<T>(Route::spans(searcher.boxes, parts.iter().map(|part| part * 2 * dims..(part + 1) * 2 * dims)));
+        let bounds = set.read::<T>(Route::spans(
+            searcher.boxes,
+            parts.iter().map(|part| part * 2 * dims..(part + 1) * 2 * dims),
+        ));
         let (queries, homes) = (
             set.read::<T>(searcher.route(searcher.queries, dims, &active)),
             set.read::<i32>(searcher.route(searcher.homes, 1, &active)),
@@ -243,13 +308,20 @@ impl Lowering<'_> {
         let route = self.program.shards(searcher.nearest);
         let mut set = self.program.compute_set("list neighbours", &searcher.tiles);
         let nearest = set.read::<i64>(route);
-        let (found, own) =
-            set.own(&self.name, DType::I64, searcher.groups.iter().map(|group| group.queries.len() * searcher.k));
+        let (found, own) = set.own(
+            &self.name,
+            DType::I64,
+            searcher.groups.iter().map(|group| group.queries.len() * searcher.k),
+        );
         let own = set.write::<i64>(own);
         set.run(move |tile| {
             let (found, unfilled) = (tile.write(own), unfilled::<T>(radius));
             for (id, &entry) in found.iter_mut().zip(cast_slice::<i64, T::Ranked>(tile.read(nearest))) {
-                *id = if entry == unfilled { -1 } else { T::unranked(entry).1.into() };
+                *id = if entry == unfilled {
+                    -1
+                } else {
+                    T::unranked(entry).1.into()
+                };
             }
             tile.meter.charge(Operation::Arithmetic, DType::I32, 2 * found.len());
             Ok(())
@@ -260,7 +332,9 @@ impl Lowering<'_> {
 
 /// The entry that exactly the points within the radius sort before.
 fn unfilled<T: Real>(radius: Option<f64>) -> T::Ranked {
-    let Some(limit) = radius.map(|r| r * r) else { return T::HIGHEST.ranked(UNFILLED) };
+    let Some(limit) = radius.map(|r| r * r) else {
+        return T::HIGHEST.ranked(UNFILLED);
+    };
     let nearest = T::from_f64(limit);
     // Only f32 can fall short of the limit.
     let bound = if zellige_data::Element::to_f64(nearest) < limit {

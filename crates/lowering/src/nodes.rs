@@ -14,8 +14,10 @@ impl Lowering<'_> {
     pub fn node(&mut self, node: &Node, inputs: Vec<Formula>) -> Result<Formula, Error> {
         let (ty, elements) = (&node.ty, node.ty.elements());
         let input_type = |position: usize| &self.graph[node.inputs[position]].ty;
-        let (first_type, second_type) =
-            (node.inputs.first().map(|_| input_type(0)), node.inputs.get(1).map(|_| input_type(1)));
+        let (first_type, second_type) = (
+            node.inputs.first().map(|_| input_type(0)),
+            node.inputs.get(1).map(|_| input_type(1)),
+        );
         let first_type = first_type.unwrap_or(ty);
         if elements == 0 {
             return Ok(Formula::splat(ty.dtype, 0, 0.0));
@@ -34,7 +36,12 @@ impl Lowering<'_> {
             Op::Iota => Formula::of(Term::Iota, ty.dtype, elements),
             Op::Uniform(stream) => {
                 let seed = self.view(next(), &Op::Expand, &[1], &[elements]);
-                Formula::apply(Function::Uniform(stream), ty.dtype, vec![seed], Some((Operation::Random, ty.dtype)))
+                Formula::apply(
+                    Function::Uniform(stream),
+                    ty.dtype,
+                    vec![seed],
+                    Some((Operation::Random, ty.dtype)),
+                )
             }
             Op::Unary(function) => next().unary(function),
             Op::Binary(function) => next().binary(function, next()),
@@ -47,7 +54,11 @@ impl Lowering<'_> {
             Op::Permute(_) | Op::Expand | Op::Slice(..) => self.view(next(), &node.op, &first_type.shape, &ty.shape),
             Op::Unslice(axis, start, step) => {
                 let whole = self.compute(Formula::splat(ty.dtype, elements, 0.0), None);
-                self.send(next(), *whole, &Layout::dense(&ty.shape).sliced(axis, start, step, first_type.shape[axis]));
+                self.send(
+                    next(),
+                    *whole,
+                    &Layout::dense(&ty.shape).sliced(axis, start, step, first_type.shape[axis]),
+                );
                 Operand::whole(whole).into()
             }
             Op::Concat(axis) => self.concat(node, axis, inputs),
@@ -66,11 +77,20 @@ impl Lowering<'_> {
                 self.scatter(src, &keys, by, reduction)
             }
             Op::Reduce(reduction, by) => {
-                let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: ty.dtype };
+                let summary = Summary {
+                    statistic: Statistic::Reduced(reduction),
+                    dtype: ty.dtype,
+                };
                 self.reduce_axis(next(), first_type.around(by.axis), summary)[0].into()
             }
             Op::Softmax(by) | Op::LogSoftmax(by) => {
-                let (src, kernel) = (next(), Softmax { dtype: ty.dtype, is_log: matches!(node.op, Op::LogSoftmax(_)) });
+                let (src, kernel) = (
+                    next(),
+                    Softmax {
+                        dtype: ty.dtype,
+                        is_log: matches!(node.op, Op::LogSoftmax(_)),
+                    },
+                );
                 match inputs.next().map(|index| self.keys(node.inputs[1], index)) {
                     Some(_) if by.size == 0 => Formula::splat(ty.dtype, elements, 0.0),
                     Some(keys) => self.softmax_segments(src, &keys, by, kernel).into(),
@@ -87,7 +107,11 @@ impl Lowering<'_> {
     /// A rearrangement of a formula whose shape is `from`.
     pub fn view(&mut self, formula: Formula, op: &Op, from: &[usize], to: &[usize]) -> Formula {
         if formula.is_splat() {
-            return Formula { elements: to.iter().product(), owner: None, ..formula };
+            return Formula {
+                elements: to.iter().product(),
+                owner: None,
+                ..formula
+            };
         }
         let mut operand = self.stored(formula);
         if operand.view.reshaped(from).is_none() {
@@ -113,16 +137,28 @@ impl Lowering<'_> {
     }
 
     fn keys(&mut self, id: NodeId, index: Formula) -> Keys {
-        let Op::Constant(tensor) = &self.graph[id].op else { return self.stored_keys(index) };
+        let Op::Constant(tensor) = &self.graph[id].op else {
+            return self.stored_keys(index);
+        };
         if !self.listed.iter().any(|(known, _)| *known == id) {
-            self.listed.push((id, Keys::Listed(tensor.buffer().elements::<i32>().into())));
+            self.listed
+                .push((id, Keys::Listed(tensor.buffer().elements::<i32>().into())));
         }
-        self.listed.iter().find(|(known, _)| *known == id).map(|(_, keys)| keys.clone()).expect("it was just added")
+        self.listed
+            .iter()
+            .find(|(known, _)| *known == id)
+            .map(|(_, keys)| keys.clone())
+            .expect("it was just added")
     }
 
     pub fn stored_keys(&mut self, index: Formula) -> Keys {
         let Operand { var, view, .. } = self.contiguous(index);
-        Keys::Stored { var, offset: view.offset, stride: 1, rows: view.len() }
+        Keys::Stored {
+            var,
+            offset: view.offset,
+            stride: 1,
+            rows: view.len(),
+        }
     }
 
     /// Whether each row can go straight to the tile that wants it. If not, every key must visit many tiles.
@@ -137,7 +173,10 @@ impl Lowering<'_> {
         if !self.routes_rows(keys) {
             return self.split_gather(src, keys, width).into();
         }
-        let operand = Operand { lookup: Some((keys.clone(), width)), ..self.stored(src) };
+        let operand = Operand {
+            lookup: Some((keys.clone(), width)),
+            ..self.stored(src)
+        };
         self.with_plain_rows(operand, width).into()
     }
 
@@ -149,11 +188,23 @@ impl Lowering<'_> {
         if !is_indexed || narrowed.view.is_contiguous() {
             return operand;
         }
-        Operand { lookup: operand.lookup.clone(), ..self.contiguous(Operand { lookup: None, ..operand }.into()) }
+        Operand {
+            lookup: operand.lookup.clone(),
+            ..self.contiguous(
+                Operand {
+                    lookup: None,
+                    ..operand
+                }
+                .into(),
+            )
+        }
     }
 
     pub fn scatter(&mut self, src: Formula, keys: &Keys, by: Grouping, reduction: Reduction) -> Formula {
-        let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: src.dtype() };
+        let summary = Summary {
+            statistic: Statistic::Reduced(reduction),
+            dtype: src.dtype(),
+        };
         if self.routes_rows(keys) || summary.planes() > 1 && reduction != Reduction::Mul {
             return Operand::whole(self.reduce_segments(src, keys, by, reduction)).into();
         }
@@ -171,14 +222,21 @@ impl Lowering<'_> {
         let reduced: Formula = self.split_scatter(src, keys, by.size, summary).into();
         if let Some(zeros) = zeros {
             return reduced.or_zero(
-                Formula::splat(summary.dtype, zeros.elements, 0.0).binary(Binary::Lt, zeros).with(Binary::Eq, 0.0),
+                Formula::splat(summary.dtype, zeros.elements, 0.0)
+                    .binary(Binary::Lt, zeros)
+                    .with(Binary::Eq, 0.0),
             );
         }
         if !matches!(reduction, Reduction::Min | Reduction::Max) {
             return reduced;
         }
         let counts = self.scatter(Formula::splat(DType::I32, keys.rows(), 1.0), keys, by, Reduction::Sum);
-        reduced.or_zero(self.view(counts.with(Binary::Ne, 0.0), &Op::Expand, &[by.size, 1], &[by.size, width]))
+        reduced.or_zero(self.view(
+            counts.with(Binary::Ne, 0.0),
+            &Op::Expand,
+            &[by.size, 1],
+            &[by.size, width],
+        ))
     }
 }
 /// The size of a type's last axis, or 1.

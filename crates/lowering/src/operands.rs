@@ -30,7 +30,14 @@ pub struct Bound {
 impl<'s, 'p> Operands<'s, 'p> {
     pub fn new(set: &'s mut ComputeSet<'p>, width: usize, blocks: &[Block], budget: usize) -> Self {
         let columns = blocks.iter().map(|block| block.columns.len()).max().unwrap_or(1);
-        Self { set, blocks: blocks.into(), width, columns, budget, tables: Vec::new() }
+        Self {
+            set,
+            blocks: blocks.into(),
+            width,
+            columns,
+            budget,
+            tables: Vec::new(),
+        }
     }
 
     pub fn connect(&mut self, operand: &Operand) -> Bound {
@@ -41,8 +48,19 @@ impl<'s, 'p> Operands<'s, 'p> {
             columns: block.columns.start / repeats..block.columns.end.div_ceil(repeats),
         };
         let blocks = self.blocks.iter().map(narrow).collect();
-        let route = self.route(&Operand { view: narrowed.view, ..operand.clone() }, self.width / repeats, blocks);
-        Bound { port: self.set.read_bytes(route), repeats, is_one_row }
+        let route = self.route(
+            &Operand {
+                view: narrowed.view,
+                ..operand.clone()
+            },
+            self.width / repeats,
+            blocks,
+        );
+        Bound {
+            port: self.set.read_bytes(route),
+            repeats,
+            is_one_row,
+        }
     }
 
     /// The route to an operand's blocks, through its lookup if it has one.
@@ -57,7 +75,13 @@ impl<'s, 'p> Operands<'s, 'p> {
                 } else {
                     table
                 };
-                let entries = blocks.into_iter().map(|block| Block { rows: 0..block.rows.len(), ..block }).collect();
+                let entries = blocks
+                    .into_iter()
+                    .map(|block| Block {
+                        rows: 0..block.rows.len(),
+                        ..block
+                    })
+                    .collect();
                 blocks_of(self.set.program(), operand, width, entries).indexed(table)
             }
         }
@@ -68,8 +92,14 @@ impl<'s, 'p> Operands<'s, 'p> {
         if let Some((_, port)) = self.tables.iter().find(|(known, _)| known == keys) {
             return *port;
         }
-        let blocks =
-            self.blocks.iter().map(|block| Block { rows: block.rows.clone(), columns: 0..keys.stride() }).collect();
+        let blocks = self
+            .blocks
+            .iter()
+            .map(|block| Block {
+                rows: block.rows.clone(),
+                columns: 0..keys.stride(),
+            })
+            .collect();
         let words = words(self.set.program(), keys);
         let route = blocks_of(self.set.program(), &words, keys.stride(), blocks);
         let port = self.set.read(route);
@@ -81,12 +111,24 @@ impl<'s, 'p> Operands<'s, 'p> {
 /// The words of some keys in tile memory. Listed keys are loaded with the program.
 pub fn words(program: &mut Program, keys: &Keys) -> Operand {
     match keys {
-        Keys::Listed(keys) => {
-            Operand::whole(program.constant("keys", DType::I32, Arc::new(Buffer::from_slice(keys))).into())
-        }
-        Keys::Stored { var, offset, stride, rows } => {
-            Operand { var: var.clone(), view: Layout { offset: *offset, axes: vec![(rows * stride, 1)] }, lookup: None }
-        }
+        Keys::Listed(keys) => Operand::whole(
+            program
+                .constant("keys", DType::I32, Arc::new(Buffer::from_slice(keys)))
+                .into(),
+        ),
+        Keys::Stored {
+            var,
+            offset,
+            stride,
+            rows,
+        } => Operand {
+            var: var.clone(),
+            view: Layout {
+                offset: *offset,
+                axes: vec![(rows * stride, 1)],
+            },
+            lookup: None,
+        },
     }
 }
 
@@ -120,9 +162,15 @@ fn is_unbroken(block: &Block, width: usize) -> bool {
 /// An even mapping over about as many tiles as there are vertices to use it, in whole rows where that is even enough.
 pub fn spread(target: &Target, var: Var, width: usize, vertices: usize) -> Mapping {
     let bytes = var.elements() * var.dtype().size();
-    let tiles =
-        vertices.min(bytes / LEAST_SHARD_BYTES).max(bytes.div_ceil(target.tile_bytes / 64)).clamp(1, target.tiles);
-    Mapping::even(var.elements(), if width * tiles <= var.elements() { width } else { 1 }, tiles)
+    let tiles = vertices
+        .min(bytes / LEAST_SHARD_BYTES)
+        .max(bytes.div_ceil(target.tile_bytes / 64))
+        .clamp(1, target.tiles);
+    Mapping::even(
+        var.elements(),
+        if width * tiles <= var.elements() { width } else { 1 },
+        tiles,
+    )
 }
 
 /// A new matrix that the blocks cover, and the route to them. It lies where it is written, if its order allows.
@@ -157,8 +205,11 @@ impl Needs {
         let mut needs = Self::default();
         for operand in operands {
             let narrowed = operand.narrowed(width, width);
-            let bytes =
-                if narrowed.is_one_row { 1e-9 } else { operand.var.dtype().size() as f64 / narrowed.repeats as f64 };
+            let bytes = if narrowed.is_one_row {
+                1e-9
+            } else {
+                operand.var.dtype().size() as f64 / narrowed.repeats as f64
+            };
             if let Some((Keys::Stored { .. }, _)) = operand.lookup {
                 (needs.looked_up, needs.lookups) = (needs.looked_up + bytes, needs.lookups + 1);
             } else {
@@ -171,7 +222,11 @@ impl Needs {
     /// The bytes of buffers for each element, when the formula feeds a reduction.
     pub fn buffer_bytes(self, formula: &Formula) -> usize {
         (self.fetched + self.looked_up).ceil() as usize
-            + if formula.as_operand().is_some() { 0 } else { formula.dtype().size() }
+            + if formula.as_operand().is_some() {
+                0
+            } else {
+                formula.dtype().size()
+            }
     }
 
     /// The cycles of the exchanges that bring one block.

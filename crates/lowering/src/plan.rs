@@ -19,16 +19,29 @@ pub struct Cost {
 impl Cost {
     /// Vertices that take `cycles` each, with their exchanges, on a chip of `tiles`.
     pub fn of(vertices: usize, tiles: usize, cycles: f64) -> Self {
-        Self { cycles: vertices.div_ceil(tiles) as f64 * cycles, work: vertices as f64 * cycles }
+        Self {
+            cycles: vertices.div_ceil(tiles) as f64 * cycles,
+            work: vertices as f64 * cycles,
+        }
     }
 
     /// A plan that keeps more than the budget on each tile is only taken if no other keeps less.
     pub fn crowded(self, bytes: usize, budget: usize) -> Self {
-        if bytes > budget { Self { cycles: 1e12 * bytes as f64, ..self } } else { self }
+        if bytes > budget {
+            Self {
+                cycles: 1e12 * bytes as f64,
+                ..self
+            }
+        } else {
+            self
+        }
     }
 
     pub fn times(self, count: usize) -> Self {
-        Self { cycles: self.cycles * count as f64, work: self.work * count as f64 }
+        Self {
+            cycles: self.cycles * count as f64,
+            work: self.work * count as f64,
+        }
     }
 }
 
@@ -36,7 +49,10 @@ impl std::ops::Add for Cost {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { cycles: self.cycles + other.cycles, work: self.work + other.work }
+        Self {
+            cycles: self.cycles + other.cycles,
+            work: self.work + other.work,
+        }
     }
 }
 
@@ -56,21 +72,29 @@ pub fn choose<P>(candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
 
 pub fn choose_with<P>(allowance: Allowance, candidates: impl IntoIterator<Item = (P, Cost)>) -> (P, Cost) {
     let candidates: Vec<(P, Cost)> = candidates.into_iter().collect();
-    let fastest = candidates.iter().map(|(_, cost)| cost.cycles).fold(f64::INFINITY, f64::min);
+    let fastest = candidates
+        .iter()
+        .map(|(_, cost)| cost.cycles)
+        .fold(f64::INFINITY, f64::min);
     let limit = match allowance {
         Allowance::Own => fastest * NEAR_ENOUGH,
         Allowance::Cycles(cycles) => fastest.max(cycles),
     };
     let near = candidates.into_iter().filter(|(_, cost)| cost.cycles <= limit);
-    near.min_by(|a, b| a.1.work.total_cmp(&b.1.work)).expect("every planner has a plan")
+    near.min_by(|a, b| a.1.work.total_cmp(&b.1.work))
+        .expect("every planner has a plan")
 }
 
 /// Picks the first of two stages by the cost of both, and returns what that allows the second.
 pub fn choose_before<P: Copy>(first: impl IntoIterator<Item = (P, Cost)>, second: Vec<Cost>) -> (P, Allowance) {
     let second = unbeaten(second.into_iter().map(|cost| ((), cost)).collect());
-    let pairs = unbeaten(first.into_iter().collect()).into_iter().flat_map(|(plan, cost)| {
-        second.iter().map(move |&((), later)| ((plan, Allowance::Cycles(later.cycles)), cost + later))
-    });
+    let pairs = unbeaten(first.into_iter().collect())
+        .into_iter()
+        .flat_map(|(plan, cost)| {
+            second
+                .iter()
+                .map(move |&((), later)| ((plan, Allowance::Cycles(later.cycles)), cost + later))
+        });
     choose(pairs).0
 }
 
@@ -97,13 +121,21 @@ pub fn halvings(len: usize) -> impl Iterator<Item = usize> + Clone {
 
 /// `range` in pieces of `size`, and what is left.
 pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+    range
+        .clone()
+        .step_by(size)
+        .map(move |start| start..range.end.min(start + size))
 }
 
 /// Each range of rows with each piece of the columns.
 pub fn grid(rows: impl IntoIterator<Item = Range<usize>>, width: usize, columns: usize) -> Vec<Block> {
     rows.into_iter()
-        .flat_map(|rows| pieces(0..width, columns).map(move |columns| Block { rows: rows.clone(), columns }))
+        .flat_map(|rows| {
+            pieces(0..width, columns).map(move |columns| Block {
+                rows: rows.clone(),
+                columns,
+            })
+        })
         .collect()
 }
 
@@ -113,5 +145,8 @@ pub fn gcd(a: usize, b: usize) -> usize {
 
 /// Spans of these sizes, one after another.
 pub fn end_to_end(sizes: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
-    sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+    sizes
+        .into_iter()
+        .scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end))
+        .collect()
 }

@@ -44,7 +44,14 @@ impl Members {
         let needs = Needs::of(self.formulas().iter().flat_map(Formula::operands), width);
         let first = &self.formulas()[0];
         let prices = first.as_operand().is_none().then(|| Prices::of(first));
-        Estimator { summary, merges: self.are_states(), width, needs, bytes_each: needs.buffer_bytes(first), prices }
+        Estimator {
+            summary,
+            merges: self.are_states(),
+            width,
+            needs,
+            bytes_each: needs.buffer_bytes(first),
+            prices,
+        }
     }
 }
 
@@ -63,15 +70,27 @@ impl Estimator {
     /// For states that lie on other tiles.
     pub fn of_states(summary: Summary, width: usize) -> Self {
         let bytes_each = summary.planes() * summary.dtype.size();
-        let needs = Needs { fetched: bytes_each as f64, ..Needs::default() };
-        Self { summary, merges: true, width, needs, bytes_each, prices: None }
+        let needs = Needs {
+            fetched: bytes_each as f64,
+            ..Needs::default()
+        };
+        Self {
+            summary,
+            merges: true,
+            width,
+            needs,
+            bytes_each,
+            prices: None,
+        }
     }
 
     /// The cycles to bring and reduce a block.
     pub fn cycles(&self, target: &Target, needs: Needs, [rows, segments, columns]: [usize; 3]) -> f64 {
         needs.cycles(target, rows, columns, self.width)
             + target.compute_cycles(|meter| {
-                self.prices.iter().for_each(|prices| prices.charge(meter, rows * columns));
+                self.prices
+                    .iter()
+                    .for_each(|prices| prices.charge(meter, rows * columns));
                 work(meter, self.summary, self.merges, [rows, segments, columns]);
             })
     }
@@ -112,8 +131,17 @@ pub struct Reducer {
 
 impl Reducer {
     pub fn new(operands: &mut Operands<'_, '_>, summary: Summary, members: &Members) -> Self {
-        let rows = members.formulas().iter().map(|formula| Rows::new(operands, formula)).collect();
-        Self { summary, members: rows, merges: members.are_states(), planes: Vec::new() }
+        let rows = members
+            .formulas()
+            .iter()
+            .map(|formula| Rows::new(operands, formula))
+            .collect();
+        Self {
+            summary,
+            members: rows,
+            merges: members.are_states(),
+            planes: Vec::new(),
+        }
     }
 
     /// Sends the first planes of the states along `routes`, and keeps any others in scratch.
@@ -138,7 +166,12 @@ impl Reducer {
             self.summary.summarize(self.members[0].get(tile), segments, &mut states);
         }
         let rows = segments.ends.last().map_or(0, |&end| end as usize);
-        work(tile.meter, self.summary, self.merges, [rows, segments.ends.len(), segments.width]);
+        work(
+            tile.meter,
+            self.summary,
+            self.merges,
+            [rows, segments.ends.len(), segments.width],
+        );
         states
     }
 }

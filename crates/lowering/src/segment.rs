@@ -27,7 +27,10 @@ use crate::sort::Sorted;
 impl Lowering<'_> {
     /// Returns a matrix with a row for each segment.
     pub fn reduce_segments(&mut self, src: Formula, keys: &Keys, by: Grouping, reduction: Reduction) -> Rc<Var> {
-        let summary = Summary { statistic: Statistic::Reduced(reduction), dtype: src.dtype() };
+        let summary = Summary {
+            statistic: Statistic::Reduced(reduction),
+            dtype: src.dtype(),
+        };
         let op = SegmentOp::new(summary, src.elements / keys.rows(), by);
         let src = self.fit_out_of_order(src, op.width);
         let (src, keys, allowance) = match self.can_carry(&src, keys, by) {
@@ -37,12 +40,19 @@ impl Lowering<'_> {
             }
             false => {
                 let (Sorted { keys, order }, allowance) = self.sorted_for(&src, keys, by, op);
-                (order.iter().fold(src, |src, order| self.in_order(src, order, op.width)), keys, allowance)
+                (
+                    order.iter().fold(src, |src, order| self.in_order(src, order, op.width)),
+                    keys,
+                    allowance,
+                )
             }
         };
         let members = Members::Rows(src);
         let plan = self.plan_runs(&members, &keys, op, allowance);
-        let result = self.compute(Formula::splat(summary.dtype, by.size * op.width, reduction.empty_value()), None);
+        let result = self.compute(
+            Formula::splat(summary.dtype, by.size * op.width, reduction.empty_value()),
+            None,
+        );
         if let Some((carries, keys)) = self.reduce_runs(&members, &keys, op, &[*result], plan.first) {
             self.merge_carries(carries, keys, op, &[*result], plan.merges);
         }
@@ -59,9 +69,21 @@ impl Lowering<'_> {
 
     /// The formula's rows as `order` picks them. Each operand is looked up, so that nothing is stored for each row.
     fn in_order(&mut self, mut formula: Formula, order: &Keys, width: usize) -> Formula {
-        for operand in formula.operands_mut().filter(|operand| !operand.narrowed(width, width).is_one_row) {
-            let keys = operand.lookup.as_ref().map_or_else(|| order.clone(), |(own, _)| self.reorder(own, order));
-            *operand = self.with_plain_rows(Operand { lookup: Some((keys, width)), ..operand.clone() }, width);
+        for operand in formula
+            .operands_mut()
+            .filter(|operand| !operand.narrowed(width, width).is_one_row)
+        {
+            let keys = operand
+                .lookup
+                .as_ref()
+                .map_or_else(|| order.clone(), |(own, _)| self.reorder(own, order));
+            *operand = self.with_plain_rows(
+                Operand {
+                    lookup: Some((keys, width)),
+                    ..operand.clone()
+                },
+                width,
+            );
         }
         formula
     }
@@ -75,9 +97,19 @@ impl Lowering<'_> {
         results: &[Var],
         size: RunSize,
     ) -> Option<(Vec<Var>, Keys)> {
-        let name = if members.are_states() { "merge carries" } else { "reduce segments" };
+        let name = if members.are_states() {
+            "merge carries"
+        } else {
+            "reduce segments"
+        };
         let SegmentOp { summary, width, .. } = op;
-        let Runs { rows: runs, columns, blocks, closed, capacity } = self.runs(name, keys, op, size);
+        let Runs {
+            rows: runs,
+            columns,
+            blocks,
+            closed,
+            capacity,
+        } = self.runs(name, keys, op, size);
         let mut set = self.program.compute_set(name, &self.tiles(blocks.len()));
         let mut operands = Operands::new(&mut set, width, &blocks, self.budget);
         let (words, stride) = (operands.keys(keys), keys.stride());
@@ -88,14 +120,27 @@ impl Lowering<'_> {
         let slots = grid(slots, width, columns);
         let route = |&var: &Var| {
             let route = Route::blocks(var, width, slots.clone());
-            if let Some(listed) = &listed { route.listed(listed.clone()) } else { route.indexed(table.table()) }
+            if let Some(listed) = &listed {
+                route.listed(listed.clone())
+            } else {
+                route.indexed(table.table())
+            }
         };
         let reducer = reducer.writing(&mut set, results.iter().map(route).collect(), &slots);
-        let (carries, next) = (!closed).then(|| Carries::new(&mut set, summary, keys, &runs, width, columns)).unzip();
+        let (carries, next) = (!closed)
+            .then(|| Carries::new(&mut set, summary, keys, &runs, width, columns))
+            .unzip();
         set.run(move |tile| {
             let (ends, destinations) = (tile.write(ends), tile.write(table));
-            let count = index::Keys { words: tile.read(words), stride }.runs(ends, destinations);
-            let segments = Segments { width: blocks[tile.index()].columns.len(), ends: &ends[..count] };
+            let count = index::Keys {
+                words: tile.read(words),
+                stride,
+            }
+            .runs(ends, destinations);
+            let segments = Segments {
+                width: blocks[tile.index()].columns.len(),
+                ends: &ends[..count],
+            };
             let mut states = reducer.run(tile, segments);
             carries
                 .iter()
@@ -115,7 +160,9 @@ fn destinations(
     closed: bool,
     capacity: usize,
 ) -> (Vec<Range<usize>>, Option<Arc<[i32]>>) {
-    let Keys::Listed(keys) = keys else { return (runs.iter().map(|run| 0..run.len().min(capacity)).collect(), None) };
+    let Keys::Listed(keys) = keys else {
+        return (runs.iter().map(|run| 0..run.len().min(capacity)).collect(), None);
+    };
     let mut table = Vec::new();
     let entries = |run: &Range<usize>| {
         let first = table.len();

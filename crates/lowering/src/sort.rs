@@ -59,18 +59,27 @@ impl Lowering<'_> {
         }
         let sorted = match keys {
             Keys::Listed(keys) => {
-                let mut pairs: Vec<u64> =
-                    keys.iter().zip(0..).map(|(&key, position)| u64::from(key as u32) << 32 | position).collect();
+                let mut pairs: Vec<u64> = keys
+                    .iter()
+                    .zip(0..)
+                    .map(|(&key, position)| u64::from(key as u32) << 32 | position)
+                    .collect();
                 pairs.sort_unstable();
                 let half = |shift: u32| Keys::Listed(pairs.iter().map(|pair| (pair >> shift) as i32).collect());
-                Sorted { keys: half(32), order: Some(half(0)) }
+                Sorted {
+                    keys: half(32),
+                    order: Some(half(0)),
+                }
             }
             Keys::Stored { .. } => {
                 let bits = key_bits(by);
                 let plan;
                 (plan, allowance) = choose_before(self.sort_plans(keys.rows(), bits), next(self));
                 let pairs = self.sort_by_plan(keys, None, bits, plan);
-                Sorted { keys: pairs.clone(), order: Some(pairs) }
+                Sorted {
+                    keys: pairs.clone(),
+                    order: Some(pairs),
+                }
             }
         };
         self.sorts.push((keys.clone(), sorted.clone()));
@@ -89,7 +98,10 @@ impl Lowering<'_> {
         let plan = choose(self.sort_plans(rows, key_bits(by))).0;
         let pairs = self.sort_by_plan(keys, Some(&words), key_bits(by), plan);
         let words = Operand {
-            view: Layout { offset: 0, axes: vec![(rows, 2)] },
+            view: Layout {
+                offset: 0,
+                axes: vec![(rows, 2)],
+            },
             ..crate::operands::words(&mut self.program, &pairs)
         };
         (Formula::of(Term::Load(words), dtype, rows), pairs)
@@ -98,8 +110,10 @@ impl Lowering<'_> {
     fn sort_plans(&self, keys: usize, bits: u32) -> Vec<(SortPlan, Cost)> {
         let target = self.target();
         let plans = (bits.div_ceil(WIDEST_DIGIT)..=bits).flat_map(|passes| {
-            ladder(target.tiles.min(keys))
-                .map(move |tiles| SortPlan { passes, run: keys.div_ceil(tiles).min(self.budget / 16).max(1) })
+            ladder(target.tiles.min(keys)).map(move |tiles| SortPlan {
+                passes,
+                run: keys.div_ceil(tiles).min(self.budget / 16).max(1),
+            })
         });
         let costs = plans.map(|plan @ SortPlan { passes, run }| {
             let (vertices, digits) = (keys.div_ceil(run), 1usize << bits.div_ceil(passes));
@@ -148,7 +162,15 @@ impl Lowering<'_> {
             self.program.map(pairs, mapping);
             let offsets = self.count_digits(&keys, &blocks, shift, 1 << digit_bits);
             self.put_in_order(&keys, carried.take(), &blocks, shift, offsets, pairs);
-            (keys, shift) = (Keys::Stored { var: Rc::new(pairs), offset: 0, stride: 2, rows }, shift + digit_bits);
+            (keys, shift) = (
+                Keys::Stored {
+                    var: Rc::new(pairs),
+                    offset: 0,
+                    stride: 2,
+                    rows,
+                },
+                shift + digit_bits,
+            );
         }
         keys
     }
@@ -158,16 +180,25 @@ impl Lowering<'_> {
         let (vertices, stride) = (blocks.len(), keys.stride());
         let digits_each = digits.div_ceil(self.target().tiles);
         let scanners = self.tiles(digits.div_ceil(digits_each));
-        let shards =
-            |size: usize| scanners.iter().copied().zip(pieces(0..digits, digits_each).map(move |own| own.len() * size));
-        let counts = self.program.mapped("digit counts", DType::I32, Mapping::new(shards(vertices)));
+        let shards = |size: usize| {
+            scanners
+                .iter()
+                .copied()
+                .zip(pieces(0..digits, digits_each).map(move |own| own.len() * size))
+        };
+        let counts = self
+            .program
+            .mapped("digit counts", DType::I32, Mapping::new(shards(vertices)));
         let totals = self.program.mapped("digit totals", DType::I32, Mapping::new(shards(1)));
 
         let mut set = self.program.compute_set("count digits", &self.tiles(vertices));
         let words = Operands::new(&mut set, 1, blocks, self.budget).keys(keys);
         let own_counts = set.write::<i32>(column_each(counts, digits, vertices));
         set.run(move |tile| {
-            let keys = index::Keys { words: tile.read(words), stride };
+            let keys = index::Keys {
+                words: tile.read(words),
+                stride,
+            };
             keys.histogram(shift, tile.write(own_counts));
             count_work(tile.meter, keys.count(), digits);
             Ok(())
@@ -205,11 +236,20 @@ impl Lowering<'_> {
         let offsets = set.read::<i32>(column_each(offsets, digits, vertices));
         let totals = set.read::<i32>(Route::spans(totals, blocks.iter().map(|_| 0..digits)));
         let (next, places) = (set.scratch::<i32>(digits), set.scratch::<i32>(run));
-        let own_rows = blocks.iter().map(|block| Block { rows: 0..block.rows.len(), columns: 0..2 });
+        let own_rows = blocks.iter().map(|block| Block {
+            rows: 0..block.rows.len(),
+            columns: 0..2,
+        });
         let sent = set.write::<i32>(Route::blocks(pairs, 2, own_rows).indexed(places.table().permutation()));
         set.run(move |tile| {
-            let (keys, next, sent) =
-                (index::Keys { words: tile.read(words), stride }, tile.write(next), tile.write(sent));
+            let (keys, next, sent) = (
+                index::Keys {
+                    words: tile.read(words),
+                    stride,
+                },
+                tile.write(next),
+                tile.write(sent),
+            );
             let mut smaller = 0;
             for ((next, offset), total) in next.iter_mut().zip(tile.read(offsets)).zip(tile.read(totals)) {
                 (*next, smaller) = (smaller + offset, smaller + total);
@@ -227,7 +267,11 @@ impl Lowering<'_> {
 
     /// The keys that `order` picks.
     pub fn reorder(&mut self, keys: &Keys, order: &Keys) -> Keys {
-        if let Some((.., known)) = self.reordered.iter().find(|known| known.0 == *keys && known.1 == *order) {
+        if let Some((.., known)) = self
+            .reordered
+            .iter()
+            .find(|known| known.0 == *keys && known.1 == *order)
+        {
             return known.clone();
         }
         let reordered = match (keys, order) {
@@ -236,7 +280,13 @@ impl Lowering<'_> {
             }
             _ => {
                 let words = crate::operands::words(&mut self.program, keys);
-                self.stored_keys(Operand { lookup: Some((order.clone(), 1)), ..words }.into())
+                self.stored_keys(
+                    Operand {
+                        lookup: Some((order.clone(), 1)),
+                        ..words
+                    }
+                    .into(),
+                )
             }
         };
         self.reordered.push((keys.clone(), order.clone(), reordered.clone()));
@@ -246,5 +296,12 @@ impl Lowering<'_> {
 
 /// Gives vertex `i` column `i` of a matrix.
 fn column_each(matrix: Var, rows: usize, vertices: usize) -> Route {
-    Route::blocks(matrix, vertices, (0..vertices).map(|vertex| Block { rows: 0..rows, columns: vertex..vertex + 1 }))
+    Route::blocks(
+        matrix,
+        vertices,
+        (0..vertices).map(|vertex| Block {
+            rows: 0..rows,
+            columns: vertex..vertex + 1,
+        }),
+    )
 }

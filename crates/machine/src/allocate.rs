@@ -17,8 +17,10 @@ pub fn allocate(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
     // (start, end, first step, last step), by address.
     let mut placed: Vec<(usize, usize, usize, usize)> = Vec::with_capacity(requests.len());
     for request in order {
-        let (bytes, (first, last)) =
-            (requests[request].bytes.next_multiple_of(alignment), requests[request].live.clone().into_inner());
+        let (bytes, (first, last)) = (
+            requests[request].bytes.next_multiple_of(alignment),
+            requests[request].live.clone().into_inner(),
+        );
         let mut address = 0;
         for &(start, end, ..) in placed.iter().filter(|other| other.2 <= last && first <= other.3) {
             if address + bytes <= start {
@@ -27,7 +29,10 @@ pub fn allocate(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
             address = address.max(end);
         }
         addresses[request] = address;
-        placed.insert(placed.partition_point(|other| other.0 < address), (address, address + bytes, first, last));
+        placed.insert(
+            placed.partition_point(|other| other.0 < address),
+            (address, address + bytes, first, last),
+        );
     }
     (addresses, placed.iter().map(|buffer| buffer.1).max().unwrap_or(0))
 }

@@ -54,7 +54,11 @@ pub struct Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: vertex {:?} on tile {} in step {}", self.op, self.vertex, self.tile, self.step)
+        write!(
+            f,
+            "{}: vertex {:?} on tile {} in step {}",
+            self.op, self.vertex, self.tile, self.step
+        )
     }
 }
 
@@ -171,8 +175,20 @@ pub struct OutOfMemory {
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tile, needed, capacity, step, op, largest } = self;
-        write!(f, "the model does not fit: tile {tile} needs {needed} bytes and has {capacity}, in step {step}, {op}")?;
-        largest.iter().try_for_each(|(name, bytes)| write!(f, "\n  {bytes:>10} bytes  {name}"))
+        let Self {
+            tile,
+            needed,
+            capacity,
+            step,
+            op,
+            largest,
+        } = self;
+        write!(
+            f,
+            "the model does not fit: tile {tile} needs {needed} bytes and has {capacity}, in step {step}, {op}"
+        )?;
+        largest
+            .iter()
+            .try_for_each(|(name, bytes)| write!(f, "\n  {bytes:>10} bytes  {name}"))
     }
 }

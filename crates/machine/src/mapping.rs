@@ -18,11 +18,17 @@ impl Mapping {
     pub fn new(shards: impl IntoIterator<Item = (usize, usize)>) -> Self {
         let (tiles, sizes): (Vec<usize>, Vec<usize>) = shards.into_iter().unzip();
         let mut bounds = vec![0usize];
-        sizes.iter().for_each(|&size| bounds.push(bounds[bounds.len() - 1].saturating_add(size)));
+        sizes
+            .iter()
+            .for_each(|&size| bounds.push(bounds[bounds.len() - 1].saturating_add(size)));
         let even = sizes.split_last().and_then(|(&last, rest)| {
             (sizes[0] > 0 && last <= sizes[0] && rest.iter().all(|&size| size == sizes[0])).then_some(sizes[0])
         });
-        Self { tiles: tiles.into(), bounds: bounds.into(), even }
+        Self {
+            tiles: tiles.into(),
+            bounds: bounds.into(),
+            even,
+        }
     }
 
     /// `len` elements in order over at most `tiles` tiles, as evenly as whole multiples of `grain` allow.

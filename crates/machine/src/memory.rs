@@ -90,11 +90,19 @@ impl Placed {
             live.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
             step.chip_bytes = chip_bytes as usize;
             step.tile_bytes = live.iter().map(|(_, bytes)| bytes).sum();
-            step.largest = live.iter().take(LARGEST).map(|&(owner, bytes)| (self.name(owner), bytes)).collect();
+            step.largest = live
+                .iter()
+                .take(LARGEST)
+                .map(|&(owner, bytes)| (self.name(owner), bytes))
+                .collect();
         }
         let mut tiles = self.tiles.clone();
         tiles.resize(self.program.target.tiles, TileMemory::default());
-        Memory { tiles, fullest_tile, steps }
+        Memory {
+            tiles,
+            fullest_tile,
+            steps,
+        }
     }
 
     /// What overflows, if the program does not fit.
@@ -104,9 +112,21 @@ impl Placed {
             return None;
         }
         let memory = self.memory();
-        let (step, live) = memory.steps.into_iter().enumerate().rev().max_by_key(|(_, step)| step.tile_bytes)?;
+        let (step, live) = memory
+            .steps
+            .into_iter()
+            .enumerate()
+            .rev()
+            .max_by_key(|(_, step)| step.tile_bytes)?;
         let (tile, op) = (memory.fullest_tile, self.program.site(step, 0).op);
-        Some(OutOfMemory { tile, needed, capacity, step, op, largest: live.largest })
+        Some(OutOfMemory {
+            tile,
+            needed,
+            capacity,
+            step,
+            op,
+            largest: live.largest,
+        })
     }
 
     pub(crate) fn name(&self, owner: Owner) -> String {

@@ -44,10 +44,19 @@ impl Meter {
     /// A meter for a vertex that has just started.
     pub fn new(target: &Target) -> Self {
         let compute = &target.compute;
-        let prices =
-            [compute.f16.list(), compute.f32.list(), compute.f32.list().map(|price| price * compute.wide_factor)];
+        let prices = [
+            compute.f16.list(),
+            compute.f32.list(),
+            compute.f32.list().map(|price| price * compute.wide_factor),
+        ];
         let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
-        Self { prices, workers: target.workers as f64, vertex, integer_divide, cycles: vertex }
+        Self {
+            prices,
+            workers: target.workers as f64,
+            vertex,
+            integer_divide,
+            cycles: vertex,
+        }
     }
 
     /// Charges an operation on each of `count` elements.
@@ -88,7 +97,10 @@ impl Target {
 
     /// The cycles of this work within a vertex.
     pub fn work_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
-        let mut meter = Meter { cycles: 0.0, ..Meter::new(self) };
+        let mut meter = Meter {
+            cycles: 0.0,
+            ..Meter::new(self)
+        };
         work(&mut meter);
         meter.cycles
     }

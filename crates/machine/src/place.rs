@@ -63,29 +63,49 @@ impl Program {
             .chain(self.sets.iter().flat_map(|set| &set.tiles));
         let mut tiles = vec![TileMemory::default(); used.max().map_or(0, |last| last + 1)];
 
-        let traffic =
-            self.sets.iter().zip(&places).map(|(set, places)| traffic(&self, set, places, &mut tiles)).collect();
+        let traffic = self
+            .sets
+            .iter()
+            .zip(&places)
+            .map(|(set, places)| traffic(&self, set, places, &mut tiles))
+            .collect();
         self.count_code_and_state(&mut tiles);
         let mut allocations = self.requests(&places, &live, tiles.len());
         let mut previous = (Vec::new(), (Vec::new(), 0));
         for (allocations, tile) in allocations.iter_mut().zip(&mut tiles) {
             // Neighbouring tiles mostly hold the same sizes.
-            let requests: Vec<Request> = allocations.iter().map(|allocation| allocation.request.clone()).collect();
+            let requests: Vec<Request> = allocations
+                .iter()
+                .map(|allocation| allocation.request.clone())
+                .collect();
             if requests != previous.0 {
                 previous = (requests.clone(), allocate(&requests, ALIGNMENT));
             }
             let (addresses, end) = &previous.1;
-            allocations.iter_mut().zip(addresses).for_each(|(allocation, &address)| allocation.address = address);
+            allocations
+                .iter_mut()
+                .zip(addresses)
+                .for_each(|(allocation, &address)| allocation.address = address);
             tile.data = *end;
         }
-        Ok(Placed { program: self, places, traffic, live, allocations, tiles })
+        Ok(Placed {
+            program: self,
+            places,
+            traffic,
+            live,
+            allocations,
+            tiles,
+        })
     }
 
     fn places(&self, set: &Set) -> Vec<Place> {
         // A vertex must not see what its own superstep writes, so such a read is copied by the exchange.
         let needs_copy = |port: &Routed| port.access == Access::Read && set.writes(port.route.var);
-        let copied: Vec<bool> =
-            set.ports.iter().map(|port| matches!(port, Port::Routed(port) if needs_copy(port))).collect();
+        let copied: Vec<bool> = set
+            .ports
+            .iter()
+            .map(|port| matches!(port, Port::Routed(port) if needs_copy(port)))
+            .collect();
         let mut places = Vec::with_capacity(set.tiles.len() * set.ports.len());
         for (vertex, &tile) in set.tiles.iter().enumerate() {
             let mut end = 0;
@@ -96,7 +116,9 @@ impl Program {
             };
             places.extend(set.ports.iter().zip(&copied).map(|(port, &copied)| match port {
                 &Port::Scratch(bytes) => buffer(bytes),
-                &Port::Routed(Routed { through: Some(local), .. }) => Place::Through(local),
+                &Port::Routed(Routed {
+                    through: Some(local), ..
+                }) => Place::Through(local),
                 Port::Routed(port) if port.route.must_be_local || !copied && self.is_on_tile(port, vertex, tile) => {
                     Place::Local
                 }
@@ -125,10 +147,18 @@ impl Program {
         };
         for (step, set) in self.sets.iter().enumerate() {
             // The outermost loop comes last. What it touches must survive all its iterations.
-            let around = self.loops.iter().rfind(|sets| sets.contains(&step)).cloned().unwrap_or(step..step + 1);
-            set.routed().for_each(|(_, port)| include(port.route.var.id, around.start, around.end - 1));
+            let around = self
+                .loops
+                .iter()
+                .rfind(|sets| sets.contains(&step))
+                .cloned()
+                .unwrap_or(step..step + 1);
+            set.routed()
+                .for_each(|(_, port)| include(port.route.var.id, around.start, around.end - 1));
         }
-        self.outputs.iter().for_each(|var| include(var.id, last_step, last_step));
+        self.outputs
+            .iter()
+            .for_each(|var| include(var.id, last_step, last_step));
         self.residents.iter().for_each(|var| include(var.id, 0, last_step));
         let with_source =
             |(variable, live): (&crate::program::Variable, Option<RangeInclusive<usize>>)| match variable.source {
@@ -148,26 +178,45 @@ impl Program {
         let mut allocations: Vec<Vec<Allocation>> = vec![Vec::new(); tiles];
         for (var, (variable, live)) in self.variables.iter().zip(live).enumerate() {
             let Some(live) = live else { continue };
-            for (shard, (&tile, span)) in variable.mapping().tiles().iter().zip(variable.mapping().shards()).enumerate()
+            for (shard, (&tile, span)) in variable
+                .mapping()
+                .tiles()
+                .iter()
+                .zip(variable.mapping().shards())
+                .enumerate()
             {
-                let request = Request { bytes: span.len() * variable.handle.dtype().size(), live: live.clone() };
-                allocations[tile].push(Allocation { owner: Owner::Shard { var, shard }, request, address: 0 });
+                let request = Request {
+                    bytes: span.len() * variable.handle.dtype().size(),
+                    live: live.clone(),
+                };
+                allocations[tile].push(Allocation {
+                    owner: Owner::Shard { var, shard },
+                    request,
+                    address: 0,
+                });
             }
         }
         for (step, (set, places)) in self.sets.iter().zip(places).enumerate() {
             let owner = Owner::StepBuffer { step };
             for (vertex, &tile) in set.tiles.iter().enumerate() {
-                let ends = set.ports.iter().zip(&places[vertex * set.ports.len()..]).map(|(port, place)| match place {
-                    Place::Buffer(offset) => offset + port.bytes(vertex),
-                    _ => 0,
-                });
+                let ends = set
+                    .ports
+                    .iter()
+                    .zip(&places[vertex * set.ports.len()..])
+                    .map(|(port, place)| match place {
+                        Place::Buffer(offset) => offset + port.bytes(vertex),
+                        _ => 0,
+                    });
                 let bytes = ends.max().unwrap_or(0);
                 match allocations[tile].last_mut() {
                     Some(shared) if shared.owner == owner => shared.request.bytes = shared.request.bytes.max(bytes),
                     _ if bytes == 0 => {}
                     _ => allocations[tile].push(Allocation {
                         owner,
-                        request: Request { bytes, live: step..=step },
+                        request: Request {
+                            bytes,
+                            live: step..=step,
+                        },
                         address: 0,
                     }),
                 }

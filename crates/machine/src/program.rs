@@ -78,7 +78,8 @@ impl fmt::Display for OpInfo {
         if !self.label.is_empty() {
             write!(f, " in {}", self.label)?;
         }
-        self.source.map_or(Ok(()), |source| write!(f, " at {}:{}", source.file(), source.line()))
+        self.source
+            .map_or(Ok(()), |source| write!(f, " at {}:{}", source.file(), source.line()))
     }
 }
 
@@ -121,9 +122,23 @@ pub struct Program {
 impl Program {
     /// An empty program.
     pub fn new(target: Target) -> Self {
-        let ops = vec![OpInfo { name: "program".into(), ..OpInfo::default() }];
+        let ops = vec![OpInfo {
+            name: "program".into(),
+            ..OpInfo::default()
+        }];
         let (variables, sets, flow, loops, inputs, residents, outputs) = Default::default();
-        Self { target, variables, sets, flow, loops, inputs, residents, outputs, ops, current_op: 0 }
+        Self {
+            target,
+            variables,
+            sets,
+            flow,
+            loops,
+            inputs,
+            residents,
+            outputs,
+            ops,
+            current_op: 0,
+        }
     }
 
     /// The machine that the program is for.
@@ -132,9 +147,19 @@ impl Program {
     }
 
     fn declare(&mut self, name: &str, dtype: DType, elements: usize, source: Source) -> Var {
-        let handle = Var { id: self.variables.len(), dtype, elements };
+        let handle = Var {
+            id: self.variables.len(),
+            dtype,
+            elements,
+        };
         let mapping = (elements == 0).then(|| Mapping::new([]));
-        self.variables.push(Variable { handle, name: name.into(), mapping, source, watched: false });
+        self.variables.push(Variable {
+            handle,
+            name: name.into(),
+            mapping,
+            source,
+            watched: false,
+        });
         handle
     }
 
@@ -242,7 +267,11 @@ impl Program {
 
     /// The compute sets and exchanges.
     pub fn steps(&self) -> impl ExactSizeIterator<Item = StepInfo<'_>> {
-        self.sets.iter().map(|set| StepInfo { name: &set.name, op: set.op, tiles: &set.tiles })
+        self.sets.iter().map(|set| StepInfo {
+            name: &set.name,
+            op: set.op,
+            tiles: &set.tiles,
+        })
     }
 
     /// Whether the step at this position, or a later one, writes a variable.
@@ -258,6 +287,11 @@ impl Program {
     /// A vertex for an error. A step past the last stands for the host's transfers.
     pub(crate) fn site(&self, step: usize, tile: usize) -> Box<Site> {
         let (op, vertex) = self.sets.get(step).map_or((0, "host"), |set| (set.op, &set.name));
-        Box::new(Site { op: self.ops[op].clone(), vertex: vertex.into(), step, tile })
+        Box::new(Site {
+            op: self.ops[op].clone(),
+            vertex: vertex.into(),
+            step,
+            tile,
+        })
     }
 }

@@ -50,7 +50,10 @@ impl Table {
     /// in for a record of each, which is quicker on the host, and a broken promise is a fault. It has no effect on a
     /// step of several supersteps, or with more or fewer entries than rows.
     pub fn permutation(self) -> Self {
-        Self { is_permutation: true, ..self }
+        Self {
+            is_permutation: true,
+            ..self
+        }
     }
 }
 
@@ -101,26 +104,44 @@ impl Route {
     /// Takes the blocks from a strided view of the variable instead.
     pub fn of_view(self, view: &Layout) -> Self {
         let strides = (!view.is_contiguous()).then(|| view.simplified());
-        Self { offset: if view.is_empty() { 0 } else { view.offset }, strides, len: view.len(), ..self }
+        Self {
+            offset: if view.is_empty() { 0 } else { view.offset },
+            strides,
+            len: view.len(),
+            ..self
+        }
     }
 
     /// Takes each block's rows from these entries of a list that is known at compile time: a static exchange.
     pub fn listed(self, rows: Arc<[i32]>) -> Self {
-        Self { rows: Rows::Listed(rows), ..self }
+        Self {
+            rows: Rows::Listed(rows),
+            ..self
+        }
     }
 
     /// Takes each block's rows from these entries of a table in the vertex's own memory: an indexed exchange.
     pub fn indexed(self, table: Table) -> Self {
-        Self { rows: Rows::Indexed(table), ..self }
+        Self {
+            rows: Rows::Indexed(table),
+            ..self
+        }
     }
 
     /// Has the verifier refuse the program unless every block is already on its vertex's tile.
     pub fn local(self) -> Self {
-        Self { must_be_local: true, ..self }
+        Self {
+            must_be_local: true,
+            ..self
+        }
     }
 
     pub(crate) fn table(&self) -> Option<Table> {
-        if let Rows::Indexed(table) = self.rows { Some(table) } else { None }
+        if let Rows::Indexed(table) = self.rows {
+            Some(table)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn row_count(&self) -> usize {
@@ -157,7 +178,14 @@ impl Route {
     pub(crate) fn for_each_run(&self, vertex: usize, entries: &[i32], mut visit: impl FnMut(usize, Run)) {
         let block = &self.blocks[vertex];
         let mut stretch = |mut packed: usize, positions: Range<usize>| match &self.strides {
-            None => visit(packed, Run { start: self.offset + positions.start, len: positions.len(), stride: 1 }),
+            None => visit(
+                packed,
+                Run {
+                    start: self.offset + positions.start,
+                    len: positions.len(),
+                    stride: 1,
+                },
+            ),
             Some(view) => view.runs(positions).for_each(|run| {
                 visit(packed, run);
                 packed += run.len;
@@ -177,7 +205,10 @@ impl Route {
             };
             if row != SKIP {
                 let first = row as usize * self.width;
-                stretch(nth * block.columns.len(), first + block.columns.start..first + block.columns.end);
+                stretch(
+                    nth * block.columns.len(),
+                    first + block.columns.start..first + block.columns.end,
+                );
             }
         }
     }
@@ -187,7 +218,10 @@ impl Route {
     pub(crate) fn for_each_span(&self, vertex: usize, entries: &[i32], mut visit: impl FnMut(usize, Range<usize>)) {
         self.for_each_run(vertex, entries, |packed, run| match run.stride {
             1 => visit(packed, run.start..run.start + run.len),
-            _ => run.addresses().enumerate().for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
+            _ => run
+                .addresses()
+                .enumerate()
+                .for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
         });
     }
 }

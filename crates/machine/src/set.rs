@@ -80,7 +80,8 @@ impl Set {
     }
 
     pub fn writes(&self, var: Var) -> bool {
-        self.routed().any(|(_, port)| port.route.var == var && port.access != Access::Read)
+        self.routed()
+            .any(|(_, port)| port.route.var == var && port.access != Access::Read)
     }
 }
 
@@ -101,7 +102,12 @@ macro_rules! handle {
         impl $name<i32> {
             /// The operand as the table of an indexed exchange.
             pub fn table(self) -> Table {
-                Table { port: self.0, stride: 1, is_permutation: false, trims: false }
+                Table {
+                    port: self.0,
+                    stride: 1,
+                    is_permutation: false,
+                    trims: false,
+                }
             }
         }
     };
@@ -149,7 +155,12 @@ impl<'a> ComputeSet<'a> {
     }
 
     fn connect(&mut self, route: Route, access: Access, expected: Option<DType>, through: Option<usize>) -> usize {
-        self.set.ports.push(Port::Routed(Routed { route, access, expected, through }));
+        self.set.ports.push(Port::Routed(Routed {
+            route,
+            access,
+            expected,
+            through,
+        }));
         self.set.ports.len() - 1
     }
 
@@ -185,13 +196,17 @@ impl<'a> ComputeSet<'a> {
 
     /// Working memory of this many elements for each vertex, with arbitrary contents.
     pub fn scratch<T: bytemuck::Pod>(&mut self, elements: usize) -> Out<T> {
-        self.set.ports.push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
+        self.set
+            .ports
+            .push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
         Out(self.set.ports.len() - 1, PhantomData)
     }
 
     /// A new variable with a shard of the given size on each vertex's tile, and the route to those shards.
     pub fn own(&mut self, name: &str, dtype: DType, sizes: impl IntoIterator<Item = usize>) -> (Var, Route) {
-        let var = self.program.mapped(name, dtype, Mapping::new(self.set.tiles.iter().copied().zip(sizes)));
+        let var = self
+            .program
+            .mapped(name, dtype, Mapping::new(self.set.tiles.iter().copied().zip(sizes)));
         (var, self.program.shards(var))
     }
 

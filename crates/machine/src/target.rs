@@ -88,8 +88,30 @@ pub struct Prices {
 
 impl Prices {
     pub(crate) fn list(&self) -> [f64; 10] {
-        let Self { copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add } = *self;
-        [copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add]
+        let Self {
+            copy,
+            arithmetic,
+            accumulate,
+            divide,
+            sqrt,
+            exp,
+            log,
+            tanh,
+            random,
+            multiply_add,
+        } = *self;
+        [
+            copy,
+            arithmetic,
+            accumulate,
+            divide,
+            sqrt,
+            exp,
+            log,
+            tanh,
+            random,
+            multiply_add,
+        ]
     }
 }
 
@@ -145,15 +167,39 @@ impl Target {
             workers: 6,
             clock_ghz: 1.33,
             host_gb_per_second: 8.0,
-            exchange: Exchange { sync: 90.0, start: 100.0, bytes_per_cycle: 4.0, piece: 5.0, indexed_row: None },
-            compute: Compute { launch: 280.0, vertex: 40.0, integer_divide: 256.0, wide_factor: 4.0, f32, f16 },
-            overheads: Overheads { vertex_code: 256, operand_state: 8, message: 16, listed_row: 4 },
+            exchange: Exchange {
+                sync: 90.0,
+                start: 100.0,
+                bytes_per_cycle: 4.0,
+                piece: 5.0,
+                indexed_row: None,
+            },
+            compute: Compute {
+                launch: 280.0,
+                vertex: 40.0,
+                integer_divide: 256.0,
+                wide_factor: 4.0,
+                f32,
+                f16,
+            },
+            overheads: Overheads {
+                vertex_code: 256,
+                operand_state: 8,
+                message: 16,
+                listed_row: 4,
+            },
         }
     }
 
     /// Graphcore's first IPU.
     pub fn mk1() -> Self {
-        let mut target = Self { name: "mk1".into(), tiles: 1216, tile_bytes: 262_144, clock_ghz: 1.6, ..Self::mk2() };
+        let mut target = Self {
+            name: "mk1".into(),
+            tiles: 1216,
+            tile_bytes: 262_144,
+            clock_ghz: 1.6,
+            ..Self::mk2()
+        };
         target.host_gb_per_second = 5.5;
         target.compute.f32.multiply_add *= 2.0;
         target.compute.f16.multiply_add *= 2.0;
@@ -162,12 +208,19 @@ impl Target {
 
     /// The Mk2 at a faster clock.
     pub fn bow() -> Self {
-        Self { name: "bow".into(), clock_ghz: 1.85, ..Self::mk2() }
+        Self {
+            name: "bow".into(),
+            clock_ghz: 1.85,
+            ..Self::mk2()
+        }
     }
 
     /// A what-if machine: the Mk2, plus exchanges that follow a table in tile memory.
     pub fn mk2_indexed() -> Self {
-        let mut target = Self { name: "mk2-indexed".into(), ..Self::mk2() };
+        let mut target = Self {
+            name: "mk2-indexed".into(),
+            ..Self::mk2()
+        };
         target.exchange.indexed_row = Some(4.0);
         target
     }
@@ -215,7 +268,9 @@ impl Target {
     pub fn validate(&self) -> Result<()> {
         let within = |key: &str, value: f64, least: f64, most: f64| match (least..=most).contains(&value) {
             true => Ok(()),
-            false => Err(Error::BadTarget(format!("{key} is {value}, but must be from {least} to {most}"))),
+            false => Err(Error::BadTarget(format!(
+                "{key} is {value}, but must be from {least} to {most}"
+            ))),
         };
         let (exchange, compute, overheads) = (&self.exchange, &self.compute, &self.overheads);
         within("version", self.version.into(), 1.0, FORMAT_VERSION.into())?;
@@ -228,7 +283,9 @@ impl Target {
             ("exchange.bytes_per_cycle", exchange.bytes_per_cycle),
             ("compute.wide_factor", compute.wide_factor),
         ];
-        rates.into_iter().try_for_each(|(key, value)| within(key, value, 0.001, MOST_CYCLES))?;
+        rates
+            .into_iter()
+            .try_for_each(|(key, value)| within(key, value, 0.001, MOST_CYCLES))?;
         let amounts = [
             ("exchange.sync", exchange.sync),
             ("exchange.start", exchange.start),
@@ -242,9 +299,17 @@ impl Target {
             ("overheads.message", overheads.message as f64),
             ("overheads.listed_row", overheads.listed_row as f64),
         ];
-        let prices = [("a price in compute.f32", &compute.f32), ("a price in compute.f16", &compute.f16)];
-        let prices = prices.into_iter().flat_map(|(key, prices)| prices.list().map(|price| (key, price)));
-        amounts.into_iter().chain(prices).try_for_each(|(key, value)| within(key, value, 0.0, MOST_CYCLES))
+        let prices = [
+            ("a price in compute.f32", &compute.f32),
+            ("a price in compute.f16", &compute.f16),
+        ];
+        let prices = prices
+            .into_iter()
+            .flat_map(|(key, prices)| prices.list().map(|price| (key, price)));
+        amounts
+            .into_iter()
+            .chain(prices)
+            .try_for_each(|(key, value)| within(key, value, 0.0, MOST_CYCLES))
     }
 }
 

@@ -35,15 +35,19 @@ pub fn traffic(program: &Program, set: &Set, places: &[Place], tiles: &mut [Tile
     for wave in &set.waves {
         for idle in [Access::Write, Access::Read] {
             let mut loads = None;
-            for (position, port) in set.routed().filter(|(_, port)| port.access != idle && port.route.table().is_none())
+            for (position, port) in set
+                .routed()
+                .filter(|(_, port)| port.access != idle && port.route.table().is_none())
             {
                 let moves = |&vertex: &usize| {
                     places[vertex * set.ports.len() + position] != Place::Local && port.bytes(vertex) > 0
                 };
                 let movers: Vec<usize> = wave.clone().filter(moves).collect();
                 if !movers.is_empty() {
-                    let loads = loads
-                        .get_or_insert_with(|| Loads { near: vec![0.0; tiles.len()], far: vec![0.0; tiles.len()] });
+                    let loads = loads.get_or_insert_with(|| Loads {
+                        near: vec![0.0; tiles.len()],
+                        far: vec![0.0; tiles.len()],
+                    });
                     traffic.tile_bytes.resize(tiles.len(), 0);
                     add_port(program, set, port, &movers, loads, &mut traffic, tiles);
                 }
@@ -68,14 +72,22 @@ fn add_port(
 ) {
     let (target, route) = (&program.target, &port.route);
     let (mapping, size) = (program.variables[route.var.id].mapping(), route.var.dtype().size());
-    let row_table = if matches!(route.rows, Rows::Listed(_)) { target.overheads.listed_row } else { 0 };
+    let row_table = if matches!(route.rows, Rows::Listed(_)) {
+        target.overheads.listed_row
+    } else {
+        0
+    };
     // The bytes and separate pieces that each shard sends or receives.
     let mut shards = vec![(0, 0); mapping.tiles().len()];
     let mut sent = Bits::new(route.var.elements());
     let mut seen = HashSet::new();
     for &vertex in movers {
         let (tile, block, bytes) = (set.tiles[vertex], &route.blocks[vertex], port.bytes(vertex));
-        let neighbour = if tile % 2 == 0 { vertex + 1 } else { vertex.wrapping_sub(1) };
+        let neighbour = if tile % 2 == 0 {
+            vertex + 1
+        } else {
+            vertex.wrapping_sub(1)
+        };
         let shares_link = set.tiles.get(neighbour) == Some(&(tile ^ 1)) && route.blocks[neighbour] == *block;
         loads.near[tile] += target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0);
         traffic.bytes += bytes as u64;
@@ -88,7 +100,10 @@ fn add_port(
         route.for_each_span(vertex, &[], |_, span: Range<usize>| {
             for (shard, part) in mapping.split(span) {
                 let new = sent.insert(part);
-                shards[shard] = (shards[shard].0 + new * size, shards[shard].1 + if new > 0 { pieces } else { 0 });
+                shards[shard] = (
+                    shards[shard].0 + new * size,
+                    shards[shard].1 + if new > 0 { pieces } else { 0 },
+                );
             }
         });
     }

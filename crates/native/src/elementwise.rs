@@ -7,19 +7,37 @@ use crate::rounded;
 
 pub fn unary(function: Unary, x: &Tensor) -> Tensor {
     if x.dtype().is_float() {
-        rounded(&x.to_vec().into_iter().map(|x| float_unary(function, x)).collect::<Vec<_>>(), x.ty())
+        rounded(
+            &x.to_vec()
+                .into_iter()
+                .map(|x| float_unary(function, x))
+                .collect::<Vec<_>>(),
+            x.ty(),
+        )
     } else {
-        rounded(&x.to_vec().into_iter().map(|x| integer_unary(function, x)).collect::<Vec<_>>(), x.ty())
+        rounded(
+            &x.to_vec()
+                .into_iter()
+                .map(|x| integer_unary(function, x))
+                .collect::<Vec<_>>(),
+            x.ty(),
+        )
     }
 }
 
 pub fn binary(function: Binary, a: &Tensor, b: &Tensor, ty: &Type) -> Tensor {
     if a.dtype().is_float() {
         let pairs = a.to_vec().into_iter().zip(b.to_vec());
-        rounded(&pairs.map(|(a, b)| float_binary(function, a, b)).collect::<Vec<_>>(), ty)
+        rounded(
+            &pairs.map(|(a, b)| float_binary(function, a, b)).collect::<Vec<_>>(),
+            ty,
+        )
     } else {
         let pairs = a.to_vec().into_iter().zip(b.to_vec());
-        rounded(&pairs.map(|(a, b)| integer_binary(function, a, b)).collect::<Vec<_>>(), ty)
+        rounded(
+            &pairs.map(|(a, b)| integer_binary(function, a, b)).collect::<Vec<_>>(),
+            ty,
+        )
     }
 }
 
@@ -79,7 +97,9 @@ pub fn integer_binary(function: Binary, a: i64, b: i64) -> i64 {
         Binary::FloorDiv => (i128::from(a) * i128::from(b.signum())).div_euclid(i128::from(b).abs()) as i64,
         Binary::Pow if b < 0 && a != 1 && a != -1 => 0,
         Binary::Pow => (0..64).rev().fold(1, |power: i64, bit| {
-            power.wrapping_mul(power).wrapping_mul(if b.unsigned_abs() >> bit & 1 == 1 { a } else { 1 })
+            power
+                .wrapping_mul(power)
+                .wrapping_mul(if b.unsigned_abs() >> bit & 1 == 1 { a } else { 1 })
         }),
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),

@@ -17,7 +17,10 @@ pub use rounding::Bounded;
 /// Computes one node from its inputs. Inputs and states have none, and are refused.
 pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tensor> {
     let ty = &node.ty;
-    let refuse = |reason| Error::BadArgument { op: origin.to_string(), reason };
+    let refuse = |reason| Error::BadArgument {
+        op: origin.to_string(),
+        reason,
+    };
     Ok(match &node.op {
         Op::Input(_) | Op::State(_) => return Err(refuse("the value is only known when the model runs".into())),
         Op::Constant(tensor) => tensor.clone(),
@@ -71,15 +74,25 @@ pub fn run_bounded(graph: &Graph, inputs: &[&Tensor], states: &[Tensor], wanted:
 
 /// Visits the checks and the nodes that `wanted` depends on, and drops each result after its last use.
 fn walk<T: Clone>(graph: &Graph, wanted: &[NodeId], visit: impl Fn(&Node, &[&T]) -> Result<T>) -> Result<Vec<T>> {
-    let checks = graph.iter().filter(|(_, node)| matches!(node.op, Op::Check(..))).map(|(id, _)| id);
+    let checks = graph
+        .iter()
+        .filter(|(_, node)| matches!(node.op, Op::Check(..)))
+        .map(|(id, _)| id);
     let needed = graph.ancestors(checks.chain(wanted.iter().copied()));
     let nodes = || graph.iter().filter(|(id, _)| needed[id.index()]);
     let mut uses = vec![0; graph.nodes.len()];
-    nodes().flat_map(|(_, node)| &node.inputs).chain(wanted).for_each(|id| uses[id.index()] += 1);
+    nodes()
+        .flat_map(|(_, node)| &node.inputs)
+        .chain(wanted)
+        .for_each(|id| uses[id.index()] += 1);
 
     let mut results: Vec<Option<T>> = vec![None; graph.nodes.len()];
     for (id, node) in nodes() {
-        let operands: Vec<&T> = node.inputs.iter().filter_map(|input| results[input.index()].as_ref()).collect();
+        let operands: Vec<&T> = node
+            .inputs
+            .iter()
+            .filter_map(|input| results[input.index()].as_ref())
+            .collect();
         results[id.index()] = Some(visit(node, &operands)?);
         for input in &node.inputs {
             uses[input.index()] -= 1;
@@ -104,7 +117,9 @@ fn matmul(a: &Tensor, b: &Tensor, ty: &Type) -> Tensor {
     for (row, sums) in product.chunks_mut(n.max(1)).enumerate() {
         for inner in 0..k {
             let b_row = &b[(row / m * k + inner) * n..][..n];
-            sums.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a[row * k + inner] * b);
+            sums.iter_mut()
+                .zip(b_row)
+                .for_each(|(sum, b)| *sum += a[row * k + inner] * b);
         }
     }
     rounded(&product, ty)
@@ -122,5 +137,11 @@ fn check<'a>(origin: &Origin, rule: Check, argument: &'static str, tensor: &'a T
     });
     let Some(position) = broken else { return Ok(tensor) };
     let value = with_element!(tensor.dtype(), T => tensor.buffer().elements::<T>()[position].to_string());
-    Err(Error::BadValue { op: origin.to_string(), argument, position, value, reason: rule.complaint(values[position]) })
+    Err(Error::BadValue {
+        op: origin.to_string(),
+        argument,
+        position,
+        value,
+        reason: rule.complaint(values[position]),
+    })
 }

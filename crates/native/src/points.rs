@@ -15,7 +15,10 @@ fn rows<T: Coordinate>(points: &Tensor) -> Vec<&[T]> {
 
 /// The squared distance, summed in axis order in the points' own type.
 fn distance<T: Coordinate>(a: &[T], b: &[T]) -> f64 {
-    a.iter().zip(b).fold(T::from_i64(0), |sum, (&a, &b)| sum + (a - b) * (a - b)).to_f64()
+    a.iter()
+        .zip(b)
+        .fold(T::from_i64(0), |sum, (&a, &b)| sum + (a - b) * (a - b))
+        .to_f64()
 }
 
 pub fn fps(points: &Tensor, clouds: &[Range<usize>], counts: &[usize], starts: &Tensor) -> Tensor {

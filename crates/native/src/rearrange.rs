@@ -12,14 +12,20 @@ pub fn take(source: &Tensor, shape: &[usize], mut positions: impl Iterator<Item 
 }
 
 pub fn view(op: &Op, x: &Tensor, shape: &[usize]) -> Tensor {
-    let layout = op.view(&Layout::dense(x.shape()), shape).expect("the op is a view").simplified();
+    let layout = op
+        .view(&Layout::dense(x.shape()), shape)
+        .expect("the op is a view")
+        .simplified();
     take(x, shape, layout.addresses().map(Some))
 }
 
 pub fn unslice(x: &Tensor, axis: usize, start: usize, step: isize, shape: &[usize]) -> Tensor {
     let mut sources = vec![None; shape.iter().product()];
     let slots = Layout::dense(shape).sliced(axis, start, step, x.shape()[axis]);
-    slots.addresses().enumerate().for_each(|(source, slot)| sources[slot] = Some(source));
+    slots
+        .addresses()
+        .enumerate()
+        .for_each(|(source, slot)| sources[slot] = Some(source));
     take(x, shape, sources.into_iter())
 }
 

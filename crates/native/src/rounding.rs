@@ -26,7 +26,9 @@ impl Bounded {
     }
 
     fn slack(&self) -> Tensor {
-        self.slack.clone().unwrap_or_else(|| Tensor::zeros(DType::F64, self.value.shape()))
+        self.slack
+            .clone()
+            .unwrap_or_else(|| Tensor::zeros(DType::F64, self.value.shape()))
     }
 
     fn parts(&self) -> (Vec<f64>, Vec<f64>) {
@@ -39,7 +41,10 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Bounded]) -> Result<Bou
     let value = crate::evaluate(origin, node, &values)?;
     let all_exact = inputs.iter().all(|input| input.slack.is_none());
     let moved = |operands: &[Tensor]| {
-        let node = Node { ty: Type::new(DType::F64, &node.ty.shape), ..node.clone() };
+        let node = Node {
+            ty: Type::new(DType::F64, &node.ty.shape),
+            ..node.clone()
+        };
         crate::evaluate(origin, &node, &operands.iter().collect::<Vec<_>>())
     };
     let rounds = matches!(
@@ -65,7 +70,9 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Bounded]) -> Result<Bou
             let from_a = moved(&[inputs[0].slack(), magnitude(inputs[1])])?.to_vec::<f64>();
             let from_b = moved(&[magnitude(inputs[0]), inputs[1].slack()])?.to_vec::<f64>();
             let (sums, k) = (value.to_vec::<f64>(), values[0].shape()[2] as f64);
-            (0..sums.len()).map(|i| from_a[i] + from_b[i] + eps * sum_error(k, terms[i], sums[i])).collect()
+            (0..sums.len())
+                .map(|i| from_a[i] + from_b[i] + eps * sum_error(k, terms[i], sums[i]))
+                .collect()
         }
         &Op::Reduce(reduction, ref by) => reduce(reduction, by, inputs, &value.to_vec(), eps),
         Op::Softmax(by) | Op::LogSoftmax(by) => {
@@ -74,7 +81,11 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Bounded]) -> Result<Bou
             let (shifts, counts, max) = (slots.max(&slack), slots.sum(|_, _| 1.0), slots.max(&src));
             slots.map(|i, slot| {
                 let of_log = slack[i] + shifts[slot] + eps * (max[slot] - src[i] + sum_error(counts[slot], 1.0, 1.0));
-                if matches!(node.op, Op::Softmax(_)) { y[i] * of_log } else { of_log }
+                if matches!(node.op, Op::Softmax(_)) {
+                    y[i] * of_log
+                } else {
+                    of_log
+                }
             })
         }
         // A user's op is taken to pass on no more than its inputs' worst slack.
@@ -83,9 +94,13 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Bounded]) -> Result<Bou
     };
     let last_place = if rounds { 2.0 * node.ty.dtype.epsilon() } else { 0.0 };
     let elements = value.to_vec::<f64>();
-    let slack =
-        Tensor::from_fn(value.shape(), |i| finite_or_zero(carried[i]) + finite_or_zero(last_place * elements[i].abs()));
-    Ok(Bounded { value, slack: Some(slack) })
+    let slack = Tensor::from_fn(value.shape(), |i| {
+        finite_or_zero(carried[i]) + finite_or_zero(last_place * elements[i].abs())
+    });
+    Ok(Bounded {
+        value,
+        slack: Some(slack),
+    })
 }
 
 /// An infinite or NaN element must match exactly, and must not excuse any other.
@@ -118,7 +133,9 @@ fn perturbed(inputs: &[&Bounded], function: impl Fn([f64; 2]) -> f64) -> Vec<f64
             finite_or_zero((function(moved) - function(at)).abs())
         };
         let moving = parts.iter().enumerate().filter(|(_, part)| part.1[i] > 0.0);
-        moving.map(|(input, part)| shift(input, part.1[i]).max(shift(input, -part.1[i]))).sum()
+        moving
+            .map(|(input, part)| shift(input, part.1[i]).max(shift(input, -part.1[i])))
+            .sum()
     };
     (0..parts[0].0.len()).map(element).collect()
 }
@@ -138,17 +155,25 @@ fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Bounded], result: &[f6
     let slots = slots(by, inputs);
     let (src, slack) = inputs[0].parts();
     let counts = slots.sum(|_, _| 1.0);
-    let (out, out_slack) =
-        inputs.get(2).map_or_else(|| (vec![0.0; counts.len()], vec![0.0; counts.len()]), |out| out.parts());
+    let (out, out_slack) = inputs
+        .get(2)
+        .map_or_else(|| (vec![0.0; counts.len()], vec![0.0; counts.len()]), |out| out.parts());
     let per_slot = |slot_slack: &dyn Fn(usize) -> f64| (0..counts.len()).map(slot_slack).collect();
     match reduction {
         Reduction::Sum | Reduction::Mean => {
-            let (magnitudes, sums, carried) =
-                (slots.sum(|i, _| src[i].abs()), slots.sum(|i, _| src[i]), slots.sum(|i, _| slack[i]));
+            let (magnitudes, sums, carried) = (
+                slots.sum(|i, _| src[i].abs()),
+                slots.sum(|i, _| src[i]),
+                slots.sum(|i, _| slack[i]),
+            );
             per_slot(&|slot| {
                 let error = eps * (sum_error(counts[slot], magnitudes[slot], sums[slot]) + out[slot].abs());
                 (carried[slot] + out_slack[slot] + error)
-                    / if reduction == Reduction::Mean { counts[slot].max(1.0) } else { 1.0 }
+                    / if reduction == Reduction::Mean {
+                        counts[slot].max(1.0)
+                    } else {
+                        1.0
+                    }
             })
         }
         Reduction::Mul => {
@@ -165,7 +190,11 @@ fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Bounded], result: &[f6
                 Reduction::Std { .. } => result[slot],
                 _ => 0.0,
             };
-            let spread = if matches!(reduction, Reduction::Std { .. }) { 2.0 } else { 1.0 };
+            let spread = if matches!(reduction, Reduction::Std { .. }) {
+                2.0
+            } else {
+                1.0
+            };
             per_slot(&|slot| {
                 float_binary(Binary::Max, spread * worst[slot], out_slack[slot])
                     + eps * scale(slot) * sum_error(counts[slot], 1.0, 1.0)

@@ -23,15 +23,23 @@ impl Slots {
         for line in 0..outer * len {
             let first = line / len * by.size;
             of_member.extend((0..inner).zip(&mut addresses).map(|(column, address)| {
-                usize::try_from(segments[address]).ok().map(|segment| ((first + segment) * inner + column) as u32)
+                usize::try_from(segments[address])
+                    .ok()
+                    .map(|segment| ((first + segment) * inner + column) as u32)
             }));
         }
-        Self { of_member, len: outer * by.size * inner }
+        Self {
+            of_member,
+            len: outer * by.size * inner,
+        }
     }
 
     /// Each member's position with its slot.
     fn members(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.of_member.iter().enumerate().filter_map(|(member, slot)| Some((member, (*slot)? as usize)))
+        self.of_member
+            .iter()
+            .enumerate()
+            .filter_map(|(member, slot)| Some((member, (*slot)? as usize)))
     }
 
     /// Combines the members of each slot in order. An empty slot gives nothing.
@@ -45,7 +53,10 @@ impl Slots {
     }
 
     pub fn sum(&self, member: impl Fn(usize, usize) -> f64) -> Vec<f64> {
-        self.fold(member, |a, b| a + b).into_iter().map(|sum| sum.unwrap_or(0.0)).collect()
+        self.fold(member, |a, b| a + b)
+            .into_iter()
+            .map(|sum| sum.unwrap_or(0.0))
+            .collect()
     }
 
     pub fn max(&self, values: &[f64]) -> Vec<f64> {
@@ -64,7 +75,14 @@ impl Slots {
 }
 
 pub fn gather(by: &Grouping, src: &Tensor, index: &Tensor, shape: &[usize]) -> Tensor {
-    take(src, shape, Slots::new(by, shape, Some(index)).of_member.into_iter().map(|slot| Some(slot? as usize)))
+    take(
+        src,
+        shape,
+        Slots::new(by, shape, Some(index))
+            .of_member
+            .into_iter()
+            .map(|slot| Some(slot? as usize)),
+    )
 }
 
 pub fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Tensor], ty: &Type) -> Tensor {
@@ -75,10 +93,14 @@ pub fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Tensor], ty: &Type
         Reduction::LogSumExp => rounded(&logsumexp(&slots, &src.to_vec(), out), ty),
         Reduction::Std { unbiased } => rounded(&std(&slots, &src.to_vec(), &counts, unbiased), ty),
         Reduction::Mul if ty.dtype.is_float() => rounded(&product(&slots, &src.to_vec(), out, &counts), ty),
-        _ if ty.dtype.is_float() => {
-            rounded(&plain(reduction, &slots, src, out, &counts, float_binary, Binary::Div), ty)
-        }
-        _ => rounded(&plain(reduction, &slots, src, out, &counts, integer_binary, Binary::FloorDiv), ty),
+        _ if ty.dtype.is_float() => rounded(
+            &plain(reduction, &slots, src, out, &counts, float_binary, Binary::Div),
+            ty,
+        ),
+        _ => rounded(
+            &plain(reduction, &slots, src, out, &counts, integer_binary, Binary::FloorDiv),
+            ty,
+        ),
     };
     let untouched = Tensor::from_fn(&ty.shape, |slot| u8::from(counts[slot] == 0.0));
     let empty = Tensor::full(ty.dtype, &ty.shape, reduction.empty_value());
@@ -105,18 +127,28 @@ fn plain<T: Element>(
     let finish = |(slot, total): (usize, Option<T>)| {
         let total = total.unwrap_or(T::from_i64(0));
         let total = out.as_ref().map_or(total, |out| apply(function, out[slot], total));
-        if reduction == Reduction::Mean { apply(divide, total, T::from_f64(counts[slot])) } else { total }
+        if reduction == Reduction::Mean {
+            apply(divide, total, T::from_f64(counts[slot]))
+        } else {
+            total
+        }
     };
     totals.into_iter().enumerate().map(finish).collect()
 }
 
 fn logsumexp(slots: &Slots, src: &[f64], out: Option<&Tensor>) -> Vec<f64> {
     let out = out.map_or(vec![f64::NEG_INFINITY; slots.len], Tensor::to_vec);
-    let max: Vec<f64> =
-        slots.max(src).iter().zip(&out).map(|(&own, &out)| float_binary(Binary::Max, own, out)).collect();
+    let max: Vec<f64> = slots
+        .max(src)
+        .iter()
+        .zip(&out)
+        .map(|(&own, &out)| float_binary(Binary::Max, own, out))
+        .collect();
     let sums = slots.sum(|position, slot| (src[position] - max[slot]).exp());
     let finish = |slot: usize| max[slot] + (sums[slot] + (out[slot] - max[slot]).exp()).ln();
-    (0..slots.len).map(|slot| if max[slot].is_finite() { finish(slot) } else { max[slot] }).collect()
+    (0..slots.len)
+        .map(|slot| if max[slot].is_finite() { finish(slot) } else { max[slot] })
+        .collect()
 }
 
 fn std(slots: &Slots, src: &[f64], counts: &[f64], unbiased: bool) -> Vec<f64> {
@@ -143,10 +175,18 @@ fn arg_in<T: Element>(reduction: Reduction, by: &Grouping, inputs: &[&Tensor], t
     let (src, out) = (inputs[0].to_vec::<T>(), inputs.get(2).map(|out| out.to_vec::<T>()));
     let beats = |new: T, old: T| {
         !old.to_f64().is_nan()
-            && (new.to_f64().is_nan() || if reduction == Reduction::Max { new > old } else { new < old })
+            && (new.to_f64().is_nan()
+                || if reduction == Reduction::Max {
+                    new > old
+                } else {
+                    new < old
+                })
     };
     let slots = Slots::new(by, inputs[0].shape(), inputs.get(1).copied());
-    let winners = slots.fold(|position, _| position, |old, new| if beats(src[new], src[old]) { new } else { old });
+    let winners = slots.fold(
+        |position, _| position,
+        |old, new| if beats(src[new], src[old]) { new } else { old },
+    );
     Tensor::from_fn(&ty.shape, |slot| {
         let winner = winners[slot].filter(|&winner| out.as_ref().is_none_or(|out| beats(src[winner], out[slot])));
         winner.map_or(len, |winner| winner / inner % len) as i64
@@ -160,7 +200,11 @@ pub fn softmax(by: &Grouping, inputs: &[&Tensor], log: bool) -> Tensor {
     let sums = slots.sum(|position, slot| (src[position] - max[slot]).exp());
     let normalized = slots.map(|position, slot| {
         let shifted = src[position] - max[slot];
-        if log { shifted - sums[slot].ln() } else { shifted.exp() / sums[slot] }
+        if log {
+            shifted - sums[slot].ln()
+        } else {
+            shifted.exp() / sums[slot]
+        }
     });
     rounded(&normalized, inputs[0].ty())
 }
@@ -179,10 +223,24 @@ pub fn ptr_to_index(ptr: &Tensor, shape: &[usize]) -> Tensor {
 /// Zero if a factor is, even where the others overflow, unless one is not finite.
 fn product(slots: &Slots, src: &[f64], out: Option<&Tensor>, counts: &[f64]) -> Vec<f64> {
     let start: Vec<f64> = out.map_or(vec![1.0; counts.len()], Tensor::to_vec);
-    let (zeros, others) =
-        (slots.sum(|i, _| f64::from(src[i] == 0.0)), slots.sum(|i, _| f64::from(!src[i].is_finite())));
-    let products = plain(Reduction::Mul, slots, &src.into(), out, counts, float_binary, Binary::Div);
+    let (zeros, others) = (
+        slots.sum(|i, _| f64::from(src[i] == 0.0)),
+        slots.sum(|i, _| f64::from(!src[i].is_finite())),
+    );
+    let products = plain(
+        Reduction::Mul,
+        slots,
+        &src.into(),
+        out,
+        counts,
+        float_binary,
+        Binary::Div,
+    );
     let stands =
         |slot: usize| (zeros[slot] > 0.0 || start[slot] == 0.0) && others[slot] == 0.0 && start[slot].is_finite();
-    products.into_iter().enumerate().map(|(slot, product)| if stands(slot) { 0.0 } else { product }).collect()
+    products
+        .into_iter()
+        .enumerate()
+        .map(|(slot, product)| if stands(slot) { 0.0 } else { product })
+        .collect()
 }

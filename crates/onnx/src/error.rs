@@ -54,7 +54,11 @@ pub struct Unsupported {
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.feature)?;
-        if self.users.is_empty() { Ok(()) } else { write!(f, ", in {}", self.users.join(", ")) }
+        if self.users.is_empty() {
+            Ok(())
+        } else {
+            write!(f, ", in {}", self.users.join(", "))
+        }
     }
 }
 

@@ -12,13 +12,28 @@ use crate::{Cause, Input, NEWEST_OPSET, Unsupported, ops, proto};
 type Defined<'a> = HashSet<&'a str>;
 
 pub fn import(model: &proto::Model, weights: &mut Weights) -> Result<(Vec<Input>, Program), Cause> {
-    let graph = model.graph.as_ref().ok_or_else(|| Cause::Invalid("it has no graph".into()))?;
-    let opset = model.opset_import.iter().find(|opset| proto::is_default_domain(&opset.domain));
-    let opset = opset.ok_or_else(|| Cause::Invalid("it names no version of ONNX's operator set".into()))?.version;
-    let mut importer = Importer { opset, weights, unsupported: Vec::new() };
+    let graph = model
+        .graph
+        .as_ref()
+        .ok_or_else(|| Cause::Invalid("it has no graph".into()))?;
+    let opset = model
+        .opset_import
+        .iter()
+        .find(|opset| proto::is_default_domain(&opset.domain));
+    let opset = opset
+        .ok_or_else(|| Cause::Invalid("it names no version of ONNX's operator set".into()))?
+        .version;
+    let mut importer = Importer {
+        opset,
+        weights,
+        unsupported: Vec::new(),
+    };
     if opset > NEWEST_OPSET {
         let feature = format!("opset {opset}, which is newer than {NEWEST_OPSET}");
-        importer.unsupported.push(Unsupported { feature, users: Vec::new() });
+        importer.unsupported.push(Unsupported {
+            feature,
+            users: Vec::new(),
+        });
     }
 
     // Old exporters list the initialisers among the inputs.
@@ -29,7 +44,11 @@ pub fn import(model: &proto::Model, weights: &mut Weights) -> Result<(Vec<Input>
         inputs.extend(importer.note(&info.name, Input::declared(info))?);
     }
     let program = importer.program(graph, defined)?;
-    if importer.unsupported.is_empty() { Ok((inputs, program)) } else { Err(Cause::Unsupported(importer.unsupported)) }
+    if importer.unsupported.is_empty() {
+        Ok((inputs, program))
+    } else {
+        Err(Cause::Unsupported(importer.unsupported))
+    }
 }
 
 struct Importer<'w> {
@@ -42,7 +61,10 @@ impl Importer<'_> {
     fn report(&mut self, user: &str, feature: String) {
         match self.unsupported.iter_mut().find(|known| known.feature == feature) {
             Some(known) => known.users.push(user.into()),
-            None => self.unsupported.push(Unsupported { feature, users: vec![user.into()] }),
+            None => self.unsupported.push(Unsupported {
+                feature,
+                users: vec![user.into()],
+            }),
         }
     }
 
@@ -61,23 +83,50 @@ impl Importer<'_> {
         for proto in &graph.initializer {
             define(&mut defined, &proto.name)?;
             let tensor = self.weights.tensor(proto);
-            program.initializers.extend(self.note(&proto.name, tensor)?.map(|tensor| (proto.name.clone(), tensor)));
+            program.initializers.extend(
+                self.note(&proto.name, tensor)?
+                    .map(|tensor| (proto.name.clone(), tensor)),
+            );
         }
-        for values in graph.sparse_initializer.iter().filter_map(|sparse| sparse.values.as_ref()) {
+        for values in graph
+            .sparse_initializer
+            .iter()
+            .filter_map(|sparse| sparse.values.as_ref())
+        {
             define(&mut defined, &values.name)?;
             self.report(&values.name, "a sparse initialiser".into());
         }
         for (position, proto) in graph.node.iter().enumerate() {
-            let name = if proto.name.is_empty() { format!("{}_{position}", proto.op_type) } else { proto.name.clone() };
-            if let Some(input) = proto.input.iter().find(|input| !input.is_empty() && !defined.contains(&***input)) {
-                return Err(Cause::Invalid(format!("the node {name} uses {input:?}, which nothing before it gives")));
+            let name = if proto.name.is_empty() {
+                format!("{}_{position}", proto.op_type)
+            } else {
+                proto.name.clone()
+            };
+            if let Some(input) = proto
+                .input
+                .iter()
+                .find(|input| !input.is_empty() && !defined.contains(&***input))
+            {
+                return Err(Cause::Invalid(format!(
+                    "the node {name} uses {input:?}, which nothing before it gives"
+                )));
             }
             let action = self.action(&name, proto, &defined);
             if let Some(action) = self.note(&name, action)? {
                 let (op, inputs, outputs) = (proto.op_type.clone(), proto.input.clone(), proto.output.clone());
-                program.steps.push(Step { name, op, inputs, outputs, action });
+                program.steps.push(Step {
+                    name,
+                    op,
+                    inputs,
+                    outputs,
+                    action,
+                });
             }
-            proto.output.iter().filter(|name| !name.is_empty()).try_for_each(|name| define(&mut defined, name))?;
+            proto
+                .output
+                .iter()
+                .filter(|name| !name.is_empty())
+                .try_for_each(|name| define(&mut defined, name))?;
         }
         program.outputs = graph.output.iter().map(|info| info.name.clone()).collect();
         match program.outputs.iter().find(|output| !defined.contains(&***output)) {
@@ -92,21 +141,40 @@ impl Importer<'_> {
             return Err(Problem::Unsupported(format!("the op {}.{op}", proto.domain)));
         }
         let left = proto.attribute.iter().collect();
-        let mut node = Node { name, opset: self.opset, proto, left, weights: self.weights };
+        let mut node = Node {
+            name,
+            opset: self.opset,
+            proto,
+            left,
+            weights: self.weights,
+        };
         if op != "If" {
             let kernel = ops::kernel(&mut node)?;
-            untaken(&node).into_iter().for_each(|feature| self.report(name, feature));
+            untaken(&node)
+                .into_iter()
+                .for_each(|feature| self.report(name, feature));
             return Ok(Action::Apply(kernel));
         }
 
         node.check_inputs(1, 1)?;
-        let branches = [node.required("then_branch", Node::graph)?, node.required("else_branch", Node::graph)?];
-        if branches.iter().any(|branch| !branch.input.is_empty() || branch.output.len() != proto.output.len()) {
+        let branches = [
+            node.required("then_branch", Node::graph)?,
+            node.required("else_branch", Node::graph)?,
+        ];
+        if branches
+            .iter()
+            .any(|branch| !branch.input.is_empty() || branch.output.len() != proto.output.len())
+        {
             return Err(node.invalid("has a branch with inputs, or with another number of outputs"));
         }
-        untaken(&node).into_iter().for_each(|feature| self.report(name, feature));
+        untaken(&node)
+            .into_iter()
+            .for_each(|feature| self.report(name, feature));
         let [then, otherwise] = branches.map(|branch| self.program(branch, defined.clone()).map_err(Problem::Fatal));
-        Ok(Action::If { then: then?, otherwise: otherwise? })
+        Ok(Action::If {
+            then: then?,
+            otherwise: otherwise?,
+        })
     }
 }
 
@@ -116,5 +184,9 @@ fn untaken(node: &Node<'_, '_>) -> Vec<String> {
 }
 
 fn define<'a>(defined: &mut Defined<'a>, name: &'a str) -> Result<(), Cause> {
-    if defined.insert(name) { Ok(()) } else { Err(Cause::Invalid(format!("two tensors are named {name:?}"))) }
+    if defined.insert(name) {
+        Ok(())
+    } else {
+        Err(Cause::Invalid(format!("two tensors are named {name:?}")))
+    }
 }

@@ -32,7 +32,10 @@ impl OnnxModel {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let model = read(path).and_then(|bytes| Self::decode(bytes.into(), Some(path)));
-        model.map_err(|cause| Error { path: Some(path.into()), cause })
+        model.map_err(|cause| Error {
+            path: Some(path.into()),
+            cause,
+        })
     }
 
     /// Loads a model that holds all of its weights.
@@ -43,7 +46,10 @@ impl OnnxModel {
     fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Self, Cause> {
         let model = proto::Model::decode(bytes).map_err(|error| Cause::Invalid(error.to_string()))?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
-        let mut weights = Weights { folder, files: BTreeSet::new() };
+        let mut weights = Weights {
+            folder,
+            files: BTreeSet::new(),
+        };
         let (inputs, program) = import(&model, &mut weights)?;
         Ok(Self {
             path: path.map(PathBuf::from),
@@ -71,7 +77,10 @@ impl OnnxModel {
 
     /// Checks the types of a call's inputs against the declaration. Sizes with the same name must agree.
     pub fn check_inputs(&self, types: &[Type]) -> Result<()> {
-        let refusal = |reason| Error { path: self.path.clone(), cause: Cause::BadInputs(reason) };
+        let refusal = |reason| Error {
+            path: self.path.clone(),
+            cause: Cause::BadInputs(reason),
+        };
         signature::check(&self.inputs, types).map_err(refusal)
     }
 
@@ -84,9 +93,14 @@ impl OnnxModel {
     /// As [`trainable`](Self::trainable), for the initialisers whose names are chosen. The rest are constants.
     #[must_use]
     pub fn trainable_where(self, chosen: impl Fn(&str) -> bool) -> Self {
-        let weights =
-            self.program.initializers.iter().filter(|(name, tensor)| tensor.dtype().is_float() && chosen(name));
-        let parameters = weights.map(|(name, tensor)| Parameter::new(name, tensor.clone())).collect();
+        let weights = self
+            .program
+            .initializers
+            .iter()
+            .filter(|(name, tensor)| tensor.dtype().is_float() && chosen(name));
+        let parameters = weights
+            .map(|(name, tensor)| Parameter::new(name, tensor.clone()))
+            .collect();
         Self { parameters, ..self }
     }
 
@@ -101,11 +115,21 @@ impl OnnxModel {
     pub fn forward(&self, inputs: &[Value]) -> Vec<Value> {
         let types: Vec<Type> = inputs.iter().map(|input| input.ty()).collect();
         if let Err(reason) = signature::check(&self.inputs, &types) {
-            fail(zellige_graph::Error::BadArgument { op: "onnx".into(), reason });
+            fail(zellige_graph::Error::BadArgument {
+                op: "onnx".into(),
+                reason,
+            });
         }
         let mut values = Values::new();
         for (Input { name, .. }, &value) in self.inputs.iter().zip(inputs) {
-            values.insert(name, if Value::find(name).is_none() { value.named(name) } else { value });
+            values.insert(
+                name,
+                if Value::find(name).is_none() {
+                    value.named(name)
+                } else {
+                    value
+                },
+            );
         }
         self.program.trace(values, &self.parameters)
     }

@@ -22,7 +22,9 @@ pub struct Node<'a, 'w> {
 
 impl<'a> Node<'a, '_> {
     fn take(&mut self, name: &str, kind: Kind) -> Taken<&'a Attribute> {
-        let Some(found) = self.left.iter().position(|attribute| attribute.name == name) else { return Ok(None) };
+        let Some(found) = self.left.iter().position(|attribute| attribute.name == name) else {
+            return Ok(None);
+        };
         match self.left.remove(found) {
             attribute if attribute.kind == kind as i32 => Ok(Some(attribute)),
             _ => Err(self.invalid(&format!("needs {name} to be of type {kind:?}"))),
@@ -54,11 +56,15 @@ impl<'a> Node<'a, '_> {
     }
 
     pub fn string(&mut self, name: &str) -> Taken<String> {
-        Ok(self.take(name, Kind::String)?.map(|attribute| String::from_utf8_lossy(&attribute.s).into()))
+        Ok(self
+            .take(name, Kind::String)?
+            .map(|attribute| String::from_utf8_lossy(&attribute.s).into()))
     }
 
     pub fn tensor(&mut self, name: &str) -> Taken<Tensor> {
-        let proto = self.take(name, Kind::Tensor)?.and_then(|attribute| attribute.t.as_ref());
+        let proto = self
+            .take(name, Kind::Tensor)?
+            .and_then(|attribute| attribute.t.as_ref());
         proto.map(|proto| self.weights.tensor(proto)).transpose()
     }
 
@@ -87,6 +93,9 @@ impl<'a> Node<'a, '_> {
     }
 
     pub fn invalid(&self, reason: &str) -> Problem {
-        Problem::invalid(format!("the node {} ({} of opset {}) {reason}", self.name, self.proto.op_type, self.opset))
+        Problem::invalid(format!(
+            "the node {} ({} of opset {}) {reason}",
+            self.name, self.proto.op_type, self.opset
+        ))
     }
 }

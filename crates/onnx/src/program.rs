@@ -52,12 +52,24 @@ impl Program {
 
 /// A model that is called twice in one trace leaves its names with the first call.
 fn bind<'a>(values: &mut Values<'a>, name: &'a str, value: Value) {
-    values.insert(name, if Value::find(name).is_none() { value.alias(name) } else { value });
+    values.insert(
+        name,
+        if Value::find(name).is_none() {
+            value.alias(name)
+        } else {
+            value
+        },
+    );
 }
 
 impl Step {
     fn trace<'a>(&'a self, values: &Values<'a>) -> Vec<Value> {
-        let args = Args(self.inputs.iter().map(|name| (!name.is_empty()).then(|| values[&**name])).collect());
+        let args = Args(
+            self.inputs
+                .iter()
+                .map(|name| (!name.is_empty()).then(|| values[&**name]))
+                .collect(),
+        );
         match &self.action {
             Action::Apply(kernel) => self.blamed(|| {
                 let results = kernel(&args);
@@ -70,7 +82,11 @@ impl Step {
                 results
             }),
             Action::If { then, otherwise } => {
-                let branch = if self.blamed(|| is_true(args[0])) { then } else { otherwise };
+                let branch = if self.blamed(|| is_true(args[0])) {
+                    then
+                } else {
+                    otherwise
+                };
                 branch.trace(values.clone(), &[])
             }
         }
@@ -89,6 +105,9 @@ impl Step {
 
 fn is_true(condition: Value) -> bool {
     let ty = condition.ty();
-    ensure!(ty.dtype == DType::Bool && ty.elements() == 1, "the condition is {ty}, but must be one bool");
+    ensure!(
+        ty.dtype == DType::Bool && ty.elements() == 1,
+        "the condition is {ty}, but must be one bool"
+    );
     condition.to_constant().buffer()[0] != 0
 }

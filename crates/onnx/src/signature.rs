@@ -41,13 +41,20 @@ impl Input {
             _ => Dim::Symbol(dim.dim_param.clone()),
         };
         let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
-        Ok(Self { name: info.name.clone(), dtype: weights::dtype(tensor.elem_type.into())?, dims })
+        Ok(Self {
+            name: info.name.clone(),
+            dtype: weights::dtype(tensor.elem_type.into())?,
+            dims,
+        })
     }
 
     /// The input's type, if the model fixes every size.
     pub fn fixed_type(&self) -> Option<Type> {
         let size = |dim: &Dim| if let Dim::Fixed(size) = *dim { Some(size) } else { None };
-        Some(Type { dtype: self.dtype, shape: self.dims.as_ref()?.iter().map(size).collect::<Option<_>>()? })
+        Some(Type {
+            dtype: self.dtype,
+            shape: self.dims.as_ref()?.iter().map(size).collect::<Option<_>>()?,
+        })
     }
 
     fn admits(&self, ty: &Type) -> bool {
@@ -61,7 +68,10 @@ impl Input {
 pub(crate) fn check(declared: &[Input], given: &[Type]) -> Result<(), String> {
     if declared.len() != given.len() {
         let names: Vec<_> = declared.iter().map(|input| &input.name).collect();
-        return Err(format!("the model takes the inputs {names:?}, but was given {}", given.len()));
+        return Err(format!(
+            "the model takes the inputs {names:?}, but was given {}",
+            given.len()
+        ));
     }
     let mut symbols = HashMap::new();
     for (input, ty) in declared.iter().zip(given) {
@@ -72,7 +82,10 @@ pub(crate) fn check(declared: &[Input], given: &[Type]) -> Result<(), String> {
             let Dim::Symbol(symbol) = dim else { continue };
             let &mut (first, source) = symbols.entry(symbol).or_insert((size, &input.name));
             if first != size {
-                return Err(format!("the size {symbol} is {first} in {source}, but {size} in {}", input.name));
+                return Err(format!(
+                    "the size {symbol} is {first} in {source}, but {size} in {}",
+                    input.name
+                ));
             }
         }
     }
@@ -82,7 +95,13 @@ pub(crate) fn check(declared: &[Input], given: &[Type]) -> Result<(), String> {
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |dims: &Vec<Dim>| dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
-        write!(f, "{}: {}[{}]", self.name, self.dtype, self.dims.as_ref().map_or("...".into(), list))
+        write!(
+            f,
+            "{}: {}[{}]",
+            self.name,
+            self.dtype,
+            self.dims.as_ref().map_or("...".into(), list)
+        )
     }
 }
 

@@ -11,11 +11,20 @@ use zellige_graph::{Tensor, Type};
 use crate::error::Problem;
 use crate::{Cause, proto};
 
-const _: () = assert!(cfg!(target_endian = "little"), "weights are read as little-endian bytes");
+const _: () = assert!(
+    cfg!(target_endian = "little"),
+    "weights are read as little-endian bytes"
+);
 
 /// ONNX's number for each element type.
-pub const DTYPES: [(i64, DType); 6] =
-    [(1, DType::F32), (6, DType::I32), (7, DType::I64), (9, DType::Bool), (10, DType::F16), (11, DType::F64)];
+pub const DTYPES: [(i64, DType); 6] = [
+    (1, DType::F32),
+    (6, DType::I32),
+    (7, DType::I64),
+    (9, DType::Bool),
+    (10, DType::F16),
+    (11, DType::F64),
+];
 
 pub fn dtype(code: i64) -> Result<DType, Problem> {
     if let Some(known) = DTYPES.iter().find(|known| known.0 == code) {
@@ -46,14 +55,26 @@ impl Weights {
     pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<Tensor, Problem> {
         let invalid = |reason: &str| Problem::invalid(format!("the tensor {:?} {reason}", proto.name));
         let shape: Result<_, _> = proto.dims.iter().map(|&size| usize::try_from(size)).collect();
-        let ty =
-            Type { dtype: dtype(proto.data_type.into())?, shape: shape.map_err(|_| invalid("has a negative size"))? };
+        let ty = Type {
+            dtype: dtype(proto.data_type.into())?,
+            shape: shape.map_err(|_| invalid("has a negative size"))?,
+        };
         let mut data = if proto.is_external {
-            let entry = |key| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
+            let entry = |key| {
+                proto
+                    .external_data
+                    .iter()
+                    .find(|entry| entry.key == key)
+                    .map(|entry| &*entry.value)
+            };
             let location = entry("location").unwrap_or_default();
-            self.external(location, entry("offset"), entry("length"), ty.bytes()).map_err(|error| {
-                Problem::Fatal(Cause::ExternalData { location: location.into(), reason: error.to_string() })
-            })?
+            self.external(location, entry("offset"), entry("length"), ty.bytes())
+                .map_err(|error| {
+                    Problem::Fatal(Cause::ExternalData {
+                        location: location.into(),
+                        reason: error.to_string(),
+                    })
+                })?
         } else {
             embedded(proto, ty.dtype)
         };
@@ -73,12 +94,15 @@ impl Weights {
     ) -> io::Result<Buffer> {
         let number = |text: Option<&str>, default: u64| {
             text.map_or(Ok(default), |text| {
-                text.parse().map_err(|_| io::Error::other(format!("{text:?} is not a size")))
+                text.parse()
+                    .map_err(|_| io::Error::other(format!("{text:?} is not a size")))
             })
         };
         let (offset, length) = (number(offset, 0)?, number(length, len as u64)?);
         if length != len as u64 {
-            return Err(io::Error::other(format!("the model gives a tensor of {len} bytes a length of {length}")));
+            return Err(io::Error::other(format!(
+                "the model gives a tensor of {len} bytes a length of {length}"
+            )));
         }
         let path = self.locate(Path::new(location))?;
         let mut file = File::open(&path)?;
@@ -98,12 +122,22 @@ impl Weights {
     /// A model from a stranger must not be able to read other files, by their path or through a link.
     fn locate(&self, location: &Path) -> io::Result<PathBuf> {
         let outside = || io::Error::other("they must be in a regular file in the model's folder");
-        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("the model was not loaded from a file"))?;
-        if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        let folder = self
+            .folder
+            .as_ref()
+            .ok_or_else(|| io::Error::other("the model was not loaded from a file"))?;
+        if !location
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
             return Err(outside());
         }
         let path = folder.join(location).canonicalize()?;
-        if path.starts_with(folder.canonicalize()?) && path.is_file() { Ok(path) } else { Err(outside()) }
+        if path.starts_with(folder.canonicalize()?) && path.is_file() {
+            Ok(path)
+        } else {
+            Err(outside())
+        }
     }
 }
 

@@ -16,7 +16,11 @@ impl Profile {
         let program = placed.program();
         let is_its_report =
             report.steps.len() == program.steps().len() && [0, program.target().tiles].contains(&report.tiles.len());
-        if is_its_report { Ok(collect(placed, Some(report))) } else { Err(Error::ForeignReport) }
+        if is_its_report {
+            Ok(collect(placed, Some(report)))
+        } else {
+            Err(Error::ForeignReport)
+        }
     }
 }
 
@@ -30,22 +34,46 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
             ops.push(describe(&program.ops()[info.op]));
             ops.len() - 1
         });
-        let tiles = info.tiles.iter().filter(|&&tile| last_step_on_tile[tile].replace(index) != Some(index)).count();
+        let tiles = info
+            .tiles
+            .iter()
+            .filter(|&&tile| last_step_on_tile[tile].replace(index) != Some(index))
+            .count();
         let cost = report.map(|report| cost(&report.steps[index])).unwrap_or_default();
         let owner = &mut ops[op];
         owner.tiles = owner.tiles.max(tiles);
         owner.live_bytes = owner.live_bytes.max(live_step.tile_bytes);
         owner.cost = [owner.cost, cost].into_iter().sum();
-        steps.push(Step { name: info.name.into(), op, tiles, cost, live: live(live_step) });
+        steps.push(Step {
+            name: info.name.into(),
+            op,
+            tiles,
+            cost,
+            live: live(live_step),
+        });
     }
     find_loops(program.flow(), 0, &mut 0, &mut loops);
 
     // The first of equal peaks, which is the step that a refusal names.
-    let peak = memory.steps.iter().enumerate().rev().max_by_key(|(_, step)| step.tile_bytes);
+    let peak = memory
+        .steps
+        .iter()
+        .enumerate()
+        .rev()
+        .max_by_key(|(_, step)| step.tile_bytes);
     let tiles = memory.tiles.iter().enumerate().map(|(index, tile)| {
         let activity = report.and_then(|report| report.tiles.get(index));
-        let activity = activity.map(|activity| Activity { busy: activity.busy, traffic: activity.bytes });
-        Tile { data: tile.data, code: tile.code, state: tile.state, exchange: tile.exchange, activity }
+        let activity = activity.map(|activity| Activity {
+            busy: activity.busy,
+            traffic: activity.bytes,
+        });
+        Tile {
+            data: tile.data,
+            code: tile.code,
+            state: tile.state,
+            exchange: tile.exchange,
+            activity,
+        }
     });
     Profile {
         title: "Profile".into(),
@@ -57,7 +85,10 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
             largest: peak.map(|(_, step)| live(step).largest).unwrap_or_default(),
             tiles_used: placed.tiles_used(),
         },
-        run: report.map(|report| Run { cost: steps.iter().map(|step| step.cost).sum(), host_bytes: report.host_bytes }),
+        run: report.map(|report| Run {
+            cost: steps.iter().map(|step| step.cost).sum(),
+            host_bytes: report.host_bytes,
+        }),
         tiles: tiles.collect(),
         ops,
         steps,
@@ -66,25 +97,71 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
 }
 
 fn chip(target: &Target) -> Chip {
-    let &Target { tiles, tile_bytes, clock_ghz, host_gb_per_second, .. } = target;
-    Chip { name: target.name.clone(), what_if: target.is_indexed(), tiles, tile_bytes, clock_ghz, host_gb_per_second }
+    let &Target {
+        tiles,
+        tile_bytes,
+        clock_ghz,
+        host_gb_per_second,
+        ..
+    } = target;
+    Chip {
+        name: target.name.clone(),
+        what_if: target.is_indexed(),
+        tiles,
+        tile_bytes,
+        clock_ghz,
+        host_gb_per_second,
+    }
 }
 
 fn describe(op: &OpInfo) -> Op {
     let source = op.source.map(|source| format!("{}:{}", source.file(), source.line()));
-    Op { name: op.name.clone(), label: op.label.clone(), source, plan: op.plan.clone(), ..Op::default() }
+    Op {
+        name: op.name.clone(),
+        label: op.label.clone(),
+        source,
+        plan: op.plan.clone(),
+        ..Op::default()
+    }
 }
 
 fn cost(step: &StepCost) -> Cost {
-    let &StepCost { supersteps, compute, sync, exchange, slowest_vertex, bytes, .. } = step;
+    let &StepCost {
+        supersteps,
+        compute,
+        sync,
+        exchange,
+        slowest_vertex,
+        bytes,
+        ..
+    } = step;
     // A last superstep with a few short vertices can take the ratio below 1.
     let mean_vertex = (slowest_vertex as f64 / step.imbalance().max(1.0)).round() as u64;
-    Cost { supersteps, compute, sync, exchange, slowest_vertex, mean_vertex, bytes }
+    Cost {
+        supersteps,
+        compute,
+        sync,
+        exchange,
+        slowest_vertex,
+        mean_vertex,
+        bytes,
+    }
 }
 
 fn live(step: &LiveStep) -> Live {
-    let largest = step.largest.iter().map(|(name, bytes)| Buffer { name: name.clone(), bytes: *bytes }).collect();
-    Live { tile_bytes: step.tile_bytes, chip_bytes: step.chip_bytes, largest }
+    let largest = step
+        .largest
+        .iter()
+        .map(|(name, bytes)| Buffer {
+            name: name.clone(),
+            bytes: *bytes,
+        })
+        .collect();
+    Live {
+        tile_bytes: step.tile_bytes,
+        chip_bytes: step.chip_bytes,
+        largest,
+    }
 }
 
 fn find_loops(flow: &[machine::Step], depth: usize, next_step: &mut usize, loops: &mut Vec<Loop>) {
@@ -93,7 +170,11 @@ fn find_loops(flow: &[machine::Step], depth: usize, next_step: &mut usize, loops
             machine::Step::Once(index) => *next_step = index + 1,
             machine::Step::Repeat(times, body) => {
                 let position = loops.len();
-                loops.push(Loop { steps: *next_step..*next_step, times: *times, depth });
+                loops.push(Loop {
+                    steps: *next_step..*next_step,
+                    times: *times,
+                    depth,
+                });
                 find_loops(body, depth + 1, next_step, loops);
                 loops[position].steps.end = *next_step;
             }

@@ -50,8 +50,14 @@ impl<'a> Comparison<'a> {
     /// order. If their number changed, those with the same plan and cost pair first, and then those on the same line.
     pub fn new(before: &'a Profile, after: &'a Profile) -> Self {
         let mut groups: BTreeMap<(&str, &str), Unpaired<'a>> = BTreeMap::new();
-        before.ops.iter().for_each(|op| groups.entry((&op.name, &op.label)).or_default().before.push(op));
-        after.ops.iter().for_each(|op| groups.entry((&op.name, &op.label)).or_default().after.push(op));
+        before
+            .ops
+            .iter()
+            .for_each(|op| groups.entry((&op.name, &op.label)).or_default().before.push(op));
+        after
+            .ops
+            .iter()
+            .for_each(|op| groups.entry((&op.name, &op.label)).or_default().after.push(op));
         let mut ops = Vec::new();
         for mut group in groups.into_values() {
             if group.before.len() != group.after.len() {
@@ -60,8 +66,14 @@ impl<'a> Comparison<'a> {
                 group.pair_by(|op| &op.source, &mut ops);
             }
             group.pair_by(|_| (), &mut ops);
-            ops.extend(group.before.into_iter().map(|op| OpChange { before: Some(op), after: None }));
-            ops.extend(group.after.into_iter().map(|op| OpChange { before: None, after: Some(op) }));
+            ops.extend(group.before.into_iter().map(|op| OpChange {
+                before: Some(op),
+                after: None,
+            }));
+            ops.extend(group.after.into_iter().map(|op| OpChange {
+                before: None,
+                after: Some(op),
+            }));
         }
         ops.sort_by_key(|change| Reverse((change.cycles().abs(), change.live_bytes().abs())));
         Self { ops }
@@ -86,7 +98,10 @@ impl<'a> Unpaired<'a> {
         let mut before: Vec<_> = self.before.drain(..).map(Some).collect();
         self.after.retain(|&op| {
             let partner = waiting.get_mut(&key(op)).and_then(VecDeque::pop_front);
-            pairs.extend(partner.map(|position| OpChange { before: before[position].take(), after: Some(op) }));
+            pairs.extend(partner.map(|position| OpChange {
+                before: before[position].take(),
+                after: Some(op),
+            }));
             partner.is_none()
         });
         self.before.extend(before.into_iter().flatten());

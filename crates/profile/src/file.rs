@@ -29,9 +29,15 @@ impl Format {
     /// The format that a path's extension names.
     pub fn of(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().to_string_lossy().to_lowercase();
-        let extensions = [(".html", Self::Page), (".trace.json", Self::Trace), (".json", Self::Json)];
+        let extensions = [
+            (".html", Self::Page),
+            (".trace.json", Self::Trace),
+            (".json", Self::Json),
+        ];
         let known = extensions.into_iter().find(|(extension, _)| name.ends_with(extension));
-        known.map(|(_, format)| format).ok_or_else(|| Error::UnknownExtension(path.as_ref().into()))
+        known
+            .map(|(_, format)| format)
+            .ok_or_else(|| Error::UnknownExtension(path.as_ref().into()))
     }
 }
 
@@ -61,9 +67,14 @@ impl Profile {
     pub fn write(&self, format: Format, sink: impl Write) -> io::Result<()> {
         match format {
             Format::Page => page::write(self, sink),
-            Format::Json => {
-                Ok(serde_json::to_writer(sink, &Versioned { format: FORMAT_NAME, version: VERSION, profile: self })?)
-            }
+            Format::Json => Ok(serde_json::to_writer(
+                sink,
+                &Versioned {
+                    format: FORMAT_NAME,
+                    version: VERSION,
+                    profile: self,
+                },
+            )?),
             Format::Trace => trace::write(self, sink),
         }
     }
@@ -71,15 +82,27 @@ impl Profile {
     /// Reads a profile that was saved as JSON, and checks that it agrees with itself.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let json = read(path).map_err(|cause| zellige_files::Error { path: path.into(), array: None, cause })?;
-        let damaged = |reason: String| Error::Damaged { path: path.into(), reason };
+        let json = read(path).map_err(|cause| zellige_files::Error {
+            path: path.into(),
+            array: None,
+            cause,
+        })?;
+        let damaged = |reason: String| Error::Damaged {
+            path: path.into(),
+            reason,
+        };
         if !json.trim_ascii_start().starts_with(b"{") {
             return Err(Error::NotAProfile(path.into()));
         }
         let header: Header = serde_json::from_slice(&json).map_err(|error| damaged(error.to_string()))?;
         match (header.format.as_deref(), header.version) {
             (Some(FORMAT_NAME), Some(VERSION)) => {}
-            (Some(FORMAT_NAME), Some(found)) => return Err(Error::Version { path: path.into(), found }),
+            (Some(FORMAT_NAME), Some(found)) => {
+                return Err(Error::Version {
+                    path: path.into(),
+                    found,
+                });
+            }
             (Some(FORMAT_NAME), None) => return Err(damaged("it has no version".into())),
             _ => return Err(Error::NotAProfile(path.into())),
         }
@@ -91,23 +114,47 @@ impl Profile {
     }
 
     fn contradiction(&self) -> Option<&'static str> {
-        let Self { target, memory, ops, steps, loops, tiles, .. } = self;
+        let Self {
+            target,
+            memory,
+            ops,
+            steps,
+            loops,
+            tiles,
+            ..
+        } = self;
         let total = self.run.map(|run| run.cost).unwrap_or_default();
         let rules = [
-            (target.clock_ghz > 0.0 && target.host_gb_per_second > 0.0, "a rate of the target is not positive"),
+            (
+                target.clock_ghz > 0.0 && target.host_gb_per_second > 0.0,
+                "a rate of the target is not positive",
+            ),
             (tiles.len() == target.tiles, "it does not list every tile"),
             (
-                tiles.get(memory.fullest_tile).is_some_and(|tile| tile.bytes() == memory.peak_tile_bytes),
+                tiles
+                    .get(memory.fullest_tile)
+                    .is_some_and(|tile| tile.bytes() == memory.peak_tile_bytes),
                 "the fullest tile does not hold peak_tile_bytes",
             ),
-            (memory.peak_step.is_none_or(|step| step < steps.len()), "peak_step is not a step"),
+            (
+                memory.peak_step.is_none_or(|step| step < steps.len()),
+                "peak_step is not a step",
+            ),
             (steps.iter().all(|step| step.op < ops.len()), "a step belongs to no op"),
             (
-                loops.iter().all(|folded| !folded.steps.is_empty() && folded.steps.end <= steps.len()),
+                loops
+                    .iter()
+                    .all(|folded| !folded.steps.is_empty() && folded.steps.end <= steps.len()),
                 "a loop has steps that are not listed",
             ),
-            (steps.iter().map(|step| step.cost).sum::<Cost>() == total, "the steps do not add up to the run"),
-            (ops.iter().map(|op| op.cost).sum::<Cost>() == total, "the ops do not add up to the run"),
+            (
+                steps.iter().map(|step| step.cost).sum::<Cost>() == total,
+                "the steps do not add up to the run",
+            ),
+            (
+                ops.iter().map(|op| op.cost).sum::<Cost>() == total,
+                "the ops do not add up to the run",
+            ),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, reason)| reason)
     }

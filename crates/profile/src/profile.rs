@@ -28,7 +28,10 @@ pub struct Profile {
 impl Profile {
     /// The same profile under another heading.
     pub fn titled(self, title: impl Into<String>) -> Self {
-        Self { title: title.into(), ..self }
+        Self {
+            title: title.into(),
+            ..self
+        }
     }
 
     /// Whether every tile has the memory that it needs.
@@ -74,7 +77,10 @@ impl Chip {
     pub fn caveat(&self) -> String {
         let modelled = "Cycles are modelled, not measured on hardware.";
         match self.what_if {
-            true => format!("{} is a what-if machine, whose exchange can follow an index. {modelled}", self.name),
+            true => format!(
+                "{} is a what-if machine, whose exchange can follow an index. {modelled}",
+                self.name
+            ),
             false => modelled.into(),
         }
     }
@@ -176,7 +182,11 @@ pub struct Op {
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.label.is_empty() { f.write_str(&self.name) } else { write!(f, "{} in {}", self.name, self.label) }
+        if self.label.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{} in {}", self.name, self.label)
+        }
     }
 }
 
@@ -244,7 +254,9 @@ pub struct Tile {
 impl Tile {
     /// All the bytes that it needs.
     pub fn bytes(&self) -> usize {
-        [self.code, self.state, self.exchange].into_iter().fold(self.data, usize::saturating_add)
+        [self.code, self.state, self.exchange]
+            .into_iter()
+            .fold(self.data, usize::saturating_add)
     }
 }
 

@@ -25,8 +25,17 @@ fn slice(track: Track, name: &str, nanoseconds: Range<f64>, args: Value) -> Valu
 }
 
 fn headings(profile: &Profile) -> Vec<Value> {
-    let time = if profile.run.is_some() { "modelled time" } else { "not run: one microsecond a step" };
-    let process = format!("{} on {} ({time}). {}", profile.title, profile.target.name, profile.target.caveat());
+    let time = if profile.run.is_some() {
+        "modelled time"
+    } else {
+        "not run: one microsecond a step"
+    };
+    let process = format!(
+        "{} on {} ({time}). {}",
+        profile.title,
+        profile.target.name,
+        profile.target.caveat()
+    );
     let tracks = [Track::Loops, Track::Ops, Track::Steps, Track::Phases].map(|track| {
         let name = format!("{track:?}");
         json!({ "ph": "M", "pid": 1, "tid": track as u8, "name": "thread_name", "args": { "name": name } })
@@ -42,19 +51,38 @@ pub fn write(profile: &Profile, sink: impl Write) -> io::Result<()> {
     let nanoseconds = |cycles: u64| (profile.target.seconds(cycles) * 1e9).round();
     let (mut events, mut cycles, mut edges) = (headings(profile), 0u64, vec![0.0]);
     for (index, step) in profile.steps.iter().enumerate() {
-        let phases = [("sync", step.cost.sync), ("exchange", step.cost.exchange), ("compute", step.cost.compute)];
+        let phases = [
+            ("sync", step.cost.sync),
+            ("exchange", step.cost.exchange),
+            ("compute", step.cost.compute),
+        ];
         for (phase, length) in phases.into_iter().filter(|&(_, length)| length > 0) {
             let start = nanoseconds(cycles);
             cycles = cycles.saturating_add(length);
-            events.push(slice(Track::Phases, phase, start..nanoseconds(cycles), json!({ "cycles": length })));
+            events.push(slice(
+                Track::Phases,
+                phase,
+                start..nanoseconds(cycles),
+                json!({ "cycles": length }),
+            ));
         }
         let start = edges[index];
-        let end = if profile.run.is_some() { nanoseconds(cycles) } else { start + NANOSECONDS_A_STEP };
+        let end = if profile.run.is_some() {
+            nanoseconds(cycles)
+        } else {
+            start + NANOSECONDS_A_STEP
+        };
         edges.push(end);
-        events.push(slice(Track::Steps, &step.name, start..end, json!({ "tiles": step.tiles, "cost": step.cost })));
-        for (name, bytes) in
-            [("Live on the fullest tile", step.live.tile_bytes), ("Live on the chip", step.live.chip_bytes)]
-        {
+        events.push(slice(
+            Track::Steps,
+            &step.name,
+            start..end,
+            json!({ "tiles": step.tiles, "cost": step.cost }),
+        ));
+        for (name, bytes) in [
+            ("Live on the fullest tile", step.live.tile_bytes),
+            ("Live on the chip", step.live.chip_bytes),
+        ] {
             events.push(json!({ "ph": "C", "pid": 1, "name": name, "ts": start / 1e3, "args": { "bytes": bytes } }));
         }
     }
@@ -64,7 +92,12 @@ pub fn write(profile: &Profile, sink: impl Write) -> io::Result<()> {
     for stretch in profile.steps.chunk_by(|step, next| step.op == next.op) {
         steps = steps.end..steps.end + stretch.len();
         events.extend(profile.ops.get(stretch[0].op).zip(span(&steps)).map(|(op, span)| {
-            slice(Track::Ops, &op.to_string(), span, json!({ "source": op.source, "plan": op.plan }))
+            slice(
+                Track::Ops,
+                &op.to_string(),
+                span,
+                json!({ "source": op.source, "plan": op.plan }),
+            )
         }));
     }
     for folded in &profile.loops {
@@ -72,5 +105,8 @@ pub fn write(profile: &Profile, sink: impl Write) -> io::Result<()> {
         events
             .extend(span(&folded.steps).map(|span| slice(Track::Loops, &name, span, json!({ "times": folded.times }))));
     }
-    Ok(serde_json::to_writer(sink, &json!({ "displayTimeUnit": "ns", "traceEvents": events }))?)
+    Ok(serde_json::to_writer(
+        sink,
+        &json!({ "displayTimeUnit": "ns", "traceEvents": events }),
+    )?)
 }

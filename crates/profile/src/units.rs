@@ -2,7 +2,12 @@
 
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
     groups.join(",")
 }
 
@@ -34,5 +39,9 @@ fn scaled(mut value: f64, base: f64, units: [&str; 4]) -> String {
     while value >= base && unit + 1 < units.len() {
         (value, unit) = (value / base, unit + 1);
     }
-    format!("{value:.*} {}", usize::from(value < 100.0) + usize::from(value < 10.0), units[unit])
+    format!(
+        "{value:.*} {}",
+        usize::from(value < 100.0) + usize::from(value < 10.0),
+        units[unit]
+    )
 }

@@ -20,7 +20,10 @@ pub struct Args<'a> {
 impl<'a> Args<'a> {
     /// The inputs that the model only reads.
     pub fn new(inputs: impl IntoIterator<Item = &'a Tensor>) -> Self {
-        Self { inputs: inputs.into_iter().collect(), ..Self::default() }
+        Self {
+            inputs: inputs.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     /// Adds an input after the others, which is changed in place where the model passes it to an op as `out`.
@@ -31,11 +34,19 @@ impl<'a> Args<'a> {
 
     /// The gradient of the loss, or else of the first output. Without it, that is ones.
     pub fn upstream(self, gradient: &'a Tensor) -> Self {
-        Self { upstream: Some(gradient), ..self }
+        Self {
+            upstream: Some(gradient),
+            ..self
+        }
     }
 
     pub(crate) fn tensors(&self) -> Vec<&Tensor> {
-        self.inputs.iter().copied().chain(self.outs.iter().map(|out| &**out)).chain(self.upstream).collect()
+        self.inputs
+            .iter()
+            .copied()
+            .chain(self.outs.iter().map(|out| &**out))
+            .chain(self.upstream)
+            .collect()
     }
 }
 
@@ -128,7 +139,9 @@ pub struct Outputs {
 impl Outputs {
     fn find(&self, role: Role, hint: &str) -> Result<&Tensor> {
         let found = self.others.iter().find(|(other, _)| *other == role);
-        found.map(|(_, tensor)| tensor).ok_or_else(|| Error::BadCall(format!("the call has no {role:?}: {hint}")))
+        found
+            .map(|(_, tensor)| tensor)
+            .ok_or_else(|| Error::BadCall(format!("the call has no {role:?}: {hint}")))
     }
 
     /// The loss of a training model.

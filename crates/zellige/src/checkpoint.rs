@@ -13,22 +13,39 @@ const OPTIMIZER: &str = "zellige.optimizer";
 fn checksum(tensors: &BTreeMap<String, Tensor>) -> String {
     let mut hasher = crc32fast::Hasher::new();
     tensors.iter().for_each(|(name, tensor)| {
-        [name.as_bytes(), tensor.buffer()].into_iter().for_each(|bytes| hasher.update(bytes))
+        [name.as_bytes(), tensor.buffer()]
+            .into_iter()
+            .for_each(|bytes| hasher.update(bytes))
     });
     format!("{:08x}", hasher.finalize())
 }
 
 fn save(path: &Path, parameters: &[Parameter], optimizer: Option<String>) -> Result<()> {
-    let tensors: BTreeMap<String, Tensor> =
-        parameters.iter().map(|parameter| (parameter.name().into(), parameter.get())).collect();
+    let tensors: BTreeMap<String, Tensor> = parameters
+        .iter()
+        .map(|parameter| (parameter.name().into(), parameter.get()))
+        .collect();
     if tensors.len() != parameters.len() {
-        return Err(Error::Checkpoint { path: path.into(), reason: "two parameters have one name".into() });
+        return Err(Error::Checkpoint {
+            path: path.into(),
+            reason: "two parameters have one name".into(),
+        });
     }
-    let entries = [(VERSION.0, Some(VERSION.1.into())), (CHECKSUM, Some(checksum(&tensors))), (OPTIMIZER, optimizer)];
-    let metadata = entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+    let entries = [
+        (VERSION.0, Some(VERSION.1.into())),
+        (CHECKSUM, Some(checksum(&tensors))),
+        (OPTIMIZER, optimizer),
+    ];
+    let metadata = entries
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.into(), value?)))
+        .collect();
     Ok(write_safetensors(
         path,
-        &tensors.iter().map(|(name, tensor)| (&name[..], tensor)).collect::<Vec<_>>(),
+        &tensors
+            .iter()
+            .map(|(name, tensor)| (&name[..], tensor))
+            .collect::<Vec<_>>(),
         &metadata,
     )?)
 }
@@ -40,12 +57,19 @@ fn load(
     optimizer: Option<String>,
     is_spare: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let refuse = |reason: String| Err(Error::Checkpoint { path: path.into(), reason });
+    let refuse = |reason: String| {
+        Err(Error::Checkpoint {
+            path: path.into(),
+            reason,
+        })
+    };
     let (tensors, metadata) = read_safetensors(path)?;
     let mut tensors: BTreeMap<String, Tensor> = tensors.into_iter().collect();
     match (metadata.get(VERSION.0), metadata.get(CHECKSUM)) {
         (Some(version), _) if version != VERSION.1 => {
-            return refuse(format!("its format version is {version}, which this zellige does not know"));
+            return refuse(format!(
+                "its format version is {version}, which this zellige does not know"
+            ));
         }
         // Weights that another program saved have neither.
         (None, None) => {}
@@ -65,7 +89,11 @@ fn load(
         match tensors.remove(name) {
             Some(value) if value.ty() == parameter.get().ty() => values.push(value),
             Some(value) => {
-                return refuse(format!("its {name} is {}, but the model's is {}", value.ty(), parameter.get().ty()));
+                return refuse(format!(
+                    "its {name} is {}, but the model's is {}",
+                    value.ty(),
+                    parameter.get().ty()
+                ));
             }
             None => return refuse(format!("it has no {name}")),
         }
@@ -73,7 +101,10 @@ fn load(
     if let Some(name) = tensors.keys().find(|name| !is_spare(name)) {
         return refuse(format!("it has {name}, which the model does not"));
     }
-    Ok(parameters.iter().zip(values).try_for_each(|(parameter, value)| parameter.set(value))?)
+    Ok(parameters
+        .iter()
+        .zip(values)
+        .try_for_each(|(parameter, value)| parameter.set(value))?)
 }
 
 impl Weights {
@@ -95,7 +126,10 @@ impl Model<'_> {
         let optimizer = self.optimizer.as_ref().ok_or_else(|| {
             Error::BadCall("only a training model has checkpoints; use Weights::save and Weights::load".into())
         })?;
-        Ok(([optimizer.weights().all(), optimizer.state(), vec![self.seed.clone()]].concat(), optimizer.describe()))
+        Ok((
+            [optimizer.weights().all(), optimizer.state(), vec![self.seed.clone()]].concat(),
+            optimizer.describe(),
+        ))
     }
 
     /// Writes the weights, the optimiser's state and the random state, from which training resumes bit for bit.

@@ -22,7 +22,11 @@ pub(crate) struct Arity {
 
 impl Arity {
     pub fn of(args: &Args<'_>) -> Self {
-        Self { inputs: args.inputs.len(), outs: args.outs.len(), has_upstream: args.upstream.is_some() }
+        Self {
+            inputs: args.inputs.len(),
+            outs: args.outs.len(),
+            has_upstream: args.upstream.is_some(),
+        }
     }
 }
 
@@ -54,7 +58,14 @@ impl Program {
         };
         let executable = Executable::new(placed)?;
         stats.compile_time = started.elapsed();
-        Ok(Self { arity, traced, lowered, executable, stats, has_run: false })
+        Ok(Self {
+            arity,
+            traced,
+            lowered,
+            executable,
+            stats,
+            has_run: false,
+        })
     }
 
     /// Only the checked executor sees that a vertex left its output unwritten. So a user's vertices run there in
@@ -62,7 +73,10 @@ impl Program {
     pub fn vetting(&self, options: RunOptions, in_harness: bool) -> RunOptions {
         let is_custom = |node: &zellige_graph::Node| matches!(node.op, zellige_graph::Op::Custom(_));
         match (in_harness || !self.has_run) && self.lowered.nodes.iter().any(is_custom) {
-            true => RunOptions { executor: Executor::Checked, ..options },
+            true => RunOptions {
+                executor: Executor::Checked,
+                ..options
+            },
             false => options,
         }
     }
@@ -85,17 +99,33 @@ impl Program {
     /// Why the program does not serve these arguments, if it does not.
     pub fn objection(&self, arity: Arity, tensors: &[&Tensor]) -> Option<String> {
         if self.has_types(arity, tensors) {
-            return self.traced.guards.iter().find(|guard| !guard.holds(tensors)).map(|guard| guard.change());
+            return self
+                .traced
+                .guards
+                .iter()
+                .find(|guard| !guard.holds(tensors))
+                .map(|guard| guard.change());
         }
-        let changed = self.traced.inputs.iter().zip(tensors).enumerate().find(|(_, (old, new))| *old != new.ty());
-        Some(changed.map_or("the arguments differ in number".into(), |(position, (old, new))| {
-            format!("input {position} was {old}, and is {}", new.ty())
-        }))
+        let changed = self
+            .traced
+            .inputs
+            .iter()
+            .zip(tensors)
+            .enumerate()
+            .find(|(_, (old, new))| *old != new.ty());
+        Some(
+            changed.map_or("the arguments differ in number".into(), |(position, (old, new))| {
+                format!("input {position} was {old}, and is {}", new.ty())
+            }),
+        )
     }
 }
 
 fn refuse(reason: String) -> ! {
-    fail(OpError::BadArgument { op: "model".into(), reason })
+    fail(OpError::BadArgument {
+        op: "model".into(),
+        reason,
+    })
 }
 
 fn find(name: &str) -> Value {
@@ -112,7 +142,11 @@ impl Model<'_> {
             self.programs[..=found].rotate_right(1);
             return Ok(());
         }
-        if let Some(reason) = self.programs.first().and_then(|latest| latest.objection(arity, tensors)) {
+        if let Some(reason) = self
+            .programs
+            .first()
+            .and_then(|latest| latest.objection(arity, tensors))
+        {
             if !self.options.may_recompile {
                 return Err(Error::Recompile(reason));
             }
@@ -130,10 +164,14 @@ impl Model<'_> {
     pub(crate) fn trace(&self, arity: Arity, tensors: &[(Type, Option<Tensor>)]) -> Result<Graph> {
         let given = arity.inputs + arity.outs;
         if let Some(expected) = self.arity.filter(|&expected| expected != given) {
-            return Err(Error::BadCall(format!("the model takes {expected} inputs, but got {given}")));
+            return Err(Error::BadCall(format!(
+                "the model takes {expected} inputs, but got {given}"
+            )));
         }
         if let Some(position) = self.options.constants.iter().find(|&&position| position >= given) {
-            return Err(Error::BadCall(format!("input {position} cannot be a constant: there are only {given}")));
+            return Err(Error::BadCall(format!(
+                "input {position} cannot be a constant: there are only {given}"
+            )));
         }
         let options = TraceOptions {
             evaluate: zellige_native::evaluate,
@@ -141,7 +179,10 @@ impl Model<'_> {
             seed: Some(self.seed.clone()),
         };
         let graph = trace(tensors, options, |values| {
-            self.options.constants.iter().for_each(|&position| drop(values[position].to_constant()));
+            self.options
+                .constants
+                .iter()
+                .for_each(|&position| drop(values[position].to_constant()));
             let weights = || self.optimizer.as_ref().map(|optimizer| optimizer.weights().all().len());
             let (weights_before, mut results) = (weights(), (self.forward)(&values[..given]));
             if weights() != weights_before {
@@ -150,19 +191,32 @@ impl Model<'_> {
                         .into(),
                 );
             }
-            for (position, &input) in values[..given].iter().enumerate().filter(|(_, input)| overwritten(**input)) {
+            for (position, &input) in values[..given]
+                .iter()
+                .enumerate()
+                .filter(|(_, input)| overwritten(**input))
+            {
                 if position < arity.inputs {
-                    refuse(format!("input {position} is used as out, so it must be passed with Args::out"));
+                    refuse(format!(
+                        "input {position} is used as out, so it must be passed with Args::out"
+                    ));
                 }
                 output(Role::Out(position), input);
             }
-            let loss = self
-                .optimizer
-                .as_ref()
-                .map(|_| results.pop().unwrap_or_else(|| refuse("a training model must return its loss last".into())));
-            results.iter().enumerate().for_each(|(position, &result)| output(Role::Result(position), result));
+            let loss = self.optimizer.as_ref().map(|_| {
+                results
+                    .pop()
+                    .unwrap_or_else(|| refuse("a training model must return its loss last".into()))
+            });
+            results
+                .iter()
+                .enumerate()
+                .for_each(|(position, &result)| output(Role::Result(position), result));
             loss.into_iter().for_each(|loss| output(Role::Loss, loss));
-            self.options.fetched.iter().for_each(|name| output(Role::Named(name.clone()), find(name)));
+            self.options
+                .fetched
+                .iter()
+                .for_each(|name| output(Role::Named(name.clone()), find(name)));
             if loss.is_some() || !self.options.gradients.is_empty() {
                 self.differentiate(loss.or(results.first().copied()), values.get(given).copied());
             } else if arity.has_upstream {
@@ -177,11 +231,22 @@ impl Model<'_> {
         let root =
             output_value.unwrap_or_else(|| refuse("a gradient is asked for, but the model returns nothing".into()));
         if self.optimizer.is_some() && upstream.is_none() && root.ty().elements() != 1 {
-            refuse(format!("the last output is the loss, and must be one number, not {}", root.ty()));
+            refuse(format!(
+                "the last output is the loss, and must be one number, not {}",
+                root.ty()
+            ));
         }
-        let trained = self.optimizer.iter().flat_map(|optimizer| optimizer.weights().trainable());
+        let trained = self
+            .optimizer
+            .iter()
+            .flat_map(|optimizer| optimizer.weights().trainable());
         let (weights, values): (Vec<_>, Vec<_>) = trained
-            .filter_map(|weight| Some((weight.clone(), weight.traced().filter(|&value| root.has_gradient_for(value))?)))
+            .filter_map(|weight| {
+                Some((
+                    weight.clone(),
+                    weight.traced().filter(|&value| root.has_gradient_for(value))?,
+                ))
+            })
             .unzip();
         if self.optimizer.is_some() && weights.is_empty() {
             refuse("the loss has no gradient for any of the optimiser's weights".into());
@@ -207,5 +272,8 @@ impl Model<'_> {
 }
 
 pub(crate) fn with_values(tensors: &[&Tensor]) -> Vec<(Type, Option<Tensor>)> {
-    tensors.iter().map(|&tensor| (tensor.ty().clone(), Some(tensor.clone()))).collect()
+    tensors
+        .iter()
+        .map(|&tensor| (tensor.ty().clone(), Some(tensor.clone())))
+        .collect()
 }

@@ -63,9 +63,31 @@ impl From<zellige_machine::Error> for Error {
     fn from(error: zellige_machine::Error) -> Self {
         match error {
             zellige_machine::Error::OutOfMemory(overflow) => Self::OutOfMemory(overflow),
-            zellige_machine::Error::Fault { site, fault: Fault::BadValue { argument, position, value, reason } } => {
-                let op = zellige_machine::OpInfo { source: None, ..site.op }.to_string();
-                Self::Op { error: OpError::BadValue { op, argument, position, value, reason }, tile: Some(site.tile) }
+            zellige_machine::Error::Fault {
+                site,
+                fault:
+                    Fault::BadValue {
+                        argument,
+                        position,
+                        value,
+                        reason,
+                    },
+            } => {
+                let op = zellige_machine::OpInfo {
+                    source: None,
+                    ..site.op
+                }
+                .to_string();
+                Self::Op {
+                    error: OpError::BadValue {
+                        op,
+                        argument,
+                        position,
+                        value,
+                        reason,
+                    },
+                    tile: Some(site.tile),
+                }
             }
             other => Self::Machine(other),
         }

@@ -39,7 +39,14 @@ pub struct Worst {
 
 impl fmt::Display for Worst {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tensor, position, device, native, tolerance, .. } = self;
+        let Self {
+            tensor,
+            position,
+            device,
+            native,
+            tolerance,
+            ..
+        } = self;
         write!(
             f,
             "{tensor} at {position:?} is {device} on the device and {native} natively, with a tolerance of {tolerance:.2e}"
@@ -86,10 +93,23 @@ fn worst_element(name: String, device: &Tensor, native: &Bounded) -> Option<Wors
         None if abs_diff_eq!(got[at], want[at], epsilon = f64::MAX) => (got[at] - want[at]).abs() / tolerance(at),
         None => f64::INFINITY,
     };
-    let (at, share) = (0..got.len()).map(|at| (at, share(at))).rev().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let position =
-        crate::Layout::dense(device.shape()).axes.iter().map(|&(size, stride)| at / stride as usize % size).collect();
-    Some(Worst { tensor: name, position, device: got[at], native: want[at], tolerance: tolerance(at), share })
+    let (at, share) = (0..got.len())
+        .map(|at| (at, share(at)))
+        .rev()
+        .max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let position = crate::Layout::dense(device.shape())
+        .axes
+        .iter()
+        .map(|&(size, stride)| at / stride as usize % size)
+        .collect();
+    Some(Worst {
+        tensor: name,
+        position,
+        device: got[at],
+        native: want[at],
+        tolerance: tolerance(at),
+        share,
+    })
 }
 
 /// The worst element of each of a graph's outputs in one run.
@@ -99,14 +119,19 @@ fn worst_elements(graph: &Graph, inputs: &[Tensor], states: &[Tensor], run: &Run
     let mut returned = run.outputs.iter();
     let compare = |((role, id), native): (&(Role, NodeId), &Bounded)| {
         let (name, data) = match role {
-            &Role::State(state) => (format!("the new {}", graph.states[state].name()), run.residents.get(state)),
+            &Role::State(state) => (
+                format!("the new {}", graph.states[state].name()),
+                run.residents.get(state),
+            ),
             Role::Result(position) => (format!("output {position}"), returned.next()),
             Role::Loss => ("the loss".into(), returned.next()),
             Role::Named(name) => (name.clone(), returned.next()),
             Role::Gradient(name) => (format!("the gradient of {name}"), returned.next()),
             Role::Out(position) => (format!("out (input {position})"), returned.next()),
         };
-        let device = data.map(|data| Tensor::from_buffer(graph[*id].ty.clone(), data.clone())).transpose()?;
+        let device = data
+            .map(|data| Tensor::from_buffer(graph[*id].ty.clone(), data.clone()))
+            .transpose()?;
         Ok(device.and_then(|device| worst_element(name, &device, native)))
     };
     graph.outputs.iter().zip(&native).map(compare).collect()
@@ -127,26 +152,43 @@ pub(crate) fn compare(
         .zip(residents)
         .map(|(state, data)| Tensor::from_buffer(state.get().ty().clone(), data.clone()));
     let states = before.collect::<Result<Vec<_>, _>>()?;
-    match worst_elements(graph, inputs, &states, run)?.into_iter().fold(None, worse) {
-        Some(worst) if worst.share > 1.0 => {
-            Err(Error::Mismatch(Box::new(Mismatch { worst, first_op: first_op(graph, options, inputs, &states) })))
-        }
+    match worst_elements(graph, inputs, &states, run)?
+        .into_iter()
+        .fold(None, worse)
+    {
+        Some(worst) if worst.share > 1.0 => Err(Error::Mismatch(Box::new(Mismatch {
+            worst,
+            first_op: first_op(graph, options, inputs, &states),
+        }))),
         worst => Ok(worst),
     }
 }
 
 /// Runs the graph again with its nodes as outputs, a few at a time so that they fit.
 fn first_op(graph: &Graph, options: &Options, inputs: &[Tensor], states: &[Tensor]) -> Option<String> {
-    let computed: Vec<NodeId> =
-        graph.iter().filter(|(_, node)| !node.inputs.is_empty() && node.op != Op::Expand).map(|(id, _)| id).collect();
+    let computed: Vec<NodeId> = graph
+        .iter()
+        .filter(|(_, node)| !node.inputs.is_empty() && node.op != Op::Expand)
+        .map(|(id, _)| id)
+        .collect();
     let differing = |nodes: &[NodeId]| -> Result<Option<NodeId>> {
         let probe = Graph {
-            outputs: nodes.iter().enumerate().map(|(position, &id)| (Role::Result(position), id)).collect(),
+            outputs: nodes
+                .iter()
+                .enumerate()
+                .map(|(position, &id)| (Role::Result(position), id))
+                .collect(),
             ..graph.clone()
         };
-        let arity = Arity { inputs: inputs.len(), outs: 0, has_upstream: false };
+        let arity = Arity {
+            inputs: inputs.len(),
+            outs: 0,
+            has_upstream: false,
+        };
         let mut program = Program::new(probe, arity, &options.effective_settings(), Instant::now())?;
-        let run = program.executable.run(&buffers(inputs), &buffers(states), options.run)?;
+        let run = program
+            .executable
+            .run(&buffers(inputs), &buffers(states), options.run)?;
         let worst = worst_elements(&program.traced, inputs, states, &run)?;
         Ok(worst
             .iter()
@@ -154,8 +196,9 @@ fn first_op(graph: &Graph, options: &Options, inputs: &[Tensor], states: &[Tenso
             .map(|position| nodes[position]))
     };
     let one_by_one = |nodes: &[NodeId]| nodes.chunks(1).find_map(|node| differing(node).ok()?);
-    let first =
-        computed.chunks(NODES_AT_ONCE).find_map(|nodes| differing(nodes).unwrap_or_else(|_| one_by_one(nodes)))?;
+    let first = computed
+        .chunks(NODES_AT_ONCE)
+        .find_map(|nodes| differing(nodes).unwrap_or_else(|_| one_by_one(nodes)))?;
     let origin = &graph.origins[graph[first].origin];
     Some(format!("{origin} at {}:{}", origin.source.file(), origin.source.line()))
 }

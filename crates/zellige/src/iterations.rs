@@ -25,9 +25,15 @@ pub(crate) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn new(tensors: Vec<&'a Tensor>, count: usize) -> Result<Self> {
-        let mut parts = Self { tensors, count, first: Vec::new() };
+        let mut parts = Self {
+            tensors,
+            count,
+            first: Vec::new(),
+        };
         if count == 0 {
-            return Err(Error::BadCall("device iterations and gradient accumulation must be at least 1".into()));
+            return Err(Error::BadCall(
+                "device iterations and gradient accumulation must be at least 1".into(),
+            ));
         }
         if count > 1 {
             let uneven = |tensor: &&Tensor| tensor.shape().first().is_none_or(|rows| rows % count != 0);
@@ -47,7 +53,11 @@ impl<'a> Parts<'a> {
     }
 
     pub fn first(&self) -> Vec<&Tensor> {
-        if self.count == 1 { self.tensors.clone() } else { self.first.iter().collect() }
+        if self.count == 1 {
+            self.tensors.clone()
+        } else {
+            self.first.iter().collect()
+        }
     }
 
     fn part(&self, part: usize) -> Result<Vec<Tensor>> {
@@ -65,13 +75,16 @@ impl<'a> Parts<'a> {
 
     /// One part, which the program that was compiled for the first must serve.
     pub fn part_for(&self, program: &Program, arity: Arity, part: usize) -> Result<Vec<Tensor>> {
-        self.part(part).and_then(|tensors| served(tensors, part, |tensors| program.objection(arity, tensors)))
+        self.part(part)
+            .and_then(|tensors| served(tensors, part, |tensors| program.objection(arity, tensors)))
     }
 
     /// Runs every part. Another thread cuts and feeds them while the device works, unless there is only one.
     pub fn run(&self, program: &mut Program, residents: &[Arc<Buffer>], options: RunOptions) -> Result<(Runs, Run)> {
         if self.count == 1 {
-            let mut run = program.executable.run(&buffers(self.tensors.iter().copied()), residents, options)?;
+            let mut run = program
+                .executable
+                .run(&buffers(self.tensors.iter().copied()), residents, options)?;
             return Ok((vec![std::mem::take(&mut run.outputs)], run));
         }
         let ((feed, fed), (drain, drained)) = (bounded(PREFETCHED_PARTS), unbounded());
@@ -80,7 +93,10 @@ impl<'a> Parts<'a> {
             let feeder = threads.spawn(move || {
                 for part in 0..self.count {
                     let tensors = served(self.part(part)?, part, |tensors| {
-                        guards.iter().find(|guard| !guard.holds(tensors)).map(|guard| guard.change())
+                        guards
+                            .iter()
+                            .find(|guard| !guard.holds(tensors))
+                            .map(|guard| guard.change())
                     })?;
                     // The device only hangs up after a fault, which it reports itself.
                     if feed.send(buffers(&tensors)).is_err() {
@@ -98,9 +114,9 @@ impl<'a> Parts<'a> {
 
 fn served(tensors: Vec<Tensor>, part: usize, objection: impl Fn(&[&Tensor]) -> Option<String>) -> Result<Vec<Tensor>> {
     match objection(&tensors.iter().collect::<Vec<_>>()) {
-        Some(reason) => {
-            Err(Error::BadCall(format!("all iterations of a call run one program, but in iteration {part} {reason}")))
-        }
+        Some(reason) => Err(Error::BadCall(format!(
+            "all iterations of a call run one program, but in iteration {part} {reason}"
+        ))),
         None => Ok(tensors),
     }
 }
@@ -115,9 +131,12 @@ pub(crate) fn join(ty: &Type, runs: &Runs, position: usize, mode: OutputMode) ->
     if runs.len() == 1 || mode == OutputMode::Final {
         return Ok(Tensor::from_buffer(ty.clone(), runs[runs.len() - 1][position].clone())?);
     }
-    let kept =
-        runs.iter().zip(1..).filter(|&(_, number): &(_, usize)| number.is_multiple_of(period) || number == runs.len());
-    let parts: Vec<Tensor> =
-        kept.map(|(run, _)| Tensor::from_buffer(ty.clone(), run[position].clone())).collect::<Result<_, _>>()?;
+    let kept = runs
+        .iter()
+        .zip(1..)
+        .filter(|&(_, number): &(_, usize)| number.is_multiple_of(period) || number == runs.len());
+    let parts: Vec<Tensor> = kept
+        .map(|(run, _)| Tensor::from_buffer(ty.clone(), run[position].clone()))
+        .collect::<Result<_, _>>()?;
     Ok(Tensor::concat(&parts)?)
 }

@@ -42,7 +42,12 @@ impl LogChecker {
             .finish();
         let result = tracing::subscriber::with_default(subscriber, work);
         let bytes = sink.0.lock().unwrap_or_else(PoisonError::into_inner);
-        (result, Self { text: String::from_utf8_lossy(&bytes).into_owned() })
+        (
+            result,
+            Self {
+                text: String::from_utf8_lossy(&bytes).into_owned(),
+            },
+        )
     }
 
     /// Everything that was logged.
@@ -57,12 +62,19 @@ impl LogChecker {
 
     /// Whether each of `parts` was logged, each after the one before.
     pub fn contains(&self, parts: &[&str]) -> bool {
-        parts.iter().try_fold(&self.text[..], |rest, part| Some(rest.split_once(part)?.1)).is_some()
+        parts
+            .iter()
+            .try_fold(&self.text[..], |rest, part| Some(rest.split_once(part)?.1))
+            .is_some()
     }
 
     /// Panics, and shows the log, unless it [`contains`](Self::contains) the parts.
     #[track_caller]
     pub fn assert_contains(&self, parts: &[&str]) {
-        assert!(self.contains(parts), "the log does not have {parts:?} in that order:\n{}", self.text);
+        assert!(
+            self.contains(parts),
+            "the log does not have {parts:?} in that order:\n{}",
+            self.text
+        );
     }
 }

@@ -53,7 +53,10 @@ fn seed_tensor(seed: u64) -> Tensor {
 impl<'f> Model<'f> {
     /// An inference model of a function that takes any number of inputs.
     pub fn variadic<O: IntoOutputs>(forward: impl Fn(&[Value]) -> O + Send + 'f) -> Self {
-        let (forward, options) = (Box::new(move |inputs: &[Value]| forward(inputs).into_outputs()), Options::default());
+        let (forward, options) = (
+            Box::new(move |inputs: &[Value]| forward(inputs).into_outputs()),
+            Options::default(),
+        );
         let seed = Parameter::new(RANDOM_STATE, seed_tensor(options.seed));
         Self {
             forward,
@@ -124,7 +127,14 @@ impl<'f> Model<'f> {
     /// Plans the model and allocates its memory, whether or not it fits. An input needs a value only if that
     /// decides a shape.
     pub fn inspect(&self, inputs: &[(Type, Option<Tensor>)]) -> Result<Placed> {
-        self.place(Arity { inputs: inputs.len(), outs: 0, has_upstream: false }, inputs)
+        self.place(
+            Arity {
+                inputs: inputs.len(),
+                outs: 0,
+                has_upstream: false,
+            },
+            inputs,
+        )
     }
 
     pub(crate) fn place(&self, arity: Arity, tensors: &[(Type, Option<Tensor>)]) -> Result<Placed> {
@@ -142,7 +152,9 @@ impl<'f> Model<'f> {
         let parts = self.parts(&args)?;
         self.select_program(Arity::of(&args), &parts.first())?;
         let program = &self.programs[0];
-        Ok(program.executable.run_until(&buffers(parts.first()), &buffers(&states(&program.traced)), supersteps)?)
+        Ok(program
+            .executable
+            .run_until(&buffers(parts.first()), &buffers(&states(&program.traced)), supersteps)?)
     }
 
     /// The graph of the latest call as it was traced, with its gradients.
@@ -183,9 +195,14 @@ impl<'f> Model<'f> {
             return Err(Error::BadCall("only a training model accumulates gradients".into()));
         }
         if self.options.output_mode == Some(OutputMode::EveryN(0)) {
-            return Err(Error::BadCall("the period of OutputMode::EveryN must be at least 1".into()));
+            return Err(Error::BadCall(
+                "the period of OutputMode::EveryN must be at least 1".into(),
+            ));
         }
-        Parts::new(args.tensors(), self.options.device_iterations.saturating_mul(accumulation))
+        Parts::new(
+            args.tensors(),
+            self.options.device_iterations.saturating_mul(accumulation),
+        )
     }
 
     pub(crate) fn execute(&mut self, mut args: Args<'_>, run_options: RunOptions, checked: bool) -> Result<Outputs> {
@@ -199,14 +216,24 @@ impl<'f> Model<'f> {
             for part in 0..parts.count() {
                 let inputs = parts.part_for(program, arity, part)?;
                 let run = program.executable.run(&buffers(&inputs), &residents, run_options)?;
-                worst = harness::worse(worst, harness::compare(program, &self.options, &inputs, &residents, &run)?);
+                worst = harness::worse(
+                    worst,
+                    harness::compare(program, &self.options, &inputs, &residents, &run)?,
+                );
                 total.add(&run.report);
                 residents = run.residents;
                 runs.push(run.outputs);
             }
             (runs, total)
         } else {
-            let (runs, Run { residents: updated, report, .. }) = parts.run(program, &residents, run_options)?;
+            let (
+                runs,
+                Run {
+                    residents: updated,
+                    report,
+                    ..
+                },
+            ) = parts.run(program, &residents, run_options)?;
             residents = updated;
             (runs, report)
         };
@@ -216,8 +243,17 @@ impl<'f> Model<'f> {
         } else {
             OutputMode::All
         });
-        let mut outputs = Outputs { results: Vec::new(), others: Vec::new(), stats: program.stats(&report), worst };
-        let returned = program.traced.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_)));
+        let mut outputs = Outputs {
+            results: Vec::new(),
+            others: Vec::new(),
+            stats: program.stats(&report),
+            worst,
+        };
+        let returned = program
+            .traced
+            .outputs
+            .iter()
+            .filter(|(role, _)| !matches!(role, Role::State(_)));
         let mut outs = Vec::new();
         for (position, (role, id)) in returned.enumerate() {
             let tensor = join(
@@ -235,12 +271,15 @@ impl<'f> Model<'f> {
         // Nothing can fail from here on.
         for (role, id) in &program.traced.outputs {
             if let &Role::State(state) = role {
-                program.traced.states[state]
-                    .set(Tensor::from_buffer(program.traced[*id].ty.clone(), residents[state].clone())?)?;
+                program.traced.states[state].set(Tensor::from_buffer(
+                    program.traced[*id].ty.clone(),
+                    residents[state].clone(),
+                )?)?;
             }
         }
         program.has_run = true;
-        outs.into_iter().for_each(|(position, tensor)| *args.outs[position] = tensor);
+        outs.into_iter()
+            .for_each(|(position, tensor)| *args.outs[position] = tensor);
         self.report = Some(report);
         Ok(outputs)
     }

@@ -77,7 +77,10 @@ impl Optimizer {
 
     /// Adam's decay rates, which are 0.9 and 0.999 by default.
     pub fn betas(self, first: f64, second: f64) -> Self {
-        Self { betas: (first, second), ..self }
+        Self {
+            betas: (first, second),
+            ..self
+        }
     }
 
     /// What Adam adds to its denominator, which is 1e-8 by default.
@@ -108,9 +111,10 @@ impl Optimizer {
 
     fn slot(&self, weight: &Parameter, kind: &str) -> Parameter {
         let (name, value) = (format!("optimizer.{kind}.{}", weight.name()), weight.get());
-        self.state
-            .get(&name)
-            .unwrap_or_else(|| self.state.buffer(&name, Tensor::zeros(value.dtype().widened(), value.shape())))
+        self.state.get(&name).unwrap_or_else(|| {
+            self.state
+                .buffer(&name, Tensor::zeros(value.dtype().widened(), value.shape()))
+        })
     }
 
     /// Everything that changes from step to step, apart from the weights. Between calls nothing is accumulated.
@@ -125,7 +129,10 @@ impl Optimizer {
             .trainable()
             .into_iter()
             .flat_map(|weight| kinds.iter().map(move |kind| self.slot(&weight, kind)));
-        [self.learning_rate.clone(), self.steps.clone()].into_iter().chain(slots).collect()
+        [self.learning_rate.clone(), self.steps.clone()]
+            .into_iter()
+            .chain(slots)
+            .collect()
     }
 
     fn validate(&self) -> Result<(), OpError> {
@@ -133,7 +140,11 @@ impl Optimizer {
         in_range(
             "the momentum",
             self.momentum,
-            if self.rule == Rule::Sgd { f64::INFINITY } else { f64::MIN_POSITIVE },
+            if self.rule == Rule::Sgd {
+                f64::INFINITY
+            } else {
+                f64::MIN_POSITIVE
+            },
         )?;
         in_range("the weight decay", self.weight_decay, f64::INFINITY)?;
         in_range("eps", self.eps, f64::INFINITY)?;
@@ -199,5 +210,8 @@ fn in_range(setting: &str, value: f64, limit: f64) -> Result<(), OpError> {
     (0.0..limit)
         .contains(&value)
         .then_some(())
-        .ok_or_else(|| OpError::BadArgument { op: "optimizer".into(), reason: reason() })
+        .ok_or_else(|| OpError::BadArgument {
+            op: "optimizer".into(),
+            reason: reason(),
+        })
 }

@@ -93,22 +93,34 @@ impl Options {
 
     /// Makes a call that would compile a second time an error.
     pub fn forbid_recompilation(self) -> Self {
-        Self { may_recompile: false, ..self }
+        Self {
+            may_recompile: false,
+            ..self
+        }
     }
 
     /// Runs the model this many times in each call. Every argument is cut into equal parts along its first axis.
     pub fn device_iterations(self, device_iterations: usize) -> Self {
-        Self { device_iterations, ..self }
+        Self {
+            device_iterations,
+            ..self
+        }
     }
 
     /// Updates the weights with the mean gradient of this many parts, which multiplies the parts in each call.
     pub fn gradient_accumulation(self, gradient_accumulation: usize) -> Self {
-        Self { gradient_accumulation, ..self }
+        Self {
+            gradient_accumulation,
+            ..self
+        }
     }
 
     /// Which parts' outputs a call returns.
     pub fn output_mode(self, mode: OutputMode) -> Self {
-        Self { output_mode: Some(mode), ..self }
+        Self {
+            output_mode: Some(mode),
+            ..self
+        }
     }
 
     /// Makes the input at this position a compile-time constant. A new value compiles again.

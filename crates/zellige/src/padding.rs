@@ -34,13 +34,19 @@ pub struct PaddedBatch {
 impl FixedSize {
     /// A size that holds any `batch_size` of some graphs, each given as (`x`, `edge_index`).
     pub fn for_batches<'a>(graphs: impl IntoIterator<Item = (&'a Tensor, &'a Tensor)>, batch_size: usize) -> Self {
-        let (nodes, edges): (Vec<_>, Vec<_>) =
-            graphs.into_iter().map(|(x, edges)| (x.shape().first().copied().unwrap_or(0), edges.len() / 2)).unzip();
+        let (nodes, edges): (Vec<_>, Vec<_>) = graphs
+            .into_iter()
+            .map(|(x, edges)| (x.shape().first().copied().unwrap_or(0), edges.len() / 2))
+            .unzip();
         let largest = |mut sizes: Vec<usize>| {
             sizes.sort_unstable();
             sizes.iter().rev().take(batch_size).sum::<usize>()
         };
-        Self { nodes: largest(nodes) + 1, edges: largest(edges), graphs: batch_size + 1 }
+        Self {
+            nodes: largest(nodes) + 1,
+            edges: largest(edges),
+            graphs: batch_size + 1,
+        }
     }
 
     /// Joins graphs, each given as (`x`, `edge_index`), and pads them.
@@ -73,9 +79,13 @@ impl FixedSize {
                 "{graphs} graphs of {nodes} nodes and {edges} edges, and a padding node and graph, cannot fill {self:?}"
             )));
         }
-        features.push(Tensor::zeros(features[0].dtype(), &[&[self.nodes - nodes], &features[0].shape()[1..]].concat()));
+        features.push(Tensor::zeros(
+            features[0].dtype(),
+            &[&[self.nodes - nodes], &features[0].shape()[1..]].concat(),
+        ));
         batch.resize(self.nodes, self.graphs as i64 - 1);
-        ends.iter_mut().for_each(|ends| ends.resize(self.edges, self.nodes as i64 - 1));
+        ends.iter_mut()
+            .for_each(|ends| ends.resize(self.edges, self.nodes as i64 - 1));
         let mask = |real: usize, len: usize| Tensor::from_fn(&[len], |position| u8::from(position < real));
         Ok(PaddedBatch {
             x: Tensor::concat(&features)?,

@@ -26,17 +26,25 @@ impl Model<'_> {
     /// Where the memory of a call would go, whether or not it fits. Nothing runs.
     pub fn profile_memory<'a>(&self, args: impl Into<Args<'a>>) -> Result<Profile> {
         let args = args.into();
-        Ok(Profile::of_memory(&self.place(Arity::of(&args), &with_values(&self.parts(&args)?.first()))?))
+        Ok(Profile::of_memory(
+            &self.place(Arity::of(&args), &with_values(&self.parts(&args)?.first()))?,
+        ))
     }
 
     /// Makes a [`call`](Self::call), with all its effects, and returns its profile too.
     pub fn call_profiled<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<(Outputs, Profile)> {
         let outputs = self.execute(args.into(), self.recording(), false)?;
-        let (placed, report) = self.placed().zip(self.report()).expect("a call leaves its program and its report");
+        let (placed, report) = self
+            .placed()
+            .zip(self.report())
+            .expect("a call leaves its program and its report");
         Ok((outputs, Profile::of_run(placed, report)?))
     }
 
     fn recording(&self) -> RunOptions {
-        RunOptions { profile: true, ..self.options.run }
+        RunOptions {
+            profile: true,
+            ..self.options.run
+        }
     }
 }

@@ -18,7 +18,11 @@ pub struct Weights {
 impl Weights {
     /// An empty set of f32 weights, whose random first values come from `seed`.
     pub fn seeded(seed: u64) -> Self {
-        Self { seed, dtype: DType::F32, entries: Arc::default() }
+        Self {
+            seed,
+            dtype: DType::F32,
+            entries: Arc::default(),
+        }
     }
 
     /// The same set, making new weights in another type.
@@ -33,7 +37,9 @@ impl Weights {
     fn insert(&self, name: &str, value: Tensor, trained: bool) -> Parameter {
         let mut entries = self.entries();
         let is_free = |name: &String| entries.iter().all(|(other, _)| other.name() != name);
-        let unique = std::iter::once(name.into()).chain((2..).map(|number| format!("{name}#{number}"))).find(is_free);
+        let unique = std::iter::once(name.into())
+            .chain((2..).map(|number| format!("{name}#{number}")))
+            .find(is_free);
         let parameter = Parameter::new(unique.unwrap_or_default(), value);
         entries.push((parameter.clone(), trained));
         parameter
@@ -67,7 +73,11 @@ impl Weights {
 
     /// The parameter with this name.
     pub fn get(&self, name: &str) -> Option<Parameter> {
-        self.entries().iter().map(|(parameter, _)| parameter).find(|parameter| parameter.name() == name).cloned()
+        self.entries()
+            .iter()
+            .map(|(parameter, _)| parameter)
+            .find(|parameter| parameter.name() == name)
+            .cloned()
     }
 
     /// Every parameter, in the order that they were added.
@@ -77,7 +87,11 @@ impl Weights {
 
     /// The weights that are trained.
     pub fn trainable(&self) -> Vec<Parameter> {
-        self.entries().iter().filter(|(_, trained)| *trained).map(|(parameter, _)| parameter.clone()).collect()
+        self.entries()
+            .iter()
+            .filter(|(_, trained)| *trained)
+            .map(|(parameter, _)| parameter.clone())
+            .collect()
     }
 }
 
@@ -85,7 +99,9 @@ impl Weights {
 impl FromIterator<Parameter> for Weights {
     fn from_iter<I: IntoIterator<Item = Parameter>>(parameters: I) -> Self {
         let weights = Self::seeded(0);
-        weights.entries().extend(parameters.into_iter().map(|parameter| (parameter, true)));
+        weights
+            .entries()
+            .extend(parameters.into_iter().map(|parameter| (parameter, true)));
         weights
     }
 }

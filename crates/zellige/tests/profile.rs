@@ -18,7 +18,10 @@ const MODELS: [Forward; 5] = [
 ];
 
 fn inputs(rows: usize, seed: u64) -> [Tensor; 2] {
-    [Tensor::uniform(&[rows, 3], -1.0, 1.0, seed), Tensor::random_index(&[rows], SEGMENTS, seed)]
+    [
+        Tensor::uniform(&[rows, 3], -1.0, 1.0, seed),
+        Tensor::random_index(&[rows], SEGMENTS, seed),
+    ]
 }
 
 proptest! {
@@ -65,7 +68,14 @@ fn a_profile_leaves_weights_optimiser_and_random_numbers_alone() {
         let mut model = training_model(loss, Optimizer::adam(&weights, 0.1));
         [(); 3].map(|()| {
             if profiled {
-                assert!(model.profile([&x]).unwrap().ops.iter().any(|op| op.label == "optimizer"));
+                assert!(
+                    model
+                        .profile([&x])
+                        .unwrap()
+                        .ops
+                        .iter()
+                        .any(|op| op.label == "optimizer")
+                );
             }
             model.call([&x]).unwrap().loss().unwrap().clone()
         })
@@ -89,7 +99,10 @@ fn an_op_has_its_name_and_its_line() {
     let (forward, line) = (|[x, _]: [Value; 2]| zellige::scope("pool", || x.sum(0)), line!());
     let profile = inference_model(forward).profile(&inputs(50, 0)[..]).unwrap();
     let op = profile.ops.last().unwrap();
-    assert_eq!((op.to_string(), &op.source), ("sum in pool".into(), &Some(format!("{}:{line}", file!()))));
+    assert_eq!(
+        (op.to_string(), &op.source),
+        ("sum in pool".into(), &Some(format!("{}:{line}", file!())))
+    );
 }
 
 #[test]
@@ -97,9 +110,14 @@ fn a_model_that_does_not_fit_gets_its_memory() {
     for rows in [1500, 100_000] {
         let options = Options::new().target(Target::default().with_tiles(4).with_tile_bytes(4096));
         let (mut model, inputs) = (inference_model(MODELS[0]).with_options(options), inputs(rows, 0));
-        let Err(Error::OutOfMemory(refusal)) = model.call(&inputs[..]) else { panic!("{rows} rows must not fit") };
+        let Err(Error::OutOfMemory(refusal)) = model.call(&inputs[..]) else {
+            panic!("{rows} rows must not fit")
+        };
         let profile = model.profile(&inputs[..]).unwrap();
-        assert_eq!((profile.fits(), profile.run, profile.memory.peak_tile_bytes), (false, None, refusal.needed));
+        assert_eq!(
+            (profile.fits(), profile.run, profile.memory.peak_tile_bytes),
+            (false, None, refusal.needed)
+        );
     }
 }
 

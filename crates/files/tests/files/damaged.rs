@@ -34,7 +34,10 @@ fn an_array_that_is_cut_anywhere_is_refused() {
     for (name, bytes) in arrays() {
         parse(name, &bytes, Expect::Any).unwrap();
         for len in 0..bytes.len() {
-            assert!(parse(name, &bytes[..len], Expect::Any).is_err(), "{name} cut to {len} bytes");
+            assert!(
+                parse(name, &bytes[..len], Expect::Any).is_err(),
+                "{name} cut to {len} bytes"
+            );
         }
     }
 }

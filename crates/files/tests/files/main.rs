@@ -27,18 +27,29 @@ fn parse(name: &str, bytes: impl AsRef<[u8]>, expect: Expect) -> Result<Tensor> 
 #[track_caller]
 fn assert_refused(name: &str, bytes: impl AsRef<[u8]>, expect: Expect, cause: &str) {
     let message = parse(name, bytes, expect).unwrap_err().to_string();
-    assert!(message.contains(name) && message.contains(cause), "{message:?} lacks {name:?} or {cause:?}");
+    assert!(
+        message.contains(name) && message.contains(cause),
+        "{message:?} lacks {name:?} or {cause:?}"
+    );
 }
 
 fn npy(descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': {descr}, 'fortran_order': {fortran_order}, 'shape': {shape}, }}\n");
-    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+    [
+        b"\x93NUMPY\x01\x00",
+        &(header.len() as u16).to_le_bytes()[..],
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 fn archive(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in members {
-        writer.start_file(name, SimpleFileOptions::default().compression_method(method)).unwrap();
+        writer
+            .start_file(name, SimpleFileOptions::default().compression_method(method))
+            .unwrap();
         writer.write_all(bytes).unwrap();
     }
     writer.finish().unwrap().into_inner()

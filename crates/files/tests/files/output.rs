@@ -24,14 +24,20 @@ fn every_type_and_shape_comes_back() {
 #[test]
 fn names_and_metadata_come_back() {
     let folder = tempfile::tempdir().unwrap();
-    let arrays = [("/conv.0/Add".to_owned(), Tensor::from([1i64])), ("größe".to_owned(), Tensor::from([2f32]))];
+    let arrays = [
+        ("/conv.0/Add".to_owned(), Tensor::from([1i64])),
+        ("größe".to_owned(), Tensor::from([2f32])),
+    ];
     let borrowed: Vec<_> = arrays.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     write(folder.path().join("a.npz"), &borrowed).unwrap();
     assert_eq!(read(folder.path().join("a.npz")).unwrap(), arrays);
 
     let metadata = Metadata::from([("step".into(), "12".into())]);
     write_safetensors(folder.path().join("a.ckpt"), &borrowed, &metadata).unwrap();
-    assert_eq!(read_safetensors(folder.path().join("a.ckpt")).unwrap(), (arrays.to_vec(), metadata));
+    assert_eq!(
+        read_safetensors(folder.path().join("a.ckpt")).unwrap(),
+        (arrays.to_vec(), metadata)
+    );
     assert_eq!(read(folder.path().join("a.ckpt")).unwrap(), arrays);
 }
 
@@ -41,9 +47,18 @@ fn a_refused_write_leaves_no_file() {
     let one = Tensor::scalar(1f32);
     let cause = |name, arrays: &[_]| write(folder.path().join(name), arrays).unwrap_err().cause;
     assert!(matches!(cause("a.csv", &[("a", &one)]), Cause::UnknownExtension));
-    assert!(matches!(cause("a.npy", &[("a", &one), ("b", &one)]), Cause::NotOneArray(_)));
-    assert!(matches!(cause("a.npz", &[("a", &one), ("a", &one)]), Cause::NameInUse(_)));
-    assert!(matches!(cause("a.safetensors", &[("__metadata__", &one)]), Cause::NameInUse(_)));
+    assert!(matches!(
+        cause("a.npy", &[("a", &one), ("b", &one)]),
+        Cause::NotOneArray(_)
+    ));
+    assert!(matches!(
+        cause("a.npz", &[("a", &one), ("a", &one)]),
+        Cause::NameInUse(_)
+    ));
+    assert!(matches!(
+        cause("a.safetensors", &[("__metadata__", &one)]),
+        Cause::NameInUse(_)
+    ));
     assert!(matches!(cause("missing/a.npz", &[]), Cause::Io(_)));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
@@ -55,7 +70,9 @@ fn a_write_is_whole_or_not_at_all_and_has_the_usual_permissions() {
     fs::write(&path, "old").unwrap();
     let usual = fs::metadata(&path).unwrap().permissions();
 
-    let failing = write_atomically(&path, |sink| sink.write_all(&[0; 1 << 16]).and(Err(io::Error::other("no room"))));
+    let failing = write_atomically(&path, |sink| {
+        sink.write_all(&[0; 1 << 16]).and(Err(io::Error::other("no room")))
+    });
     assert!(failing.unwrap_err().to_string().ends_with("report.html: no room"));
     assert_eq!(fs::read(&path).unwrap(), b"old");
 
@@ -81,5 +98,8 @@ fn an_input_is_recognised_under_any_name() {
     for name in ["copy.npz", "new.npy"] {
         check_output(at(name), &[&at("in.npz")]).unwrap();
     }
-    assert!(matches!(check_output(at("out.txt"), &[]).unwrap_err().cause, Cause::UnknownExtension));
+    assert!(matches!(
+        check_output(at("out.txt"), &[]).unwrap_err().cause,
+        Cause::UnknownExtension
+    ));
 }

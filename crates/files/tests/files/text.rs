@@ -6,7 +6,10 @@ use crate::{assert_refused, parse};
 
 #[test]
 fn every_spelling_of_a_table_gives_the_same_tensor() {
-    let utf16 = "\u{feff}x\ty\r\n1.5\t2\r\n-3\t40\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = "\u{feff}x\ty\r\n1.5\t2\r\n-3\t40\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let spellings = [
         "1.5,2\n-3,40",
         "\u{feff}x,y\r\n1.5,2\r\n-3,40\r\n",
@@ -16,9 +19,18 @@ fn every_spelling_of_a_table_gives_the_same_tensor() {
         "\"x, m\",\"y\"\n\"1.5\",\"2\"\n-3, 40\n",
         "\"x\" \"y\"\n1.5 2\n-3 40\n",
     ];
-    for bytes in spellings.map(|text| text.as_bytes().to_vec()).into_iter().chain([utf16]) {
+    for bytes in spellings
+        .map(|text| text.as_bytes().to_vec())
+        .into_iter()
+        .chain([utf16])
+    {
         let table = parse("t.csv", &bytes, Expect::Any).unwrap();
-        assert_eq!(table, Tensor::from_rows(&[[1.5f32, 2.0], [-3.0, 40.0]]), "{}", bytes.escape_ascii());
+        assert_eq!(
+            table,
+            Tensor::from_rows(&[[1.5f32, 2.0], [-3.0, 40.0]]),
+            "{}",
+            bytes.escape_ascii()
+        );
     }
 }
 
@@ -26,7 +38,11 @@ fn every_spelling_of_a_table_gives_the_same_tensor() {
 fn what_is_expected_decides_type_and_shape() {
     let edges = Tensor::from_rows(&[[0i64, 1, 2], [1, 2, 0]]);
     let cases = [
-        ("1\n9007199254740993\n", Expect::Any, [1i64, 9_007_199_254_740_993].into()),
+        (
+            "1\n9007199254740993\n",
+            Expect::Any,
+            [1i64, 9_007_199_254_740_993].into(),
+        ),
         ("1\n2.0\n-inf\n", Expect::Any, [1f32, 2.0, f32::NEG_INFINITY].into()),
         ("1 2\n", Expect::Floats, Tensor::from_rows(&[[1f32, 2.0]])),
         ("1 2.000e+00 3\n", Expect::Integers, [1i64, 2, 3].into()),
@@ -35,7 +51,11 @@ fn what_is_expected_decides_type_and_shape() {
         ("0 1\n1 2\n2 0\n", Expect::Edges, edges.clone()),
         ("Target,Source\n1,0\n2,1\n0,2\n", Expect::Edges, edges.clone()),
         ("0 1 2\n1 2 0\n", Expect::Edges, edges),
-        ("source,target\n0,1\n2,3\n", Expect::Edges, Tensor::from_rows(&[[0i64, 2], [1, 3]])),
+        (
+            "source,target\n0,1\n2,3\n",
+            Expect::Edges,
+            Tensor::from_rows(&[[0i64, 2], [1, 3]]),
+        ),
     ];
     for (text, expect, expected) in cases {
         assert_eq!(parse("t.txt", text, expect).unwrap(), expected, "{text:?}");
@@ -47,7 +67,11 @@ fn doubtful_text_is_refused_with_its_line() {
     let cases = [
         ("# nothing\n", Expect::Any, "no rows"),
         ("x,y\n", Expect::Any, "line 1: no rows"),
-        ("1,2\r\n\r\n3\r\n4,5\r\n", Expect::Any, "line 3: the cell count is 1, but 2 on line 1"),
+        (
+            "1,2\r\n\r\n3\r\n4,5\r\n",
+            Expect::Any,
+            "line 3: the cell count is 1, but 2 on line 1",
+        ),
         ("Survey\nx,y\n1,2\n", Expect::Any, "line 2: the cell count is 2"),
         ("1,,3\n", Expect::Any, "line 1: column 2, \"\", is empty"),
         ("1,5;2\n", Expect::Any, "line 1: column 1, \"1,5\", has a comma"),
@@ -58,9 +82,17 @@ fn doubtful_text_is_refused_with_its_line() {
         ("0,1\n0.5,0.25\n", Expect::Any, "line 1: this may be a header"),
         ("99999999999999999999\n", Expect::Any, "does not fit an i64"),
         ("1e60\n", Expect::Any, "1e60, is not a value of f32"),
-        ("1\n2.5\n", Expect::Integers, "line 2: column 1, 2.5, is not a value of i64"),
+        (
+            "1\n2.5\n",
+            Expect::Integers,
+            "line 2: column 1, 2.5, is not a value of i64",
+        ),
         ("0 1\n2 3\n", Expect::Edges, "by row or by column"),
-        ("0 1 9\n1 2 9\n2 0 9\n", Expect::Edges, "two columns, source and target, but there are 3"),
+        (
+            "0 1 9\n1 2 9\n2 0 9\n",
+            Expect::Edges,
+            "two columns, source and target, but there are 3",
+        ),
         ("%%MatrixMarket matrix\n2 2 1\n1 2 1\n", Expect::Any, "Matrix Market"),
     ];
     for (text, expect, cause) in cases {

@@ -35,12 +35,16 @@ pub fn ones(dtype: DType, shape: &[usize]) -> Value {
 /// The numbers from 0 to `len - 1`.
 #[track_caller]
 pub fn arange(dtype: DType, len: usize) -> Value {
-    call("arange", || emit(Op::Iota, &[], Type::new(DType::I32, &[len])).cast(dtype))
+    call("arange", || {
+        emit(Op::Iota, &[], Type::new(DType::I32, &[len])).cast(dtype)
+    })
 }
 
 /// Each element's position along `axis`, in a tensor that stretches to `shape`.
 pub(crate) fn positions(shape: &[usize], axis: usize) -> Value {
-    let along: Vec<usize> = (0..shape.len()).map(|other| if other == axis { shape[axis] } else { 1 }).collect();
+    let along: Vec<usize> = (0..shape.len())
+        .map(|other| if other == axis { shape[axis] } else { 1 })
+        .collect();
     arange(DType::I32, shape[axis]).reshape(&along)
 }
 
@@ -68,7 +72,11 @@ pub fn dropout(x: Value, p: f64) -> Value {
         if !is_training() || p == 0.0 {
             return x;
         }
-        where_(uniform(&x.shape()).ge(p), x * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }, 0.0)
+        where_(
+            uniform(&x.shape()).ge(p),
+            x * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 },
+            0.0,
+        )
     })
 }
 

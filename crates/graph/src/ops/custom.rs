@@ -29,7 +29,11 @@ impl Custom {
         let gradient = self.0.gradient(node.inputs, node.output, node.upstream, position);
         let gradient = gradient.unwrap_or_else(|| refuse(format!("input {position} has no gradient rule; detach it")));
         let expected = node.inputs[position].ty();
-        ensure!(gradient.ty() == expected, "the gradient of input {position} is {}, not {expected}", gradient.ty());
+        ensure!(
+            gradient.ty() == expected,
+            "the gradient of input {position} is {}, not {expected}",
+            gradient.ty()
+        );
         gradient
     }
 }

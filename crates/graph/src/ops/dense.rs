@@ -49,23 +49,34 @@ impl Value {
     /// Reduces along some axes. An empty axis gives what an empty segment gives.
     #[track_caller]
     pub fn reduce(self, reduction: Reduction, dims: impl Into<Dims>) -> Self {
-        call("reduce", || self.as_vector_if_scalar(|x| x.reduce_axes(reduction, dims.into())))
+        call("reduce", || {
+            self.as_vector_if_scalar(|x| x.reduce_axes(reduction, dims.into()))
+        })
     }
 
     fn reduce_axes(self, reduction: Reduction, dims: Dims) -> Self {
         let shape = self.shape();
         let all = || (0..shape.len()).collect();
-        let mut axes: Vec<usize> = dims.0.map_or_else(all, |dims| dims.iter().map(|&dim| self.axis(dim)).collect());
+        let mut axes: Vec<usize> = dims
+            .0
+            .map_or_else(all, |dims| dims.iter().map(|&dim| self.axis(dim)).collect());
         axes.sort_unstable();
-        ensure!(axes.windows(2).all(|pair| pair[0] != pair[1]), "the axes {axes:?} repeat");
+        ensure!(
+            axes.windows(2).all(|pair| pair[0] != pair[1]),
+            "the axes {axes:?} repeat"
+        );
         // The reduced axes come together where the first one is, so neighbours need no exchange.
         let first = axes.first().copied().unwrap_or(0);
-        let (before, after): (Vec<_>, Vec<_>) =
-            all().into_iter().filter(|axis| !axes.contains(axis)).partition(|&axis| axis < first);
+        let (before, after): (Vec<_>, Vec<_>) = all()
+            .into_iter()
+            .filter(|axis| !axes.contains(axis))
+            .partition(|&axis| axis < first);
         let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
         let merged = [sizes(&before), vec![sizes(&axes).iter().product()], sizes(&after)].concat();
         let members = self.permute(&[&before[..], &axes, &after].concat()).reshape(&merged);
-        Groups::whole(before.len(), merged).reduce(reduction, members).squeeze(before.len() as isize)
+        Groups::whole(before.len(), merged)
+            .reduce(reduction, members)
+            .squeeze(before.len() as isize)
     }
 
     reduction_methods! {
@@ -83,7 +94,11 @@ impl Value {
             return op(self);
         }
         let result = op(self.reshape(&[1]));
-        if result.shape() == [1] { result.reshape(&[]) } else { result }
+        if result.shape() == [1] {
+            result.reshape(&[])
+        } else {
+            result
+        }
     }
 
     fn position_of(self, reduction: Reduction, dim: isize) -> Self {
@@ -112,13 +127,17 @@ impl Value {
     /// The softmax along `dim`.
     #[track_caller]
     pub fn softmax(self, dim: isize) -> Self {
-        call("softmax", || self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::Softmax, x)))
+        call("softmax", || {
+            self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::Softmax, x))
+        })
     }
 
     /// The logarithm of the softmax along `dim`.
     #[track_caller]
     pub fn log_softmax(self, dim: isize) -> Self {
-        call("log_softmax", || self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::LogSoftmax, x)))
+        call("log_softmax", || {
+            self.as_vector_if_scalar(|x| x.along(dim).softmax(Op::LogSoftmax, x))
+        })
     }
 }
 

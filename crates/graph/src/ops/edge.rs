@@ -43,7 +43,10 @@ pub fn edge_softmax(edge_index: Value, logits: Value, norm_by: NormBy, num_nodes
 }
 
 fn invalid<T>(reason: String) -> Result<T> {
-    Err(Error::BadArgument { op: "graph".into(), reason })
+    Err(Error::BadArgument {
+        op: "graph".into(),
+        reason,
+    })
 }
 
 /// A graph with one kind of node and one kind of edge. Inside a model it is a compile-time constant.
@@ -66,10 +69,17 @@ impl HomoGraph {
         }
         let ids = [src.to_vec::<i64>(), dst.to_vec()].concat();
         if let Some(position) = ids.iter().position(|&id| !(0..i32::MAX.into()).contains(&id)) {
-            return invalid(format!("edge {} has the node id {}", position % src.len(), ids[position]));
+            return invalid(format!(
+                "edge {} has the node id {}",
+                position % src.len(),
+                ids[position]
+            ));
         }
         let num_nodes = ids.iter().max().map_or(0, |&id| id as usize + 1);
-        Ok(Self { edge_index: Tensor::new(&[2, src.len()], &ids)?.cast(src.dtype()), num_nodes })
+        Ok(Self {
+            edge_index: Tensor::new(&[2, src.len()], &ids)?.cast(src.dtype()),
+            num_nodes,
+        })
     }
 
     /// The number of nodes.
@@ -104,7 +114,11 @@ impl HomoGraph {
     /// Nodes and edges keep their order within their type.
     pub fn to_heterogeneous(&self, node_types: &[&str], edge_types: &[&str]) -> Result<HeteroGraph> {
         if (node_types.len(), edge_types.len()) != (self.num_nodes, self.num_edges()) {
-            return invalid(format!("{} nodes and {} edges each need a type", self.num_nodes, self.num_edges()));
+            return invalid(format!(
+                "{} nodes and {} edges each need a type",
+                self.num_nodes,
+                self.num_edges()
+            ));
         }
         let mut counts: BTreeMap<String, usize> = BTreeMap::new();
         let mut local_ids = Vec::new();
@@ -117,12 +131,23 @@ impl HomoGraph {
         let [src, dst] = self.edges();
         for (edge, &name) in edge_types.iter().enumerate() {
             let nodes = [src[edge] as usize, dst[edge] as usize];
-            let lists = ends.entry((node_types[nodes[0]], name, node_types[nodes[1]])).or_default();
-            lists.iter_mut().zip(nodes).for_each(|(list, node)| list.push(local_ids[node]));
+            let lists = ends
+                .entry((node_types[nodes[0]], name, node_types[nodes[1]]))
+                .or_default();
+            lists
+                .iter_mut()
+                .zip(nodes)
+                .for_each(|(list, node)| list.push(local_ids[node]));
         }
         let ids = |list: Vec<i64>| Tensor::from(list).cast(self.edge_index.dtype());
-        let graph = HeteroGraph::new(ends.into_iter().map(|(triple, [src, dst])| (triple, ids(src), ids(dst))))?;
-        Ok(HeteroGraph { node_counts: counts, ..graph })
+        let graph = HeteroGraph::new(
+            ends.into_iter()
+                .map(|(triple, [src, dst])| (triple, ids(src), ids(dst))),
+        )?;
+        Ok(HeteroGraph {
+            node_counts: counts,
+            ..graph
+        })
     }
 }
 
@@ -162,14 +187,21 @@ impl HeteroGraph {
     pub fn new<'a, T: Into<Tensor>>(
         relations: impl IntoIterator<Item = ((&'a str, &'a str, &'a str), T, T)>,
     ) -> Result<Self> {
-        let mut graph = Self { relations: BTreeMap::new(), node_counts: BTreeMap::new() };
+        let mut graph = Self {
+            relations: BTreeMap::new(),
+            node_counts: BTreeMap::new(),
+        };
         for ((src_type, name, dst_type), src, dst) in relations {
             let edges = HomoGraph::new(src, dst)?;
             for (node_type, ids) in [src_type, dst_type].into_iter().zip(edges.edges()) {
                 let count = graph.node_counts.entry(node_type.into()).or_default();
                 *count = ids.iter().fold(*count, |count, &id| count.max(id as usize + 1));
             }
-            if graph.relations.insert((src_type.into(), name.into(), dst_type.into()), edges).is_some() {
+            if graph
+                .relations
+                .insert((src_type.into(), name.into(), dst_type.into()), edges)
+                .is_some()
+            {
                 return invalid(format!("the relation ({src_type}, {name}, {dst_type}) is given twice"));
             }
         }
@@ -203,28 +235,46 @@ impl HeteroGraph {
     /// One graph of all nodes and edges, in sorted order of their types, with the type of each node and the
     /// relation name of each edge.
     pub fn to_homogeneous(&self) -> (HomoGraph, Vec<&str>, Vec<&str>) {
-        let node_types = self.node_counts.iter().flat_map(|(name, &count)| std::iter::repeat_n(&name[..], count));
-        let edge_types =
-            self.relations.iter().flat_map(|(triple, edges)| std::iter::repeat_n(&triple.1[..], edges.num_edges()));
+        let node_types = self
+            .node_counts
+            .iter()
+            .flat_map(|(name, &count)| std::iter::repeat_n(&name[..], count));
+        let edge_types = self
+            .relations
+            .iter()
+            .flat_map(|(triple, edges)| std::iter::repeat_n(&triple.1[..], edges.num_edges()));
         (self.merged(), node_types.collect(), edge_types.collect())
     }
 
     fn merged(&self) -> HomoGraph {
         let first_id = |node_type: &String| {
-            self.node_counts.range::<String, _>(..node_type).map(|(_, count)| count).sum::<usize>()
+            self.node_counts
+                .range::<String, _>(..node_type)
+                .map(|(_, count)| count)
+                .sum::<usize>()
         };
         let mut ends = [Vec::new(), Vec::new()];
         for ((src_type, _, dst_type), edges) in &self.relations {
-            for ((all, own), first) in ends.iter_mut().zip(edges.edges()).zip([src_type, dst_type].map(first_id)) {
+            for ((all, own), first) in ends
+                .iter_mut()
+                .zip(edges.edges())
+                .zip([src_type, dst_type].map(first_id))
+            {
                 all.extend(own.iter().map(|id| id + first as i64));
             }
         }
         let num_nodes = self.node_counts.values().sum();
         let narrow = num_nodes <= i32::MAX as usize
-            && self.relations.values().all(|edges| edges.edge_index.dtype() == DType::I32);
+            && self
+                .relations
+                .values()
+                .all(|edges| edges.edge_index.dtype() == DType::I32);
         let ids = ends.concat();
         let edge_index = Tensor::from_fn(&[2, ends[0].len()], |position| ids[position]);
-        HomoGraph { edge_index: edge_index.cast(if narrow { DType::I32 } else { DType::I64 }), num_nodes }
+        HomoGraph {
+            edge_index: edge_index.cast(if narrow { DType::I32 } else { DType::I64 }),
+            num_nodes,
+        }
     }
 
     /// Inside a model, [`edge_softmax`] across all relations, given logits for each.
@@ -238,13 +288,21 @@ impl HeteroGraph {
             let mut given = BTreeMap::new();
             for (edge_type, logits) in logits {
                 let relation = self.canonical(edge_type).unwrap_or_else(|error| crate::fail(error));
-                ensure!(given.insert(relation, logits).is_none(), "{relation:?} has logits twice");
+                ensure!(
+                    given.insert(relation, logits).is_none(),
+                    "{relation:?} has logits twice"
+                );
             }
-            let in_order = self.relations.iter().map(|(relation, edges)| match given.get(relation) {
-                Some(&logits) if logits.size(0) == edges.num_edges() => logits,
-                _ => refuse(format!("{relation:?} needs logits for its {} edges", edges.num_edges())),
-            });
-            let scores = self.merged().edge_softmax(concat(&in_order.collect::<Vec<_>>(), 0), norm_by);
+            let in_order = self
+                .relations
+                .iter()
+                .map(|(relation, edges)| match given.get(relation) {
+                    Some(&logits) if logits.size(0) == edges.num_edges() => logits,
+                    _ => refuse(format!("{relation:?} needs logits for its {} edges", edges.num_edges())),
+                });
+            let scores = self
+                .merged()
+                .edge_softmax(concat(&in_order.collect::<Vec<_>>(), 0), norm_by);
             let mut end = 0;
             let split = self.relations.iter().map(|(relation, edges)| {
                 end += edges.num_edges();

@@ -35,7 +35,11 @@ macro_rules! binary_methods {
 impl Value {
     fn unary(self, function: Unary) -> Self {
         let dtype = self.dtype();
-        ensure!(dtype.is_float() || dtype.is_integer() && function.is_exact(), "{} must be a float", self.ty());
+        ensure!(
+            dtype.is_float() || dtype.is_integer() && function.is_exact(),
+            "{} must be a float",
+            self.ty()
+        );
         emit(Op::Unary(function), &[self], self.ty())
     }
 
@@ -57,13 +61,26 @@ impl Value {
             return function(self);
         }
         let result = function(self.cast(DType::F32));
-        if result.dtype().is_float() { result.cast(DType::F16) } else { result }
+        if result.dtype().is_float() {
+            result.cast(DType::F16)
+        } else {
+            result
+        }
     }
 
     fn binary(self, function: Binary, other: Self) -> Self {
-        ensure!(self.dtype() == other.dtype(), "{} and {} differ in type; cast one", self.ty(), other.ty());
+        ensure!(
+            self.dtype() == other.dtype(),
+            "{} and {} differ in type; cast one",
+            self.ty(),
+            other.ty()
+        );
         let [a, b] = broadcast([self, other]);
-        let dtype = if function.is_comparison() { DType::Bool } else { a.dtype() };
+        let dtype = if function.is_comparison() {
+            DType::Bool
+        } else {
+            a.dtype()
+        };
         emit(Op::Binary(function), &[a, b], Type::new(dtype, &a.shape()))
     }
 
@@ -167,14 +184,18 @@ impl Value {
     /// `log(1 + e^x)`, without overflow.
     #[track_caller]
     pub fn softplus(self) -> Self {
-        call("softplus", || self.widened(|x| x.maximum(0.0) + (-x.abs()).exp().log1p()))
+        call("softplus", || {
+            self.widened(|x| x.maximum(0.0) + (-x.abs()).exp().log1p())
+        })
     }
 
     /// GELU in its tanh form.
     #[track_caller]
     pub fn gelu_tanh(self) -> Self {
         let scale = std::f64::consts::FRAC_2_PI.sqrt();
-        call("gelu_tanh", || self.widened(|x| x * ((x + x.square() * x * 0.044715) * (2.0 * scale)).sigmoid()))
+        call("gelu_tanh", || {
+            self.widened(|x| x * ((x + x.square() * x * 0.044715) * (2.0 * scale)).sigmoid())
+        })
     }
 }
 
@@ -185,7 +206,12 @@ pub fn where_(mask: Value, yes: impl Operand, no: impl Operand) -> Value {
         ensure!(mask.dtype() == DType::Bool, "the condition is {}, not bool", mask.ty());
         let dtype = yes.own_dtype().or(no.own_dtype()).unwrap_or(DType::F32);
         let [mask, yes, no] = broadcast([mask, yes.beside(dtype), no.beside(dtype)]);
-        ensure!(yes.dtype() == no.dtype(), "{} and {} differ in type; cast one", yes.ty(), no.ty());
+        ensure!(
+            yes.dtype() == no.dtype(),
+            "{} and {} differ in type; cast one",
+            yes.ty(),
+            no.ty()
+        );
         emit(Op::Select, &[mask, yes, no], yes.ty())
     })
 }

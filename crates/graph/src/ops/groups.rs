@@ -21,12 +21,25 @@ pub(crate) struct Groups {
 impl Groups {
     /// One segment for each line along `axis`.
     pub fn whole(axis: usize, shape: Vec<usize>) -> Self {
-        Self { by: Grouping { axis, size: 1, sorted: true, partial: false }, index: None, shape }
+        Self {
+            by: Grouping {
+                axis,
+                size: 1,
+                sorted: true,
+                partial: false,
+            },
+            index: None,
+            shape,
+        }
     }
 
     /// The groups of a node that has these inputs and members.
     pub fn of(by: Grouping, inputs: &[Value], members: Value) -> Self {
-        Self { by, index: inputs.get(1).copied(), shape: members.shape() }
+        Self {
+            by,
+            index: inputs.get(1).copied(),
+            shape: members.shape(),
+        }
     }
 
     pub fn reduced_shape(&self) -> Vec<usize> {
@@ -34,7 +47,10 @@ impl Groups {
     }
 
     fn operands(&self, src: Value, out: Option<Value>) -> Vec<Value> {
-        [Some(src.expand(&self.shape)), self.index, out].into_iter().flatten().collect()
+        [Some(src.expand(&self.shape)), self.index, out]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     pub fn reduce(&self, reduction: Reduction, src: Value) -> Value {
@@ -43,14 +59,30 @@ impl Groups {
 
     pub fn reduce_onto(&self, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
         let needs_float = matches!(reduction, Reduction::LogSumExp | Reduction::Std { .. });
-        ensure!(src.dtype().is_float() || !needs_float, "src is {}, but must be a float", src.ty());
+        ensure!(
+            src.dtype().is_float() || !needs_float,
+            "src is {}, but must be a float",
+            src.ty()
+        );
         let ordered = matches!(reduction, Reduction::Min | Reduction::Max);
-        ensure!(src.dtype() != DType::Bool || ordered, "src is {}, which has no arithmetic; cast it first", src.ty());
-        emit(Op::Reduce(reduction, self.by), &self.operands(src, out), Type::new(src.dtype(), &self.reduced_shape()))
+        ensure!(
+            src.dtype() != DType::Bool || ordered,
+            "src is {}, which has no arithmetic; cast it first",
+            src.ty()
+        );
+        emit(
+            Op::Reduce(reduction, self.by),
+            &self.operands(src, out),
+            Type::new(src.dtype(), &self.reduced_shape()),
+        )
     }
 
     pub fn arg(&self, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
-        emit(Op::Arg(reduction, self.by), &self.operands(src, out), Type::new(DType::I64, &self.reduced_shape()))
+        emit(
+            Op::Arg(reduction, self.by),
+            &self.operands(src, out),
+            Type::new(DType::I64, &self.reduced_shape()),
+        )
     }
 
     /// `op` is [`Op::Softmax`] or [`Op::LogSoftmax`].
@@ -61,11 +93,14 @@ impl Groups {
 
     /// Gives each member its segment's value.
     pub fn spread(&self, values: Value) -> Value {
-        let Some(index) = self.index else { return values.expand(&self.shape) };
+        let Some(index) = self.index else {
+            return values.expand(&self.shape);
+        };
         // Axes that neither the values nor the index vary along are stretched afterwards.
         let varies = |axis: usize| axis == self.by.axis || values.shape()[axis] != 1 || index.shape()[axis] != 1;
-        let shape: Vec<usize> =
-            (0..self.shape.len()).map(|axis| if varies(axis) { self.shape[axis] } else { 1 }).collect();
+        let shape: Vec<usize> = (0..self.shape.len())
+            .map(|axis| if varies(axis) { self.shape[axis] } else { 1 })
+            .collect();
         let values = values.expand(&with_size(shape.clone(), self.by.axis, self.by.size));
         emit(Op::Gather(self.by), &[values, index], Type::new(values.dtype(), &shape)).expand(&self.shape)
     }
@@ -73,7 +108,10 @@ impl Groups {
     /// The size of each segment, in a tensor that stretches to the reduced shape.
     pub fn count(&self) -> Value {
         let varying = self.index.map_or(vec![1; self.shape.len()], Value::shape);
-        let narrow = Self { shape: with_size(varying, self.by.axis, self.shape[self.by.axis]), ..self.clone() };
+        let narrow = Self {
+            shape: with_size(varying, self.by.axis, self.shape[self.by.axis]),
+            ..self.clone()
+        };
         narrow.reduce(Reduction::Sum, ones(DType::I32, &narrow.shape))
     }
 
@@ -136,12 +174,18 @@ fn reduction_gradients(
         Reduction::Min | Reduction::Max => {
             let arg = groups.arg(reduction, src, out).cast(DType::I32);
             let won = groups.spread(arg).eq(positions(&groups.shape, groups.by.axis));
-            (where_(won, groups.spread(g), 0.0), where_(arg.eq(groups.shape[groups.by.axis] as i64), g, 0.0))
+            (
+                where_(won, groups.spread(g), 0.0),
+                where_(arg.eq(groups.shape[groups.by.axis] as i64), g, 0.0),
+            )
         }
         Reduction::Mul => {
             let others = product_of_others(groups, src.cast(DType::F64));
             let scale = out.map_or(g, |out| g * out).cast(DType::F64);
-            ((others * groups.spread(scale)).cast(g.dtype()), g * groups.reduce(reduction, src))
+            (
+                (others * groups.spread(scale)).cast(g.dtype()),
+                g * groups.reduce(reduction, src),
+            )
         }
         Reduction::LogSumExp => match out {
             // The softmax keeps its digits far from zero, where `src - y` would lose them.
@@ -153,7 +197,10 @@ fn reduction_gradients(
         },
         Reduction::Std { unbiased } => {
             let scale = where_(y.eq(0.0), 0.0, g / (y * groups.degrees_of_freedom(unbiased, g.dtype())));
-            (groups.deviations(src, |shifted| groups.reduce(Reduction::Mean, shifted)) * groups.spread(scale), g)
+            (
+                groups.deviations(src, |shifted| groups.reduce(Reduction::Mean, shifted)) * groups.spread(scale),
+                g,
+            )
         }
     }
 }
@@ -165,5 +212,9 @@ fn product_of_others(groups: &Groups, src: Value) -> Value {
     let factor = where_(ordinary, src, 1.0);
     let other_specials = total(Reduction::Sum, (!ordinary).cast(DType::I32)).gt((!ordinary).cast(DType::I32));
     let specials = where_(other_specials, total(Reduction::Mul, where_(ordinary, 1.0, src)), 1.0);
-    where_(specials.eq(0.0), specials, total(Reduction::Mul, factor) / factor * specials)
+    where_(
+        specials.eq(0.0),
+        specials,
+        total(Reduction::Mul, factor) / factor * specials,
+    )
 }

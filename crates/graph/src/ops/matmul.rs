@@ -12,7 +12,12 @@ impl Value {
         call("matmul", || {
             let (a, b) = (self, other.beside(self.dtype()));
             let matches = a.rank() > 0 && b.rank() > 0 && a.size(-1) == b.size(if b.rank() == 1 { 0 } else { -2 });
-            ensure!(matches && a.dtype() == b.dtype(), "{} and {} cannot be multiplied", a.ty(), b.ty());
+            ensure!(
+                matches && a.dtype() == b.dtype(),
+                "{} and {} cannot be multiplied",
+                a.ty(),
+                b.ty()
+            );
             match (a.rank(), b.rank()) {
                 (_, 1) => a.matmul(b.unsqueeze(1)).squeeze(-1),
                 (1, _) => a.unsqueeze(0).matmul(b).squeeze(-2),
@@ -28,7 +33,8 @@ fn batched(a: Value, b: Value) -> Value {
     let batch = common_shape(&[a, b].map(|side| side.shape()[..side.rank() - 2].to_vec()));
     let count: usize = batch.iter().product();
     let stack = |side: Value, rows, columns| {
-        side.expand(&[&batch[..], &[rows, columns]].concat()).reshape(&[count, rows, columns])
+        side.expand(&[&batch[..], &[rows, columns]].concat())
+            .reshape(&[count, rows, columns])
     };
     // One matrix on the right serves the whole batch, as one tall product.
     let [a, b] = if b.rank() == 2 {
@@ -41,5 +47,9 @@ fn batched(a: Value, b: Value) -> Value {
 
 pub(super) fn gradient(node: &Backward<'_>, position: usize) -> Value {
     let other = node.inputs[1 - position].transpose(1, 2);
-    if position == 0 { node.upstream.matmul(other) } else { other.matmul(node.upstream) }
+    if position == 0 {
+        node.upstream.matmul(other)
+    } else {
+        other.matmul(node.upstream)
+    }
 }

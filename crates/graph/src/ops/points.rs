@@ -27,14 +27,23 @@ impl Batch {
             Self::Single => vec![0, rows],
             Self::Ptr(ptr) => {
                 let bounds = sorted_entries(ptr, ptr_name, rows as i64 + 1);
-                ensure!(!bounds.is_empty(), "{ptr_name} is empty, but must have at least one entry");
+                ensure!(
+                    !bounds.is_empty(),
+                    "{ptr_name} is empty, but must have at least one entry"
+                );
                 bounds
             }
             Self::Index(batch) => {
                 let clouds = sorted_entries(batch, "batch", MAX_CLOUDS);
-                ensure!(clouds.len() == rows, "batch has {} entries for {rows} points", clouds.len());
+                ensure!(
+                    clouds.len() == rows,
+                    "batch has {} entries for {rows} points",
+                    clouds.len()
+                );
                 let count = clouds.last().map_or(0, |last| last + 1);
-                (0..=count).map(|cloud| clouds.partition_point(|&other| other < cloud)).collect()
+                (0..=count)
+                    .map(|cloud| clouds.partition_point(|&other| other < cloud))
+                    .collect()
             }
         };
         bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
@@ -42,7 +51,13 @@ impl Batch {
 }
 
 fn refuse_entry(argument: &'static str, position: usize, value: impl ToString, reason: String) -> ! {
-    fail(Error::BadValue { op: current_op(), argument, position, value: value.to_string(), reason })
+    fail(Error::BadValue {
+        op: current_op(),
+        argument,
+        position,
+        value: value.to_string(),
+        reason,
+    })
 }
 
 fn sorted_entries(list: Value, argument: &'static str, limit: i64) -> Vec<usize> {
@@ -55,7 +70,10 @@ fn sorted_entries(list: Value, argument: &'static str, limit: i64) -> Vec<usize>
     let mut least = 0;
     for (position, &entry) in entries.iter().enumerate() {
         if !(least..limit).contains(&entry) {
-            let rule = Check::Index { limit: limit as usize, sorted: true };
+            let rule = Check::Index {
+                limit: limit as usize,
+                sorted: true,
+            };
             refuse_entry(argument, position, entry, rule.complaint(entry as f64));
         }
         least = entry;
@@ -95,7 +113,11 @@ pub struct Fps {
 
 impl Fps {
     fn new(amount: Amount) -> Self {
-        Self { amount, batch: Batch::Single, random_start: false }
+        Self {
+            amount,
+            batch: Batch::Single,
+            random_start: false,
+        }
     }
 
     /// `ceil(n * ratio)` of each cloud's `n` points.
@@ -136,14 +158,19 @@ impl Fps {
                 "{argument} has {entries} entries for {} clouds",
                 sizes.len()
             );
-            sizes.iter().enumerate().map(move |(cloud, &size)| (cloud % entries, size))
+            sizes
+                .iter()
+                .enumerate()
+                .map(move |(cloud, &size)| (cloud % entries, size))
         };
         match &self.amount {
             Amount::Ratios(ratios) => {
                 if let Some(position) = ratios.iter().position(|&ratio| !(ratio > 0.0 && ratio <= 1.0)) {
                     refuse_entry("ratio", position, ratios[position], "is outside (0, 1]".into());
                 }
-                entry("ratio", ratios.len()).map(|(position, size)| share(size, ratios[position])).collect()
+                entry("ratio", ratios.len())
+                    .map(|(position, size)| share(size, ratios[position]))
+                    .collect()
             }
             Amount::Counts(counts) => entry("count", counts.len())
                 .map(|(position, size)| match counts[position] {
@@ -201,14 +228,27 @@ pub fn radius(x: Value, y: Value, r: f64, batch_x: Batch, batch_y: Batch, max_nu
 
 fn neighbors([x, y]: [Value; 2], batches: [Batch; 2], k: usize, radius: Option<f64>) -> Value {
     let points = [checked_points(x, "x"), checked_points(y, "y")];
-    ensure!(x.dtype() == y.dtype() && x.size(1) == y.size(1), "x is {} and y is {}, which differ", x.ty(), y.ty());
-    let mut clouds = [batches[0].clouds(x.size(0), "ptr_x").to_vec(), batches[1].clouds(y.size(0), "ptr_y").to_vec()];
+    ensure!(
+        x.dtype() == y.dtype() && x.size(1) == y.size(1),
+        "x is {} and y is {}, which differ",
+        x.ty(),
+        y.ty()
+    );
+    let mut clouds = [
+        batches[0].clouds(x.size(0), "ptr_x").to_vec(),
+        batches[1].clouds(y.size(0), "ptr_y").to_vec(),
+    ];
     // A batch index cannot name empty clouds at its end.
     if matches!(batches, [Batch::Index(_), Batch::Index(_)]) {
         let count = clouds[0].len().max(clouds[1].len());
         clouds.iter_mut().for_each(|clouds| clouds.resize(count, 0..0));
     }
-    ensure!(clouds[0].len() == clouds[1].len(), "x has {} clouds, but y has {}", clouds[0].len(), clouds[1].len());
+    ensure!(
+        clouds[0].len() == clouds[1].len(),
+        "x has {} clouds, but y has {}",
+        clouds[0].len(),
+        clouds[1].len()
+    );
     let ty = Type::new(DType::I64, &[y.size(0), k]);
     let [x, y] = clouds.map(Clouds::from);
     emit(Op::Neighbors(Search { x, y, radius }), &points, ty)

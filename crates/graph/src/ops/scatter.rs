@@ -32,13 +32,19 @@ impl From<usize> for Destination {
 
 impl From<Value> for Destination {
     fn from(out: Value) -> Self {
-        Self { out: Some(out), dim_size: None }
+        Self {
+            out: Some(out),
+            dim_size: None,
+        }
     }
 }
 
 impl From<(Value, usize)> for Destination {
     fn from((out, dim_size): (Value, usize)) -> Self {
-        Self { out: Some(out), dim_size: Some(dim_size) }
+        Self {
+            out: Some(out),
+            dim_size: Some(dim_size),
+        }
     }
 }
 
@@ -52,13 +58,21 @@ pub enum Segments {
 }
 
 fn ensure_integer(index: Value, argument: &str) {
-    ensure!(index.dtype().is_integer(), "{argument} is {}, but must be i32 or i64", index.ty());
+    ensure!(
+        index.dtype().is_integer(),
+        "{argument} is {}, but must be i32 or i64",
+        index.ty()
+    );
 }
 
 /// The index as i32, once each entry is known to be in range.
 fn checked(index: Value, argument: &'static str, limit: usize, sorted: bool) -> Value {
     ensure_integer(index, argument);
-    let narrow = if index.ty().elements() == 0 { index } else { index.unexpanded() };
+    let narrow = if index.ty().elements() == 0 {
+        index
+    } else {
+        index.unexpanded()
+    };
     let check = Op::Check(Check::Index { limit, sorted }, argument);
     emit(check, &[narrow], Type::new(DType::I32, &narrow.shape())).expand(&index.shape())
 }
@@ -68,9 +82,14 @@ fn lined_up(index: Value, first: usize, shape: &[usize]) -> Value {
     let own = index.shape();
     let fits =
         first + own.len() <= shape.len() && own.iter().zip(&shape[first..]).all(|(own, to)| own == to || *own == 1);
-    ensure!(fits, "an index of shape {own:?} does not broadcast to {shape:?} from axis {first}");
+    ensure!(
+        fits,
+        "an index of shape {own:?} does not broadcast to {shape:?} from axis {first}"
+    );
     let leading = (0..first).fold(index, |index, _| index.unsqueeze(0));
-    (leading.rank()..shape.len()).fold(leading, |index, _| index.unsqueeze(-1)).expand(shape)
+    (leading.rank()..shape.len())
+        .fold(leading, |index, _| index.unsqueeze(-1))
+        .expand(shape)
 }
 
 /// The number of segments that `to` states, or else that the index implies.
@@ -80,7 +99,12 @@ fn segment_count(src: Value, index: Value, axis: usize, to: Destination) -> usiz
         Some(out) => {
             let size = out.shape().get(axis).copied().unwrap_or(0);
             let fits = out.ty() == Type::new(src.dtype(), &with_size(src.shape(), axis, size));
-            ensure!(fits, "out is {}, but must match src, {}, on every axis but {axis}", out.ty(), src.ty());
+            ensure!(
+                fits,
+                "out is {}, but must match src, {}, on every axis but {axis}",
+                out.ty(),
+                src.ty()
+            );
             let stated = to.dim_size.unwrap_or(size);
             ensure!(stated == size, "dim_size is {stated}, but out has {size} segments");
             size
@@ -88,7 +112,10 @@ fn segment_count(src: Value, index: Value, axis: usize, to: Destination) -> usiz
         None => to.dim_size.unwrap_or_else(|| index.implied_segments()),
     };
     if size > MAX_ELEMENTS {
-        fail(Error::TooLarge { op: current_op(), result: Type::new(src.dtype(), &with_size(src.shape(), axis, size)) });
+        fail(Error::TooLarge {
+            op: current_op(),
+            result: Type::new(src.dtype(), &with_size(src.shape(), axis, size)),
+        });
     }
     size
 }
@@ -97,8 +124,21 @@ fn segment_count(src: Value, index: Value, axis: usize, to: Destination) -> usiz
 pub(super) fn scattered(src: Value, index: Value, argument: &'static str, dim: isize, to: Destination) -> Groups {
     let (axis, shape) = (src.axis(dim), src.shape());
     let size = segment_count(src, index, axis, to);
-    let index = lined_up(checked(index, argument, size, false), if index.rank() == 1 { axis } else { 0 }, &shape);
-    Groups { by: Grouping { axis, size, sorted: false, partial: false }, index: Some(index), shape }
+    let index = lined_up(
+        checked(index, argument, size, false),
+        if index.rank() == 1 { axis } else { 0 },
+        &shape,
+    );
+    Groups {
+        by: Grouping {
+            axis,
+            size,
+            sorted: false,
+            partial: false,
+        },
+        index: Some(index),
+        shape,
+    }
 }
 
 /// The axis that the segment ops work along: the last of `index`.
@@ -113,18 +153,36 @@ fn last_axis(src: Value, index: Value, argument: &str) -> usize {
 }
 
 fn sorted(index: Value, size: usize, shape: Vec<usize>) -> Groups {
-    let by = Grouping { axis: index.rank() - 1, size, sorted: true, partial: false };
-    Groups { by, index: Some(lined_up(checked(index, "index", size, true), 0, &shape)), shape }
+    let by = Grouping {
+        axis: index.rank() - 1,
+        size,
+        sorted: true,
+        partial: false,
+    };
+    Groups {
+        by,
+        index: Some(lined_up(checked(index, "index", size, true), 0, &shape)),
+        shape,
+    }
 }
 
 /// The segments that `ptr` bounds, with its first axis at `first`.
 fn bounded(ptr: Value, first: usize, shape: Vec<usize>) -> Groups {
     ensure!(ptr.size(-1) > 0, "ptr is empty, but must have at least one entry");
     let axis = first + ptr.rank() - 1;
-    let by = Grouping { axis, size: ptr.size(-1) - 1, sorted: true, partial: true };
+    let by = Grouping {
+        axis,
+        size: ptr.size(-1) - 1,
+        sorted: true,
+        partial: true,
+    };
     let ty = Type::new(DType::I32, &with_size(ptr.shape(), ptr.rank() - 1, shape[axis]));
     let index = emit(Op::PtrToIndex, &[checked(ptr, "ptr", shape[axis] + 1, true)], ty);
-    Groups { by, index: Some(lined_up(index, first, &shape)), shape }
+    Groups {
+        by,
+        index: Some(lined_up(index, first, &shape)),
+        shape,
+    }
 }
 
 /// A scalar is one member.
@@ -133,7 +191,10 @@ fn members(src: Value) -> Value {
 }
 
 fn reduce_into(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
-    ensure!(out.is_none() || !matches!(reduction, Reduction::Std { .. }), "a standard deviation takes no out");
+    ensure!(
+        out.is_none() || !matches!(reduction, Reduction::Std { .. }),
+        "a standard deviation takes no out"
+    );
     let fresh = || (reduction == Reduction::Sum).then(|| zeros(src.dtype(), &groups.reduced_shape()));
     let result = groups.reduce_onto(reduction, src, out.or_else(fresh));
     out.inspect(|out| out.overwrite(result));
@@ -171,19 +232,25 @@ fn scatter_with_arg(src: Value, index: Value, dim: isize, to: Destination, reduc
 /// Each segment's maximum and its first position, which is `src`'s length where the segment is empty or `out` wins.
 #[track_caller]
 pub fn scatter_max(src: Value, index: Value, dim: isize, to: impl Into<Destination>) -> (Value, Value) {
-    call("scatter_max", || scatter_with_arg(src, index, dim, to.into(), Reduction::Max))
+    call("scatter_max", || {
+        scatter_with_arg(src, index, dim, to.into(), Reduction::Max)
+    })
 }
 
 /// Each segment's minimum and its position, as for [`scatter_max`].
 #[track_caller]
 pub fn scatter_min(src: Value, index: Value, dim: isize, to: impl Into<Destination>) -> (Value, Value) {
-    call("scatter_min", || scatter_with_arg(src, index, dim, to.into(), Reduction::Min))
+    call("scatter_min", || {
+        scatter_with_arg(src, index, dim, to.into(), Reduction::Min)
+    })
 }
 
 /// Each segment's standard deviation.
 #[track_caller]
 pub fn scatter_std(src: Value, index: Value, dim: isize, dim_size: impl Into<Option<usize>>, unbiased: bool) -> Value {
-    call("scatter_std", || scatter(src, index, dim, dim_size.into(), Reduction::Std { unbiased }))
+    call("scatter_std", || {
+        scatter(src, index, dim, dim_size.into(), Reduction::Std { unbiased })
+    })
 }
 
 /// The softmax within each segment.
@@ -235,7 +302,12 @@ pub fn segment_csr(src: Value, ptr: Value, out: impl Into<Option<Value>>, reduce
         last_axis(src, ptr, "ptr");
         let result = bounded(ptr, 0, src.shape()).reduce(reduce, src);
         if let Some(out) = out.into() {
-            ensure!(out.ty() == result.ty(), "out is {}, but the result is {}", out.ty(), result.ty());
+            ensure!(
+                out.ty() == result.ty(),
+                "out is {}, but the result is {}",
+                out.ty(),
+                result.ty()
+            );
             out.overwrite(result);
         }
         result
@@ -258,15 +330,30 @@ pub fn gather_csr(src: Value, ptr: Value) -> Value {
         let axis = last_axis(src, ptr, "ptr");
         ensure_integer(ptr, "ptr");
         let entries = src.shape()[axis] + 1;
-        ensure!(ptr.size(-1) == entries, "ptr is {}, but {} needs {entries} entries", ptr.ty(), src.ty());
+        ensure!(
+            ptr.size(-1) == entries,
+            "ptr is {}, but {} needs {entries} entries",
+            ptr.ty(),
+            src.ty()
+        );
         let end = ptr.to_constant().to_vec::<i64>().into_iter().fold(0, i64::max) as usize;
         bounded(ptr, 0, with_size(src.shape(), axis, end)).spread(src)
     })
 }
 
 fn picked(src: Value, axis: usize, index: Value, first: usize, shape: Vec<usize>) -> Value {
-    let by = Grouping { axis, size: src.shape()[axis], sorted: false, partial: false };
-    Groups { by, index: Some(lined_up(checked(index, "index", by.size, false), first, &shape)), shape }.spread(src)
+    let by = Grouping {
+        axis,
+        size: src.shape()[axis],
+        sorted: false,
+        partial: false,
+    };
+    Groups {
+        by,
+        index: Some(lined_up(checked(index, "index", by.size, false), first, &shape)),
+        shape,
+    }
+    .spread(src)
 }
 
 /// The positions of `src` along `dim` that a 1-D `index` lists.
@@ -276,7 +363,13 @@ pub fn index_select(src: Value, dim: isize, index: Value) -> Value {
         ensure!(index.rank() <= 1, "index is {}, but must have one axis", index.ty());
         src.as_vector_if_scalar(|src| {
             let (axis, len) = (src.axis(dim), index.ty().elements());
-            picked(src, axis, index.reshape(&[len]), axis, with_size(src.shape(), axis, len))
+            picked(
+                src,
+                axis,
+                index.reshape(&[len]),
+                axis,
+                with_size(src.shape(), axis, len),
+            )
         })
     })
 }
@@ -291,7 +384,11 @@ pub fn gather(src: Value, dim: isize, index: Value) -> Value {
         let (axis, shape) = (src.axis(dim), index.shape());
         let others = (0..shape.len()).filter(|&other| other != axis);
         if shape.len() != src.rank() || others.clone().any(|other| shape[other] > src.shape()[other]) {
-            refuse(format!("index is {}, which does not lie within src, {}", index.ty(), src.ty()));
+            refuse(format!(
+                "index is {}, which does not lie within src, {}",
+                index.ty(),
+                src.ty()
+            ));
         }
         let src = others.fold(src, |src, other| src.slice(other as isize, 0..shape[other]));
         picked(src, axis, index, 0, shape)

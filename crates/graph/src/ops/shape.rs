@@ -8,8 +8,16 @@ use crate::{Node, Op, Type, Value};
 pub(crate) fn common_shape(shapes: &[Vec<usize>]) -> Vec<usize> {
     let mut common = vec![1; shapes.iter().map(Vec::len).max().unwrap_or(0)];
     for shape in shapes {
-        for (common, &size) in common.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, size)| **size != 1) {
-            ensure!(*common == 1 || *common == size, "the shapes {shapes:?} do not broadcast");
+        for (common, &size) in common
+            .iter_mut()
+            .rev()
+            .zip(shape.iter().rev())
+            .filter(|(_, size)| **size != 1)
+        {
+            ensure!(
+                *common == 1 || *common == size,
+                "the shapes {shapes:?} do not broadcast"
+            );
             *common = size;
         }
     }
@@ -51,7 +59,12 @@ impl Value {
             // An index that is reshaped and back is the same node again, so that its users share one sort. A float
             // keeps each step, since the gradient of any may be asked for.
             match self.node() {
-                Node { op: Op::Reshape, inputs, ty, .. } if ty.dtype.is_integer() => Self::of(inputs[0]).reshape(shape),
+                Node {
+                    op: Op::Reshape,
+                    inputs,
+                    ty,
+                    ..
+                } if ty.dtype.is_integer() => Self::of(inputs[0]).reshape(shape),
                 _ => self.rearranged(Op::Reshape, shape),
             }
         })
@@ -72,7 +85,11 @@ impl Value {
     pub fn unsqueeze(self, dim: isize) -> Self {
         call("unsqueeze", || {
             let rank = self.rank() as isize + 1;
-            ensure!((-rank..rank).contains(&dim), "dim {dim} is out of range for {}", self.ty());
+            ensure!(
+                (-rank..rank).contains(&dim),
+                "dim {dim} is out of range for {}",
+                self.ty()
+            );
             let insert = |mut shape: Vec<usize>| {
                 shape.insert(dim.rem_euclid(rank) as usize, 1);
                 shape
@@ -88,7 +105,11 @@ impl Value {
     pub fn squeeze(self, dim: isize) -> Self {
         call("squeeze", || {
             let mut shape = self.shape();
-            ensure!(shape.remove(self.axis(dim)) == 1, "dim {dim} of {} is not of size 1", self.ty());
+            ensure!(
+                shape.remove(self.axis(dim)) == 1,
+                "dim {dim} of {} is not of size 1",
+                self.ty()
+            );
             self.reshape(&shape)
         })
     }
@@ -123,15 +144,27 @@ impl Value {
     pub fn expand(self, shape: &[usize]) -> Self {
         call("expand", || {
             let own = self.shape();
-            let fits = own.iter().rev().zip(shape.iter().rev()).all(|(own, to)| own == to || *own == 1);
-            ensure!(fits && own.len() <= shape.len(), "{} does not broadcast to {shape:?}", self.ty());
+            let fits = own
+                .iter()
+                .rev()
+                .zip(shape.iter().rev())
+                .all(|(own, to)| own == to || *own == 1);
+            ensure!(
+                fits && own.len() <= shape.len(),
+                "{} does not broadcast to {shape:?}",
+                self.ty()
+            );
             if own == shape {
                 return self;
             }
             let narrow = self.unexpanded();
             let padded = [vec![1; shape.len() - own.len()], narrow.shape()].concat();
             let narrow = narrow.reshape(&padded);
-            if padded == shape { narrow } else { narrow.rearranged(Op::Expand, shape) }
+            if padded == shape {
+                narrow
+            } else {
+                narrow.rearranged(Op::Expand, shape)
+            }
         })
     }
 
@@ -142,7 +175,11 @@ impl Value {
             let (axis, size) = (self.axis(dim), self.size(dim));
             let last = start as i128 + (len as i128 - 1) * step as i128;
             let fits = len == 0 || step != 0 && start < size && (0..size as i128).contains(&last);
-            ensure!(fits, "{len} positions from {start} in steps of {step} leave dim {dim} of {}", self.ty());
+            ensure!(
+                fits,
+                "{len} positions from {start} in steps of {step} leave dim {dim} of {}",
+                self.ty()
+            );
             let (start, step) = (if len == 0 { 0 } else { start }, if len <= 1 { 1 } else { step });
             if (len, step) == (size, 1) {
                 return self;
@@ -174,7 +211,9 @@ impl Value {
 #[track_caller]
 pub fn concat(parts: &[Value], dim: isize) -> Value {
     call("concat", || {
-        let Some(&first) = parts.first() else { refuse("there is nothing to join".into()) };
+        let Some(&first) = parts.first() else {
+            refuse("there is nothing to join".into())
+        };
         let axis = first.axis(dim);
         let flattened =
             |part: Value| (part.rank() == first.rank()).then(|| (part.dtype(), with_size(part.shape(), axis, 0)));
@@ -187,7 +226,11 @@ pub fn concat(parts: &[Value], dim: isize) -> Value {
             );
         }
         let shape = with_size(first.shape(), axis, parts.iter().map(|part| part.size(dim)).sum());
-        if parts.len() == 1 { first } else { emit(Op::Concat(axis), parts, Type::new(first.dtype(), &shape)) }
+        if parts.len() == 1 {
+            first
+        } else {
+            emit(Op::Concat(axis), parts, Type::new(first.dtype(), &shape))
+        }
     })
 }
 
@@ -197,7 +240,8 @@ pub(super) fn gradient(node: &Backward<'_>, position: usize) -> Value {
         Op::Permute(ref order) => g.permute(&inverse(order)),
         Op::Expand => {
             let stretched = (0..shape.len()).filter(|&axis| shape[axis] != g.shape()[axis]);
-            g.sum(stretched.map(|axis| axis as isize).collect::<Vec<_>>()).reshape(&shape)
+            g.sum(stretched.map(|axis| axis as isize).collect::<Vec<_>>())
+                .reshape(&shape)
         }
         Op::Slice(axis, start, step) => g.rearranged(Op::Unslice(axis, start, step), &shape),
         Op::Unslice(axis, start, step) => g.strided(axis as isize, start, step, shape[axis]),

@@ -11,17 +11,24 @@ pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Graph> 
     rewrite(graph, context, |node, inputs| {
         let ids: Vec<NodeId> = inputs.iter().map(|input| input.id()).collect();
         let alike = seen.entry((discriminant(&node.op), ids, node.ty.clone())).or_default();
-        alike.iter().find(|(op, _)| *op == node.op).map(|&(_, value)| value).or_else(|| {
-            let value = copy(node, inputs);
-            alike.push((node.op.clone(), value));
-            Some(value)
-        })
+        alike
+            .iter()
+            .find(|(op, _)| *op == node.op)
+            .map(|&(_, value)| value)
+            .or_else(|| {
+                let value = copy(node, inputs);
+                alike.push((node.op.clone(), value));
+                Some(value)
+            })
     })
 }
 
 /// Checks stay, so that bad input is refused whether or not its result is used.
 pub fn dead_code(graph: &Graph, _: &Context) -> Result<Graph> {
-    let checks = graph.iter().filter(|(_, node)| matches!(node.op, Op::Check(..))).map(|(id, _)| id);
+    let checks = graph
+        .iter()
+        .filter(|(_, node)| matches!(node.op, Op::Check(..)))
+        .map(|(id, _)| id);
     let live = graph.ancestors(graph.outputs.iter().map(|&(_, id)| id).chain(checks));
     let mut renumbered = Vec::new();
     let mut nodes = Vec::new();
@@ -34,6 +41,14 @@ pub fn dead_code(graph: &Graph, _: &Context) -> Result<Graph> {
             });
         }
     }
-    let outputs = graph.outputs.iter().map(|(role, id)| (role.clone(), renumbered[id.index()])).collect();
-    Ok(Graph { nodes, outputs, ..graph.clone() })
+    let outputs = graph
+        .outputs
+        .iter()
+        .map(|(role, id)| (role.clone(), renumbered[id.index()]))
+        .collect();
+    Ok(Graph {
+        nodes,
+        outputs,
+        ..graph.clone()
+    })
 }

@@ -9,10 +9,14 @@ use crate::{Graph, Op, Result, Value};
 
 pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
     rewrite(graph, context, |node, inputs| {
-        let (Op::Reduce(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = node.op else { return None };
+        let (Op::Reduce(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = node.op else {
+            return None;
+        };
         let (src, groups) = (inputs[0], Groups::of(by, inputs, inputs[0]));
-        let members_meet =
-            context.sorts_at_run_time || groups.index.is_none_or(|index| matches!(index.node().op, Op::Constant(_)));
+        let members_meet = context.sorts_at_run_time
+            || groups
+                .index
+                .is_none_or(|index| matches!(index.node().op, Op::Constant(_)));
         if context.passes.fuse_composites && members_meet {
             return None;
         }

@@ -23,7 +23,13 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
         let grows = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
         let largest = sources.fold(own, |largest, source| Some(largest?.max(source?)));
         let largest = largest.filter(|&largest| node.ty.elements() <= largest.max(MOST_ELEMENTS));
-        largest_source.push(largest.map(|largest| if grows { node.ty.elements().max(largest) } else { largest }));
+        largest_source.push(largest.map(|largest| {
+            if grows {
+                node.ty.elements().max(largest)
+            } else {
+                largest
+            }
+        }));
 
         let allowed = largest_source.last().copied().flatten()?.max(FREE_ELEMENTS);
         if inputs.is_empty() || node.op == Op::Expand || node.ty.elements() > allowed {

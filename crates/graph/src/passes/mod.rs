@@ -71,15 +71,31 @@ type Pass = fn(&Graph, &Context) -> Result<Graph>;
 pub fn optimize(traced: &Graph, context: &Context) -> Result<Graph> {
     let on = context.passes;
     let pipeline: [(&'static str, bool, Pass); 10] = [
-        ("remove_zeros_output", on.remove_zeros_output, scatter::remove_zeros_output),
-        ("remove_index_expansion", on.remove_index_expansion, scatter::remove_index_expansion),
+        (
+            "remove_zeros_output",
+            on.remove_zeros_output,
+            scatter::remove_zeros_output,
+        ),
+        (
+            "remove_index_expansion",
+            on.remove_index_expansion,
+            scatter::remove_index_expansion,
+        ),
         ("dead_code", on.dead_code, cleanup::dead_code),
         ("normalize", true, normalize::run),
         ("rows", true, rows::run),
-        ("common_subexpressions", on.common_subexpressions, cleanup::common_subexpressions),
+        (
+            "common_subexpressions",
+            on.common_subexpressions,
+            cleanup::common_subexpressions,
+        ),
         ("fold_constants", on.fold_constants, fold::run),
         ("decompose", true, decompose::run),
-        ("common_subexpressions", on.common_subexpressions, cleanup::common_subexpressions),
+        (
+            "common_subexpressions",
+            on.common_subexpressions,
+            cleanup::common_subexpressions,
+        ),
         ("dead_code", on.dead_code, cleanup::dead_code),
     ];
     let mut graph = traced.clone();
@@ -99,15 +115,33 @@ fn rewrite(
     context: &Context,
     mut replace: impl FnMut(&Node, &[Value]) -> Option<Value>,
 ) -> Result<Graph> {
-    let empty = Graph { nodes: Vec::new(), outputs: Vec::new(), ..graph.clone() };
-    record(empty, TraceOptions { evaluate: context.evaluate, training: false, seed: None }, Vec::new(), || {
-        let mut values: Vec<Value> = Vec::with_capacity(graph.nodes.len());
-        for node in &graph.nodes {
-            let inputs: Vec<Value> = node.inputs.iter().map(|input| values[input.index()]).collect();
-            values.push(on_behalf_of(node.origin, || replace(node, &inputs).unwrap_or_else(|| copy(node, &inputs))));
-        }
-        graph.outputs.iter().for_each(|(role, id)| output(role.clone(), values[id.index()]));
-    })
+    let empty = Graph {
+        nodes: Vec::new(),
+        outputs: Vec::new(),
+        ..graph.clone()
+    };
+    record(
+        empty,
+        TraceOptions {
+            evaluate: context.evaluate,
+            training: false,
+            seed: None,
+        },
+        Vec::new(),
+        || {
+            let mut values: Vec<Value> = Vec::with_capacity(graph.nodes.len());
+            for node in &graph.nodes {
+                let inputs: Vec<Value> = node.inputs.iter().map(|input| values[input.index()]).collect();
+                values.push(on_behalf_of(node.origin, || {
+                    replace(node, &inputs).unwrap_or_else(|| copy(node, &inputs))
+                }));
+            }
+            graph
+                .outputs
+                .iter()
+                .for_each(|(role, id)| output(role.clone(), values[id.index()]));
+        },
+    )
 }
 
 /// The node with other inputs.

@@ -32,12 +32,27 @@ fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>)
     let src = if integer_mean { src.cast(DType::I64) } else { src };
     let mean = |sum: Value| {
         let count = groups.count().maximum(1).cast(sum.dtype());
-        if integer_mean { sum.floor_div(count) } else { sum / count }
+        if integer_mean {
+            sum.floor_div(count)
+        } else {
+            sum / count
+        }
     };
     let Some(out) = out else {
-        return if integer_mean { mean(groups.reduce(Reduction::Sum, src)) } else { groups.reduce(reduction, src) };
+        return if integer_mean {
+            mean(groups.reduce(Reduction::Sum, src))
+        } else {
+            groups.reduce(reduction, src)
+        };
     };
-    let own = groups.reduce(if reduction == Reduction::Mean { Reduction::Sum } else { reduction }, src);
+    let own = groups.reduce(
+        if reduction == Reduction::Mean {
+            Reduction::Sum
+        } else {
+            reduction
+        },
+        src,
+    );
     let old = out.cast(src.dtype());
     let merged = match reduction {
         Reduction::Sum => old + own,
@@ -55,7 +70,11 @@ fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>)
         Reduction::Max => old.maximum(own),
         Reduction::LogSumExp => {
             let larger = old.maximum(own);
-            where_(larger.is_finite(), larger + (old.minimum(own) - larger).exp().log1p(), larger)
+            where_(
+                larger.is_finite(),
+                larger + (old.minimum(own) - larger).exp().log1p(),
+                larger,
+            )
         }
         Reduction::Std { .. } => unreachable!("tracing refuses a standard deviation with out"),
     };
@@ -65,18 +84,36 @@ fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>)
 /// The first winner is the one farthest from the end. A distance of 0 stands for no winner.
 fn arg(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
     let axis = groups.by.axis;
-    if let Some(index) = groups.index.filter(|index| axis > 0 && index.ty().elements() == index.shape()[axis]) {
+    if let Some(index) = groups
+        .index
+        .filter(|index| axis > 0 && index.ty().elements() == index.shape()[axis])
+    {
         // Rows are moved with the indexed axis first. Working in that order throughout saves turning back and forth.
-        let order: Vec<usize> = std::iter::once(axis).chain((0..src.rank()).filter(|&other| other != axis)).collect();
+        let order: Vec<usize> = std::iter::once(axis)
+            .chain((0..src.rank()).filter(|&other| other != axis))
+            .collect();
         let src = src.permute(&order);
-        let turned =
-            Groups { by: Grouping { axis: 0, ..groups.by }, index: Some(index.permute(&order)), shape: src.shape() };
+        let turned = Groups {
+            by: Grouping { axis: 0, ..groups.by },
+            index: Some(index.permute(&order)),
+            shape: src.shape(),
+        };
         return arg(&turned, reduction, src, out.map(|out| out.permute(&order))).permute(&inverse(&order));
     }
     let len = groups.shape[axis] as f64;
     let best = groups.reduce(reduction, src);
     let wins = src.eq(groups.spread(best)) | src.is_nan();
-    let distance = groups.reduce(Reduction::Max, where_(wins, len - positions(&groups.shape, groups.by.axis), 0));
-    let out_holds = out.map(|out| out.is_nan() | if reduction == Reduction::Max { out.ge(best) } else { out.le(best) });
+    let distance = groups.reduce(
+        Reduction::Max,
+        where_(wins, len - positions(&groups.shape, groups.by.axis), 0),
+    );
+    let out_holds = out.map(|out| {
+        out.is_nan()
+            | if reduction == Reduction::Max {
+                out.ge(best)
+            } else {
+                out.le(best)
+            }
+    });
     len - out_holds.map_or(distance, |out_holds| where_(out_holds, 0, distance))
 }

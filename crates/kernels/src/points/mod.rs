@@ -34,14 +34,22 @@ impl Shape {
     /// The boxes around single buckets, in whole groups.
     #[inline(always)]
     pub fn inner_boxes(self) -> usize {
-        if self.slots == BUCKET { self.buckets.next_multiple_of(GROUP) } else { self.buckets }
+        if self.slots == BUCKET {
+            self.buckets.next_multiple_of(GROUP)
+        } else {
+            self.buckets
+        }
     }
 
     /// The boxes around groups of buckets. A few groups are quicker to test without them.
     #[inline(always)]
     pub fn outer_boxes(self) -> usize {
         let has_many = self.slots == BUCKET && self.buckets > 2 * GROUP;
-        if has_many { self.buckets.div_ceil(GROUP).next_multiple_of(GROUP) } else { 0 }
+        if has_many {
+            self.buckets.div_ceil(GROUP).next_multiple_of(GROUP)
+        } else {
+            0
+        }
     }
 
     /// The inner boxes and then the outer ones.
@@ -110,13 +118,18 @@ vectorized! {
 /// One side of the box around some buckets.
 fn outermost<T: Real>(geometry: &[T], shape: Shape, buckets: std::ops::Range<usize>, side: usize) -> T {
     let sides = buckets.map(|bucket| geometry[shape.box_side(bucket, side)]);
-    sides.reduce(if side.is_multiple_of(2) { T::least } else { T::greatest }).unwrap_or(T::ZERO)
+    sides
+        .reduce(if side.is_multiple_of(2) { T::least } else { T::greatest })
+        .unwrap_or(T::ZERO)
 }
 
 /// The distance from a point to a box whose `[low, high]` on each axis follow one another.
 #[inline(always)]
 pub fn gap_to_box<T: Real>(bounds: &[T], point: &[T]) -> T {
-    bounds.chunks_exact(2).zip(point).fold(T::ZERO, |sum, (side, &x)| sum + squared_gap(side[0], side[1], x))
+    bounds
+        .chunks_exact(2)
+        .zip(point)
+        .fold(T::ZERO, |sum, (side, &x)| sum + squared_gap(side[0], side[1], x))
 }
 
 #[inline(always)]

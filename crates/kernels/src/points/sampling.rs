@@ -81,15 +81,20 @@ fn greatest<T: Real>(distances: &[T], ids: &[i32]) -> (T, i32) {
 impl<T: Real> Sampling<'_, T> {
     #[inline(always)]
     fn refresh_outer<const N: usize>(&mut self, shape: Shape, group: usize) {
-        let (outer, ids) = (shape.inner_boxes() + group, block::<i32, N>(self.farthest_ids, group * N));
+        let (outer, ids) = (
+            shape.inner_boxes() + group,
+            block::<i32, N>(self.farthest_ids, group * N),
+        );
         (self.farthest[outer], self.farthest_ids[outer]) = greatest(block::<T, N>(self.farthest, group * N), ids);
     }
 
     /// The boxes of a group that a pick may change, or that it came from.
     #[inline(always)]
     fn reached<const N: usize>(&self, group: usize, gaps: [T; N], id: i32) -> impl Iterator<Item = usize> + use<T, N> {
-        let (limits, owners) =
-            (*block::<T, N>(self.farthest, group * N), *block::<i32, N>(self.farthest_ids, group * N));
+        let (limits, owners) = (
+            *block::<T, N>(self.farthest, group * N),
+            *block::<i32, N>(self.farthest_ids, group * N),
+        );
         lanes_where::<N>(
             #[inline(always)]
             move |lane| (gaps[lane] < limits[lane]) | (owners[lane] == id),
@@ -105,7 +110,10 @@ fn pick_in<T: Real, const SLOTS: usize, const N: usize>(
     id: i32,
 ) -> Visits {
     let (shape, inner_groups) = (buckets.shape, buckets.shape.inner_boxes() / N);
-    let mut visits = Visits { boxes: shape.outer_boxes(), buckets: 0 };
+    let mut visits = Visits {
+        boxes: shape.outer_boxes(),
+        buckets: 0,
+    };
     if shape.outer_boxes() == 0 {
         for group in 0..inner_groups {
             update_group::<T, SLOTS, N>(buckets, state, group, (point, id), &mut visits);
@@ -131,12 +139,21 @@ fn update_group<T: Real, const SLOTS: usize, const N: usize>(
     visits: &mut Visits,
 ) -> bool {
     let before = visits.buckets;
-    for bucket in state.reached::<N>(group, buckets.box_gaps(group, point), id).map(|lane| group * N + lane) {
+    for bucket in state
+        .reached::<N>(group, buckets.box_gaps(group, point), id)
+        .map(|lane| group * N + lane)
+    {
         let mut updated = buckets.distances::<SLOTS>(bucket, point);
-        let (distances, ids) =
-            (&mut state.distances[bucket * SLOTS..][..SLOTS], block::<i32, SLOTS>(buckets.ids, bucket * SLOTS));
+        let (distances, ids) = (
+            &mut state.distances[bucket * SLOTS..][..SLOTS],
+            block::<i32, SLOTS>(buckets.ids, bucket * SLOTS),
+        );
         for slot in 0..SLOTS {
-            let nearer = if updated[slot] < distances[slot] { updated[slot] } else { distances[slot] };
+            let nearer = if updated[slot] < distances[slot] {
+                updated[slot]
+            } else {
+                distances[slot]
+            };
             updated[slot] = if ids[slot] == id { -T::ONE } else { nearer };
         }
         distances.copy_from_slice(&updated);
@@ -153,8 +170,16 @@ fn farthest_point<T: Real, const SLOTS: usize, const N: usize>(
     buckets: Buckets<'_, T>,
     state: &Sampling<'_, T>,
 ) -> (usize, usize, T) {
-    let first = if buckets.shape.outer_boxes() == 0 { 0 } else { buckets.shape.inner_boxes() };
-    let groups = state.farthest[first..].as_chunks::<N>().0.iter().zip(state.farthest_ids[first..].as_chunks::<N>().0);
+    let first = if buckets.shape.outer_boxes() == 0 {
+        0
+    } else {
+        buckets.shape.inner_boxes()
+    };
+    let groups = state.farthest[first..]
+        .as_chunks::<N>()
+        .0
+        .iter()
+        .zip(state.farthest_ids[first..].as_chunks::<N>().0);
     let (mut distance, mut id, mut found) = (T::LOWEST, NO_POINT, 0);
     for (group, (distances, ids)) in groups.enumerate() {
         let (own, own_id) = greatest(distances, ids);
@@ -162,9 +187,16 @@ fn farthest_point<T: Real, const SLOTS: usize, const N: usize>(
             (distance, id, found) = (own, own_id, group * N + lane_of(ids, own_id));
         }
     }
-    let bucket =
-        if first == 0 { found } else { found * N + lane_of(block::<i32, N>(state.farthest_ids, found * N), id) };
-    (bucket, lane_of(block::<i32, SLOTS>(buckets.ids, bucket * SLOTS), id), distance)
+    let bucket = if first == 0 {
+        found
+    } else {
+        found * N + lane_of(block::<i32, N>(state.farthest_ids, found * N), id)
+    };
+    (
+        bucket,
+        lane_of(block::<i32, SLOTS>(buckets.ids, bucket * SLOTS), id),
+        distance,
+    )
 }
 
 #[inline(always)]

@@ -48,7 +48,10 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
         let bucket = position(gaps, gap);
         gaps[bucket] = T::Order::max_value();
         visited += 1;
-        let (distances, ids) = (buckets.distances::<SLOTS>(bucket, query), &buckets.ids[bucket * SLOTS..][..SLOTS]);
+        let (distances, ids) = (
+            buckets.distances::<SLOTS>(bucket, query),
+            &buckets.ids[bucket * SLOTS..][..SLOTS],
+        );
         let bound = if reach == T::HIGHEST && ids[SLOTS - 1] != NO_POINT {
             bound_on_nearest(&distances, last + 1)
         } else {
@@ -81,7 +84,14 @@ fn bound_on_nearest<T: Real, const SLOTS: usize>(distances: &[T; SLOTS], k: usiz
     }
     let mut bound = T::ZERO.order();
     for slot in 0..SLOTS {
-        bound = bound.max(if nearer[slot] < k as u32 { distances[slot] } else { T::ZERO }.order());
+        bound = bound.max(
+            if nearer[slot] < k as u32 {
+                distances[slot]
+            } else {
+                T::ZERO
+            }
+            .order(),
+        );
     }
     bytemuck::cast(bound)
 }

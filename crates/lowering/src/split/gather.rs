@@ -19,29 +19,49 @@ fn work(meter: &mut Meter, keys: usize, hits: usize, vectors: usize) {
 impl Lowering<'_> {
     /// The row of `src` that each key names, or zeros.
     pub fn split_gather(&mut self, src: Formula, keys: &Keys, width: usize) -> Var {
-        let (dtype, whole) = (src.dtype(), Split { keys: keys.rows(), rows: src.elements / width, columns: width });
+        let (dtype, whole) = (
+            src.dtype(),
+            Split {
+                keys: keys.rows(),
+                rows: src.elements / width,
+                columns: width,
+            },
+        );
         let src = self.stored(src);
         let (split, streamed) = self.plan_gather(whole, dtype);
         let (vertices, steps) = (split.vertices(whole), split.rows.div_ceil(streamed));
-        self.program.note_plan(format!("static gather: {}", split.describe(whole, steps)));
+        self.program
+            .note_plan(format!("static gather: {}", split.describe(whole, steps)));
 
-        let picked: Vec<Block> =
-            vertices.iter().map(|(keys, table)| Block { rows: keys.clone(), ..table.clone() }).collect();
+        let picked: Vec<Block> = vertices
+            .iter()
+            .map(|(keys, table)| Block {
+                rows: keys.clone(),
+                ..table.clone()
+            })
+            .collect();
         let candidates = self.packed("candidates", dtype, &picked);
         for step in 0..steps {
-            let part =
-                |(_, table): &(_, Block)| Block { rows: streamed_part(&table.rows, step, streamed), ..table.clone() };
+            let part = |(_, table): &(_, Block)| Block {
+                rows: streamed_part(&table.rows, step, streamed),
+                ..table.clone()
+            };
             let parts: Vec<Block> = vertices.iter().map(part).collect();
             let mut set = self.program.compute_set("gather in range", &candidates.tiles);
             let keys = Operands::new(&mut set, width, &picked, self.budget).keys(keys);
             let table = blocks_of(set.program(), &src, width, parts.clone());
             let (table, route) = (set.read_bytes(table), candidates.route.clone());
-            let rows = if step == 0 { set.write_bytes(route) } else { set.update_bytes(route) };
+            let rows = if step == 0 {
+                set.write_bytes(route)
+            } else {
+                set.update_bytes(route)
+            };
             set.run(move |tile| {
                 let (part, keys, rows) = (&parts[tile.index()], tile.read(keys), tile.write(rows));
                 if step == 0 {
                     rows.fill(0);
-                    tile.meter.charge(Operation::Copy, dtype, keys.len() * part.columns.len());
+                    tile.meter
+                        .charge(Operation::Copy, dtype, keys.len() * part.columns.len());
                 }
                 let hits = match part.rows.len() {
                     0 => 0,
@@ -54,10 +74,22 @@ impl Lowering<'_> {
         let has_one_stage = split.rows == whole.rows;
         let stacked = vertices.iter().map(|(keys, table)| {
             let first = table.rows.start / split.rows * whole.keys;
-            Block { rows: first + keys.start..first + keys.end, ..table.clone() }
+            Block {
+                rows: first + keys.start..first + keys.end,
+                ..table.clone()
+            }
         });
-        let candidates = self.unpack(candidates, width, stacked.collect(), self.follows_library() && !has_one_stage);
-        if has_one_stage { candidates } else { self.choose_candidates(candidates, keys, whole, split) }
+        let candidates = self.unpack(
+            candidates,
+            width,
+            stacked.collect(),
+            self.follows_library() && !has_one_stage,
+        );
+        if has_one_stage {
+            candidates
+        } else {
+            self.choose_candidates(candidates, keys, whole, split)
+        }
     }
 
     /// Also returns how many table rows each step takes.
@@ -72,7 +104,11 @@ impl Lowering<'_> {
             let step = target.exchange_cycles(streamed * split.columns * dtype.size() + 4 * split.keys, 0)
                 + target.compute_cycles(|meter| work(meter, split.keys, hits, vectors(dtype, split.columns)));
             let once = target.exchange_cycles(picked, self.planned_pieces(split.keys, column_parts));
-            let mut cost = Cost::of(key_parts * row_parts * column_parts, target.tiles, step * steps as f64 + once);
+            let mut cost = Cost::of(
+                key_parts * row_parts * column_parts,
+                target.tiles,
+                step * steps as f64 + once,
+            );
             if row_parts > 1 {
                 cost = cost + self.second_stage_estimate(row_parts, whole.keys * whole.columns * dtype.size());
             }
@@ -84,7 +120,11 @@ impl Lowering<'_> {
     fn second_stage_estimate(&self, parts: usize, bytes: usize) -> Cost {
         let target = self.target();
         match self.follows_library() {
-            true => Cost::of(1, 1, target.exchange_cycles(parts * bytes.div_ceil(target.tiles), parts)),
+            true => Cost::of(
+                1,
+                1,
+                target.exchange_cycles(parts * bytes.div_ceil(target.tiles), parts),
+            ),
             false => self.merge_estimate(parts, bytes),
         }
     }
@@ -97,13 +137,19 @@ impl Lowering<'_> {
             // A divisor that is known now needs only a multiplication, inside the vertex.
             false => (keys.clone(), split.rows),
         };
-        let size = (whole.keys * width).div_ceil(self.target().tiles).min(self.budget / (parts * dtype.size())).max(1);
+        let size = (whole.keys * width)
+            .div_ceil(self.target().tiles)
+            .min(self.budget / (parts * dtype.size()))
+            .max(1);
         let blocks = grid(pieces(0..whole.keys, size.div_ceil(width)), width, size.min(width));
         let mut set = self.program.compute_set("choose candidates", &self.tiles(blocks.len()));
         let keys = Operands::new(&mut set, width, &blocks, self.budget).keys(&keys);
         let across_parts = blocks.iter().map(|block| {
             let first = block.rows.start * width + block.columns.start;
-            Block { rows: 0..parts, columns: first..first + block.elements() }
+            Block {
+                rows: 0..parts,
+                columns: first..first + block.elements(),
+            }
         });
         let all = set.read_bytes(Route::blocks(candidates, whole.keys * width, across_parts));
         let (chosen, route) = result(&mut set, &self.name, dtype, width, blocks);
@@ -130,7 +176,10 @@ impl Lowering<'_> {
         let own = set.write::<i32>(parts.route);
         set.run(move |tile| {
             let keys = tile.read(keys);
-            tile.write(own).iter_mut().zip(keys).for_each(|(part, key)| *part = key / rows_each as i32);
+            tile.write(own)
+                .iter_mut()
+                .zip(keys)
+                .for_each(|(part, key)| *part = key / rows_each as i32);
             tile.meter.integer_divisions(keys.len());
             Ok(())
         });

@@ -30,7 +30,11 @@ struct Split {
 
 impl Split {
     fn counts(self, whole: Self) -> [usize; 3] {
-        [whole.keys.div_ceil(self.keys), whole.rows.div_ceil(self.rows), whole.columns.div_ceil(self.columns)]
+        [
+            whole.keys.div_ceil(self.keys),
+            whole.rows.div_ceil(self.rows),
+            whole.columns.div_ceil(self.columns),
+        ]
     }
 
     /// For each vertex, its keys and its block of the table.
@@ -92,33 +96,51 @@ impl Lowering<'_> {
     }
 
     fn choose_split<P>(&self, candidates: impl Iterator<Item = (P, Cost)>) -> P {
-        choose_with(if self.follows_library() { Allowance::Cycles(0.0) } else { Allowance::Own }, candidates).0
+        choose_with(
+            if self.follows_library() {
+                Allowance::Cycles(0.0)
+            } else {
+                Allowance::Own
+            },
+            candidates,
+        )
+        .0
     }
 
     /// The separate pieces that the planner reckons with, when a block of some rows is part of a wider matrix.
     fn planned_pieces(&self, rows: usize, column_parts: usize) -> usize {
-        if column_parts > 1 && !self.follows_library() { rows } else { 0 }
+        if column_parts > 1 && !self.follows_library() {
+            rows
+        } else {
+            0
+        }
     }
 
     fn packed(&mut self, name: &str, dtype: DType, blocks: &[Block]) -> Packed {
         let tiles = self.tiles(blocks.len());
         let shards = tiles.iter().copied().zip(blocks.iter().map(Block::elements));
         let var = self.program.mapped(name, dtype, zellige_machine::Mapping::new(shards));
-        Packed { tiles, var, route: self.program.shards(var) }
+        Packed {
+            tiles,
+            var,
+            route: self.program.shards(var),
+        }
     }
 
     /// Sends each packed block to its place in a new matrix. With `staged`, a vertex copies it to a buffer first.
     fn unpack(&mut self, packed: Packed, width: usize, blocks: Vec<Block>, staged: bool) -> Var {
         let dtype = packed.var.dtype();
         let matrix = self.program.variable(&self.name, dtype, packed.var.elements());
-        self.program.map(matrix, spread(self.target(), matrix, width, usize::MAX));
+        self.program
+            .map(matrix, spread(self.target(), matrix, width, usize::MAX));
         let mut set = self.program.compute_set("rearrange", &packed.tiles);
         let places = Route::blocks(matrix, width, blocks);
         if staged {
             let (from, to) = (set.read_bytes(packed.route), set.write_bytes(places));
             set.run(move |tile| {
                 tile.write(to).copy_from_slice(tile.read(from));
-                tile.meter.charge(Operation::Copy, dtype, tile.read(from).len() / dtype.size());
+                tile.meter
+                    .charge(Operation::Copy, dtype, tile.read(from).len() / dtype.size());
                 Ok(())
             });
         } else {

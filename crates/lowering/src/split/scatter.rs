@@ -31,19 +31,28 @@ impl Lowering<'_> {
         let (Statistic::Reduced(reduction), dtype) = (summary.statistic, summary.dtype) else {
             unreachable!("composites are decomposed")
         };
-        let whole = Split { keys: keys.rows(), rows: size, columns: src.elements / keys.rows() };
+        let whole = Split {
+            keys: keys.rows(),
+            rows: size,
+            columns: src.elements / keys.rows(),
+        };
         let src = self.fit_out_of_order(src, whole.columns);
         let bytes_each = Needs::of(src.operands(), whole.columns).buffer_bytes(&src);
         let (split, streamed) = self.plan_scatter(whole, dtype, bytes_each);
         let (vertices, steps) = (split.vertices(whole), split.keys.div_ceil(streamed));
-        self.program.note_plan(format!("static scatter: {}", split.describe(whole, steps)));
+        self.program
+            .note_plan(format!("static scatter: {}", split.describe(whole, steps)));
 
         let parts: Vec<Block> = vertices.iter().map(|(_, table)| table.clone()).collect();
         let tables = self.packed("partial tables", dtype, &parts);
-        let updates = self.follows_library().then(|| self.lay_out_updates(&src, whole, split, streamed));
+        let updates = self
+            .follows_library()
+            .then(|| self.lay_out_updates(&src, whole, split, streamed));
         for step in 0..steps {
-            let block =
-                |(keys, table): &(_, Block)| Block { rows: streamed_part(keys, step, streamed), ..table.clone() };
+            let block = |(keys, table): &(_, Block)| Block {
+                rows: streamed_part(keys, step, streamed),
+                ..table.clone()
+            };
             let blocks: Vec<Block> = vertices.iter().map(block).collect();
             let mut set = self.program.compute_set("scatter in range", &tables.tiles);
             let mut operands = Operands::new(&mut set, whole.columns, &blocks, self.budget);
@@ -58,7 +67,11 @@ impl Lowering<'_> {
                 }
             };
             let (clears, route, parts) = (step == 0, tables.route.clone(), parts.clone());
-            let table = if clears { set.write_bytes(route) } else { set.update_bytes(route) };
+            let table = if clears {
+                set.write_bytes(route)
+            } else {
+                set.update_bytes(route)
+            };
             set.run(move |tile| {
                 let (part, keys, table) = (&parts[tile.index()], tile.read(keys), tile.write(table));
                 if clears {
@@ -81,14 +94,20 @@ impl Lowering<'_> {
         let key_parts = tables.tiles.len() / blocks.len();
         let shares = |block: &Block| {
             let columns = block.columns.clone();
-            pieces(block.rows.clone(), block.rows.len().div_ceil(key_parts))
-                .map(move |rows| Block { rows, columns: columns.clone() })
+            pieces(block.rows.clone(), block.rows.len().div_ceil(key_parts)).map(move |rows| Block {
+                rows,
+                columns: columns.clone(),
+            })
         };
         let blocks: Vec<Block> = blocks.iter().flat_map(shares).collect();
         if key_parts > 1 {
             let var = self.reduce_axis(tables.var.into(), [1, key_parts, whole.rows * whole.columns], summary)[0];
             let route = Route::spans(var, end_to_end(blocks.iter().map(Block::elements)));
-            tables = Packed { tiles: self.tiles(blocks.len()), var, route };
+            tables = Packed {
+                tiles: self.tiles(blocks.len()),
+                var,
+                route,
+            };
         }
         if blocks[0].columns.len() == whole.columns && !self.follows_library() {
             return tables.var;
@@ -104,7 +123,12 @@ impl Lowering<'_> {
             let streamed = (self.budget / (split.columns * bytes_each + 4)).clamp(1, split.keys);
             let step = target.exchange_cycles(streamed * (split.columns * bytes_each + 4), 0)
                 + target.compute_cycles(|meter| {
-                    work(meter, streamed, most_hits(streamed, row_parts), vectors(dtype, split.columns))
+                    work(
+                        meter,
+                        streamed,
+                        most_hits(streamed, row_parts),
+                        vectors(dtype, split.columns),
+                    )
                 });
             let once = target.exchange_cycles(table * dtype.size(), self.planned_pieces(split.rows, column_parts))
                 + target.work_cycles(|meter| clear_work(meter, dtype, table, self.follows_library()));
@@ -122,7 +146,12 @@ impl Lowering<'_> {
         let dtype = src.dtype();
         let rows = split.keys.div_ceil(split.counts(whole)[1]).min(streamed);
         let blocks: Vec<Block> = pieces(0..whole.columns, split.columns)
-            .flat_map(|columns| pieces(0..whole.keys, rows).map(move |rows| Block { rows, columns: columns.clone() }))
+            .flat_map(|columns| {
+                pieces(0..whole.keys, rows).map(move |rows| Block {
+                    rows,
+                    columns: columns.clone(),
+                })
+            })
             .collect();
         let updates = self.packed("updates", dtype, &blocks);
         let mut set = self.program.compute_set("lay out updates", &updates.tiles);

@@ -30,11 +30,21 @@ struct Outcome {
 
 pub fn run(placed: &Placed, host: Host<'_>, mut ledger: Ledger<'_>, trap: bool, memory: &mut TileWords) -> Result<Run> {
     let mut tally = Tally::new(placed);
-    let chip = execute(Paused::load(placed, host, std::mem::take(memory)), &mut ledger, &mut tally, trap, u64::MAX)?;
+    let chip = execute(
+        Paused::load(placed, host, std::mem::take(memory)),
+        &mut ledger,
+        &mut tally,
+        trap,
+        u64::MAX,
+    )?;
     let read_all = |vars: &[Var]| vars.iter().map(|&var| chip.stream_out(var)).collect::<Result<_>>();
     let (outputs, residents) = (read_all(&placed.program.outputs)?, read_all(&placed.program.residents)?);
     *memory = chip.memory;
-    Ok(Run { outputs, residents, report: ledger.finish(std::iter::once(&mut tally)) })
+    Ok(Run {
+        outputs,
+        residents,
+        report: ledger.finish(std::iter::once(&mut tally)),
+    })
 }
 
 pub fn run_until<'a>(
@@ -43,7 +53,13 @@ pub fn run_until<'a>(
     mut ledger: Ledger<'_>,
     supersteps: u64,
 ) -> Result<Paused<'a>> {
-    execute(Paused::load(placed, host, Vec::new()), &mut ledger, &mut Tally::new(placed), false, supersteps)
+    execute(
+        Paused::load(placed, host, Vec::new()),
+        &mut ledger,
+        &mut Tally::new(placed),
+        false,
+        supersteps,
+    )
 }
 
 fn execute<'a>(
@@ -67,8 +83,13 @@ fn execute<'a>(
             }
             ledger.close(step, wave, tally)?;
         }
-        let outputs = program.sets[step].routed().filter(|(_, port)| trap && port.access != Access::Read);
-        outputs.map(|(_, port)| port.route.var).try_for_each(|var| chip.trap(var)).map_err(Some)
+        let outputs = program.sets[step]
+            .routed()
+            .filter(|(_, port)| trap && port.access != Access::Read);
+        outputs
+            .map(|(_, port)| port.route.var)
+            .try_for_each(|var| chip.trap(var))
+            .map_err(Some)
     });
     stopped.err().flatten().map_or(Ok(chip), Err)
 }
@@ -85,9 +106,10 @@ impl<'a> Paused<'a> {
             (Place::Through(local), _) => self.operand(vertex, local),
             (Place::Buffer(offset), port) => {
                 let buffers = &self.buffers[set.tiles[vertex]];
-                let start =
-                    buffers.binary_search_by_key(&self.step, |buffer| buffer.0).map_or(0, |found| buffers[found].1)
-                        + offset;
+                let start = buffers
+                    .binary_search_by_key(&self.step, |buffer| buffer.0)
+                    .map_or(0, |found| buffers[found].1)
+                    + offset;
                 start..start + port.bytes(vertex)
             }
             (Place::Local, Port::Routed(Routed { route, .. })) => {
@@ -102,18 +124,24 @@ impl<'a> Paused<'a> {
         let set = self.set();
         let mut outcomes = Vec::new();
         for vertex in wave.clone() {
-            let mut whole =
-                Outcome { bytes: set.ports.iter().map(|port| port.bytes(vertex)).collect(), unwritten: Vec::new() };
-            self.exchange(false, vertex, &mut whole, ledger, tally).map_err(|fault| (vertex, fault))?;
+            let mut whole = Outcome {
+                bytes: set.ports.iter().map(|port| port.bytes(vertex)).collect(),
+                unwritten: Vec::new(),
+            };
+            self.exchange(false, vertex, &mut whole, ledger, tally)
+                .map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], false);
             outcomes.push(whole);
         }
         for (vertex, outcome) in wave.clone().zip(&mut outcomes).filter(|_| set.vertex.is_some()) {
-            *outcome = self.compute(vertex, &outcome.bytes, ledger, tally).map_err(|fault| (vertex, fault))?;
+            *outcome = self
+                .compute(vertex, &outcome.bytes, ledger, tally)
+                .map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], true);
         }
         for (vertex, outcome) in wave.clone().zip(&mut outcomes) {
-            self.exchange(true, vertex, outcome, ledger, tally).map_err(|fault| (vertex, fault))?;
+            self.exchange(true, vertex, outcome, ledger, tally)
+                .map_err(|fault| (vertex, fault))?;
             tally.end_vertex(set.tiles[vertex], false);
         }
         Ok(())
@@ -129,10 +157,17 @@ impl<'a> Paused<'a> {
     ) -> Result<(), Fault> {
         let (set, idle) = (self.set(), if put { Access::Read } else { Access::Write });
         let tile = set.tiles[vertex];
-        for (position, port) in set.routed().filter(|(_, port)| port.access != idle && port.route.table().is_none()) {
+        for (position, port) in set
+            .routed()
+            .filter(|(_, port)| port.access != idle && port.route.table().is_none())
+        {
             self.transfer(put, vertex, (position, port), &[], outcome)?;
         }
-        for (nth, indexed) in ledger.indexed[self.step].iter().enumerate().filter(|(_, port)| port.is_put == put) {
+        for (nth, indexed) in ledger.indexed[self.step]
+            .iter()
+            .enumerate()
+            .filter(|(_, port)| port.is_put == put)
+        {
             let position = indexed.table.port;
             let table: Vec<i32> = bytemuck::cast_slice(
                 &bytes(&self.memory[tile])[self.operand(vertex, position)][..outcome.bytes[position] / 4 * 4],
@@ -143,7 +178,10 @@ impl<'a> Paused<'a> {
                 outcome.bytes[indexed.port] = entries.count * indexed.lanes[indexed.lane_of(vertex)].row_bytes;
             }
             if let Some(mut marker) = tally.name_rows(nth, indexed, (vertex, tile), entries) {
-                entries.rows().filter(|&row| row != SKIP).for_each(|row| marker.mark(row as usize, put));
+                entries
+                    .rows()
+                    .filter(|&row| row != SKIP)
+                    .for_each(|row| marker.mark(row as usize, put));
             }
             if let Port::Routed(port) = &set.ports[indexed.port] {
                 self.transfer(put, vertex, (indexed.port, port), &table, outcome)?;
@@ -162,12 +200,16 @@ impl<'a> Paused<'a> {
         outcome: &Outcome,
     ) -> Result<(), Fault> {
         let (tile, var, block) = (self.set().tiles[vertex], port.route.var, self.operand(vertex, position));
-        let (size, is_local) = (var.dtype().size(), self.placed.places(self.step, vertex)[position] == Place::Local);
+        let (size, is_local) = (
+            var.dtype().size(),
+            self.placed.places(self.step, vertex)[position] == Place::Local,
+        );
         if !put && !is_local && !matches!(port.route.rows, Rows::Direct) {
             bytes_mut(&mut self.memory[tile])[block.start..][..outcome.bytes[position]].fill(0);
         }
         let mut spans = Vec::new();
-        port.route.for_each_span(vertex, table, |packed, span| spans.push((packed, span)));
+        port.route
+            .for_each_span(vertex, table, |packed, span| spans.push((packed, span)));
         let mut copies = Vec::with_capacity(if is_local { 0 } else { spans.len() });
         for (packed, span) in spans {
             if put {
@@ -205,8 +247,9 @@ impl<'a> Paused<'a> {
     ) -> Result<(), Fault> {
         let gaps = outcome.unwritten[outcome.unwritten.partition_point(|&gap| gap < first)..].iter();
         let mut next = span.start;
-        for gap in
-            gaps.take_while(|&&gap| gap < (first.0, first.1 + span.len())).map(|gap| span.start + gap.1 - first.1)
+        for gap in gaps
+            .take_while(|&&gap| gap < (first.0, first.1 + span.len()))
+            .map(|gap| span.start + gap.1 - first.1)
         {
             if !is_local {
                 return Err(self.unwritten(var, gap));
@@ -233,36 +276,54 @@ impl<'a> Paused<'a> {
         // Memory that already holds values keeps them where the vertex does not write.
         let is_fresh = |&(position, port): &(usize, &Routed)| {
             let is_local = self.placed.places(self.step, vertex)[position] == Place::Local;
-            let holds_values =
-                is_local && self.check_written(port.route.var, port.route.span(vertex).unwrap_or(0..0)).is_ok();
+            let holds_values = is_local
+                && self
+                    .check_written(port.route.var, port.route.span(vertex).unwrap_or(0..0))
+                    .is_ok();
             port.access == Access::Write && port.through.is_none() && !holds_values && !set.is_exchanged_into(position)
         };
-        let fresh: Vec<(usize, usize)> =
-            set.routed().filter(is_fresh).map(|(position, port)| (position, port.route.var.dtype().size())).collect();
+        let fresh: Vec<(usize, usize)> = set
+            .routed()
+            .filter(is_fresh)
+            .map(|(position, port)| (position, port.route.var.dtype().size()))
+            .collect();
         let memory = bytes_mut(&mut self.memory[set.tiles[vertex]]);
-        let updated = set.routed().filter(|(_, port)| port.access == Access::Update && !fresh.is_empty());
-        let before: Vec<(usize, Vec<u8>)> =
-            updated.map(|(position, _)| (position, memory[operands[position].clone()].to_vec())).collect();
+        let updated = set
+            .routed()
+            .filter(|(_, port)| port.access == Access::Update && !fresh.is_empty());
+        let before: Vec<(usize, Vec<u8>)> = updated
+            .map(|(position, _)| (position, memory[operands[position].clone()].to_vec()))
+            .collect();
 
         let mut outcome = Outcome::default();
         for (attempt, pattern) in PATTERNS.into_iter().enumerate() {
-            fresh.iter().for_each(|&(position, _)| memory[operands[position].clone()].fill(pattern));
+            fresh
+                .iter()
+                .for_each(|&(position, _)| memory[operands[position].clone()].fill(pattern));
             if attempt > 0 {
-                before.iter().for_each(|(position, old)| memory[operands[*position].clone()].copy_from_slice(old));
+                before
+                    .iter()
+                    .for_each(|(position, old)| memory[operands[*position].clone()].copy_from_slice(old));
                 tally.meter.take();
             }
             outcome.bytes = call(set, vertex, memory, &operands, tally)?;
             let mut suspects = Vec::new();
             for &(position, size) in &fresh {
                 // Of an indexed put, only the rows that its table names go anywhere.
-                let put = ledger.indexed[self.step].iter().find(|indexed| indexed.port == position);
+                let put = ledger.indexed[self.step]
+                    .iter()
+                    .find(|indexed| indexed.port == position);
                 let sent = put.map_or(Ok(operands[position].len()), |put| {
                     let table = &memory[operands[put.table.port].clone()][..outcome.bytes[put.table.port] / 4 * 4];
                     let entries = put.entries(&self.placed.program, vertex, bytemuck::cast_slice(table))?;
                     Ok(entries.count * put.lanes[put.lane_of(vertex)].row_bytes)
                 })?;
                 let elements = &memory[operands[position].clone()][..sent];
-                suspects.extend(holding(pattern, size, elements).into_iter().map(|element| (position, element)));
+                suspects.extend(
+                    holding(pattern, size, elements)
+                        .into_iter()
+                        .map(|element| (position, element)),
+                );
             }
             suspects.retain(|suspect| attempt == 0 || outcome.unwritten.binary_search(suspect).is_ok());
             outcome.unwritten = suspects;
@@ -282,22 +343,33 @@ fn call(
     operands: &[Range<usize>],
     tally: &mut Tally,
 ) -> Result<Vec<usize>, Fault> {
-    assert!(operands.iter().all(|range| range.is_empty() || range.end <= memory.len()), "the verifier checks capacity");
+    assert!(
+        operands
+            .iter()
+            .all(|range| range.is_empty() || range.end <= memory.len()),
+        "the verifier checks capacity"
+    );
     let start = memory.as_mut_ptr();
-    let slots: Vec<Slot> =
-        operands.iter().map(|range| Slot::new(start.wrapping_add(range.start), range.len())).collect();
+    let slots: Vec<Slot> = operands
+        .iter()
+        .map(|range| Slot::new(start.wrapping_add(range.start), range.len()))
+        .collect();
     // SAFETY: the slots lie in this tile's memory, which is borrowed, and the verifier proves that written ones
     // overlap no others.
     let mut tile = unsafe { Tile::new(&slots, Rights::of(set), vertex, &mut tally.meter) };
-    set.vertex.iter().try_for_each(|function| guarded(|| function(&mut tile)))?;
+    set.vertex
+        .iter()
+        .try_for_each(|function| guarded(|| function(&mut tile)))?;
     Ok(slots.iter().map(|slot| slot.bytes.get()).collect())
 }
 
 /// The positions of the elements whose every byte is the pattern.
 fn holding(pattern: u8, size: usize, elements: &[u8]) -> Vec<usize> {
     fn among<T: bytemuck::Pod + PartialEq>(pattern: u8, elements: &[u8]) -> Vec<usize> {
-        let (word, elements) =
-            (bytemuck::pod_read_unaligned(&[pattern; 8][..size_of::<T>()]), bytemuck::cast_slice::<u8, T>(elements));
+        let (word, elements) = (
+            bytemuck::pod_read_unaligned(&[pattern; 8][..size_of::<T>()]),
+            bytemuck::cast_slice::<u8, T>(elements),
+        );
         let searched = if elements.contains(&word) { elements.len() } else { 0 };
         (0..searched).filter(|&position| elements[position] == word).collect()
     }

@@ -45,10 +45,18 @@ impl<'a> Paused<'a> {
             }
         }
         memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
-        let mut chip = Self { placed, memory, shards, buffers, written: Vec::new(), step: 0 };
+        let mut chip = Self {
+            placed,
+            memory,
+            shards,
+            buffers,
+            written: Vec::new(),
+            step: 0,
+        };
         for (variable, live) in program.variables.iter().zip(&placed.live) {
             let (var, first_value) = (variable.handle, host.first_value(variable));
-            chip.written.push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
+            chip.written
+                .push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
             if let Some(data) = first_value.filter(|_| live.is_some()) {
                 for (tile, range, part) in pieces(placed, &chip.shards, var, 0..var.elements()) {
                     bytes_mut(&mut chip.memory[tile])[range.clone()]
@@ -63,14 +71,18 @@ impl<'a> Paused<'a> {
         let mut data = Buffer::recycled(var.bytes());
         for (tile, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()) {
             let site = || self.placed.program.site(self.placed.program.sets.len(), tile);
-            self.check_written(var, part.clone()).map_err(|fault| Error::Fault { site: site(), fault })?;
+            self.check_written(var, part.clone())
+                .map_err(|fault| Error::Fault { site: site(), fault })?;
             data[part.start * var.dtype().size()..][..range.len()].copy_from_slice(&bytes(&self.memory[tile])[range]);
         }
         Ok(Arc::new(data))
     }
 
     pub(super) fn unwritten(&self, var: Var, position: usize) -> Fault {
-        Fault::Unwritten { variable: self.placed.program.variables[var.id].name.clone(), position }
+        Fault::Unwritten {
+            variable: self.placed.program.variables[var.id].name.clone(),
+            position,
+        }
     }
 
     #[inline]
@@ -97,13 +109,22 @@ impl<'a> Paused<'a> {
         for (tile, range, part) in
             pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|_| variable.watched)
         {
-            let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]).into_iter().zip(part);
+            let values = floats(var.dtype(), &bytes(&self.memory[tile])[range])
+                .into_iter()
+                .zip(part);
             let mut bad = values.filter(|&(value, position)| {
                 !value.is_finite() && self.check_written(var, position..position + 1).is_ok()
             });
             if let Some((value, position)) = bad.next() {
-                let fault = Fault::NotFinite { variable: variable.name.clone(), position, value };
-                return Err(Error::Fault { site: self.placed.program.site(self.step, tile), fault });
+                let fault = Fault::NotFinite {
+                    variable: variable.name.clone(),
+                    position,
+                    value,
+                };
+                return Err(Error::Fault {
+                    site: self.placed.program.site(self.step, tile),
+                    fault,
+                });
             }
         }
         Ok(())
@@ -124,23 +145,37 @@ impl<'a> Paused<'a> {
             .flatten()
             .filter(|allocation| allocation.request.live.contains(&self.step));
         let read = |allocation: &crate::place::Allocation| {
-            let Owner::Shard { var, shard } = allocation.owner else { return None };
+            let Owner::Shard { var, shard } = allocation.owner else {
+                return None;
+            };
             let variable = &self.placed.program.variables[var];
             let values = floats(
                 variable.handle.dtype(),
                 &bytes(&self.memory[tile])[allocation.address..][..allocation.request.bytes],
             );
             let known = |(value, position): (f64, usize)| {
-                self.check_written(variable.handle, position..position + 1).ok().map(|()| value)
+                self.check_written(variable.handle, position..position + 1)
+                    .ok()
+                    .map(|()| value)
             };
-            Some((&variable.name[..], values.into_iter().zip(variable.mapping().shard(shard)).map(known).collect()))
+            Some((
+                &variable.name[..],
+                values
+                    .into_iter()
+                    .zip(variable.mapping().shard(shard))
+                    .map(known)
+                    .collect(),
+            ))
         };
         live.filter_map(read).collect()
     }
 
     /// The elements that a tile holds of the live variable with this name.
     pub fn read(&self, tile: usize, variable: &str) -> Option<Vec<Option<f64>>> {
-        self.tile(tile).into_iter().find(|(name, _)| *name == variable).map(|(_, elements)| elements)
+        self.tile(tile)
+            .into_iter()
+            .find(|(name, _)| *name == variable)
+            .map(|(_, elements)| elements)
     }
 }
 

@@ -50,10 +50,18 @@ pub fn with_crew<R>(workers: usize, lead: impl FnOnce(&mut Crew<'_>) -> R) -> R 
     let board = CachePadded::<Board>::default();
     let board = &*board;
     if workers == 1 {
-        return lead(&mut Crew { board, cursors: Vec::new(), jobs: 0 });
+        return lead(&mut Crew {
+            board,
+            cursors: Vec::new(),
+            jobs: 0,
+        });
     }
     rayon::in_place_scope(|scope| {
-        let mut crew = Crew { board, cursors: (0..workers).map(|_| CachePadded::default()).collect(), jobs: 0 };
+        let mut crew = Crew {
+            board,
+            cursors: (0..workers).map(|_| CachePadded::default()).collect(),
+            jobs: 0,
+        };
         (1..workers).for_each(|worker| scope.spawn(move |_| help(board, worker)));
         lead(&mut crew)
     })
@@ -119,13 +127,20 @@ impl Crew<'_> {
         let (cursors, workers) = (&self.cursors, self.cursors.len());
         let bound = |worker: usize| vertices.start + vertices.len() * worker / workers;
         let claim = vertices.len().div_ceil(workers * CLAIMS);
-        cursors.iter().enumerate().for_each(|(worker, cursor)| cursor.store(bound(worker), Relaxed));
+        cursors
+            .iter()
+            .enumerate()
+            .for_each(|(worker, cursor)| cursor.store(bound(worker), Relaxed));
         let job = |worker: usize| {
-            let mut claims = (worker..worker + workers).map(|owner| owner % workers).flat_map(|owner| {
-                let end = bound(owner + 1);
-                let starts = std::iter::repeat_with(move || cursors[owner].fetch_add(claim, Relaxed));
-                starts.take_while(move |&start| start < end).map(move |start| start..end.min(start + claim))
-            });
+            let mut claims = (worker..worker + workers)
+                .map(|owner| owner % workers)
+                .flat_map(|owner| {
+                    let end = bound(owner + 1);
+                    let starts = std::iter::repeat_with(move || cursors[owner].fetch_add(claim, Relaxed));
+                    starts
+                        .take_while(move |&start| start < end)
+                        .map(move |start| start..end.min(start + claim))
+                });
             work(worker, &mut claims);
         };
         let job: Job<'_> = &job;

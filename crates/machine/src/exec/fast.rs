@@ -68,9 +68,20 @@ impl Fast {
     pub fn new(placed: &Placed) -> Self {
         let schedule = Schedule::new(placed);
         let steps = schedule.steps.iter().zip(&placed.program.sets);
-        let effort = steps.map(|(step, set)| host_nanoseconds(set.tiles.len(), step.bytes / 4)).collect();
-        let (arena, snapshots) = (Buffer::recycled(schedule.arena_bytes), Buffer::recycled(schedule.snapshot_bytes));
-        Self { schedule, arena, snapshots, workers: Vec::new(), effort }
+        let effort = steps
+            .map(|(step, set)| host_nanoseconds(set.tiles.len(), step.bytes / 4))
+            .collect();
+        let (arena, snapshots) = (
+            Buffer::recycled(schedule.arena_bytes),
+            Buffer::recycled(schedule.snapshot_bytes),
+        );
+        Self {
+            schedule,
+            arena,
+            snapshots,
+            workers: Vec::new(),
+            effort,
+        }
     }
 
     fn total_effort(&self, flow: &[Step]) -> usize {
@@ -83,10 +94,16 @@ impl Fast {
 
     pub fn run(&mut self, placed: &Placed, host: Host<'_>, mut ledger: Ledger<'_>) -> Result<Run> {
         let program = &placed.program;
-        let crew_size =
-            if self.total_effort(&program.flow) < RUN_WORTH_HELP { 1 } else { rayon::current_num_threads() };
+        let crew_size = if self.total_effort(&program.flow) < RUN_WORTH_HELP {
+            1
+        } else {
+            rayon::current_num_threads()
+        };
         while self.workers.len() < crew_size {
-            let worker = Worker { staging: Buffer::recycled(self.schedule.staging_bytes), tally: Tally::new(placed) };
+            let worker = Worker {
+                staging: Buffer::recycled(self.schedule.staging_bytes),
+                tally: Tally::new(placed),
+            };
             self.workers.push(CachePadded::new(Mutex::new(worker)));
         }
         let (schedule, workers) = (&self.schedule, &self.workers[..crew_size]);
@@ -105,7 +122,11 @@ impl Fast {
                     handed.last_mut().map_or(arena, |(_, buffer)| buffer.as_mut_ptr())
                 }
             };
-            pointers.push((host.first_value(variable).map_or(home, |buffer| buffer.as_ptr().cast_mut()), home));
+            pointers.push((
+                host.first_value(variable)
+                    .map_or(home, |buffer| buffer.as_ptr().cast_mut()),
+                home,
+            ));
         }
 
         let (effort, is_timed) = (&mut self.effort, tracing::enabled!(tracing::Level::TRACE));
@@ -116,17 +137,27 @@ impl Fast {
                 let (set, scheduled, indexed) = (&program.sets[step], &schedule.steps[step], &ledger.indexed[step][..]);
                 // SAFETY: `pointers` holds whole variables, and the schedule made room for the step's snapshots.
                 let borrowed = unsafe { prepare(set, scheduled, &mut pointers, snapshots, &mut bases) };
-                let work =
-                    Work { placed, set, scheduled, indexed, bases: &bases[..set.ports.len()], borrowed: &borrowed };
+                let work = Work {
+                    placed,
+                    set,
+                    scheduled,
+                    indexed,
+                    bases: &bases[..set.ports.len()],
+                    borrowed: &borrowed,
+                };
                 let mut cycles = if set.vertex.is_some() { 0 } else { scheduled.bytes / 4 };
                 for wave in &set.waves {
                     let shared = crew.has_helpers() && wave.len() > 1 && effort[step] >= SUPERSTEP_WORTH_SHARING;
                     if shared {
-                        crew.share(wave.clone(), |worker, claims| work.run(&mut lock(&workers[worker]).0, claims));
+                        crew.share(wave.clone(), |worker, claims| {
+                            work.run(&mut lock(&workers[worker]).0, claims)
+                        });
                     }
                     let mut own = lock(&workers[0]);
                     if shared {
-                        workers[1..].iter().for_each(|other| own.absorb(&mut lock(other), indexed));
+                        workers[1..]
+                            .iter()
+                            .for_each(|other| own.absorb(&mut lock(other), indexed));
                     } else {
                         work.run(&mut own.0, &mut std::iter::once(wave.clone()));
                     }
@@ -144,18 +175,29 @@ impl Fast {
             })
         })?;
 
-        let handed: Vec<(usize, Arc<Buffer>)> =
-            handed.into_iter().map(|(var, buffer)| (var, Arc::new(buffer))).collect();
+        let handed: Vec<(usize, Arc<Buffer>)> = handed
+            .into_iter()
+            .map(|(var, buffer)| (var, Arc::new(buffer)))
+            .collect();
         let last_value = |var: &crate::Var| {
-            let written = handed.iter().find(|(other, _)| *other == var.id).map(|(_, buffer)| buffer);
+            let written = handed
+                .iter()
+                .find(|(other, _)| *other == var.id)
+                .map(|(_, buffer)| buffer);
             written
                 .or(host.first_value(&program.variables[var.id]))
                 .cloned()
                 .unwrap_or_else(|| Arc::new(Buffer::zeroed(0)))
         };
-        let (outputs, residents) =
-            (program.outputs.iter().map(last_value).collect(), program.residents.iter().map(last_value).collect());
-        Ok(Run { outputs, residents, report: ledger.finish(workers.iter().map(|worker| lock(worker))) })
+        let (outputs, residents) = (
+            program.outputs.iter().map(last_value).collect(),
+            program.residents.iter().map(last_value).collect(),
+        );
+        Ok(Run {
+            outputs,
+            residents,
+            report: ledger.finish(workers.iter().map(|worker| lock(worker))),
+        })
     }
 }
 
@@ -179,7 +221,8 @@ unsafe fn prepare(
         }
         pointers[var.id].0 = home;
     }
-    set.routed().for_each(|(position, port)| bases[position] = pointers[port.route.var.id].0);
+    set.routed()
+        .for_each(|(position, port)| bases[position] = pointers[port.route.var.id].0);
     for &(port, var, offset) in &scheduled.snapshots {
         // SAFETY: the caller guarantees room for the variable at this offset.
         unsafe { snapshots.add(offset).copy_from_nonoverlapping(bases[port], var.bytes()) };
@@ -272,10 +315,20 @@ impl Work<'_> {
             let marker = tally.name_rows(nth, indexed, (vertex, self.set.tiles[vertex]), entries);
             // SAFETY: as above, and the entries have just been checked.
             unsafe {
-                transfer_rows::<PUT>(&indexed.route, vertex, entries, marker, self.bases[port], slots[port].start)
+                transfer_rows::<PUT>(
+                    &indexed.route,
+                    vertex,
+                    entries,
+                    marker,
+                    self.bases[port],
+                    slots[port].start,
+                )
             };
             if !PUT {
-                let (slot, got) = (&slots[port], entries.count * indexed.lanes[indexed.lane_of(vertex)].row_bytes);
+                let (slot, got) = (
+                    &slots[port],
+                    entries.count * indexed.lanes[indexed.lane_of(vertex)].row_bytes,
+                );
                 if indexed.table.trims {
                     slot.bytes.set(got);
                 } else if got < slot.bytes.get() {

@@ -94,23 +94,45 @@ impl IndexedPort {
         let mut holders: Vec<Holder> = Vec::new();
         for (lane, columns) in columns.iter().enumerate() {
             for (span, &tile) in mapping.shards().zip(mapping.tiles()) {
-                let own_rows = span.end.saturating_sub(route.offset + columns.start).div_ceil(route.width.max(1));
+                let own_rows = span
+                    .end
+                    .saturating_sub(route.offset + columns.start)
+                    .div_ceil(route.width.max(1));
                 let end = lane * rows + own_rows.min(rows);
                 if end > holders.last().map_or(0, |last| last.end) {
-                    holders.push(Holder { end, tile: tile as u32, lane: lane as u32 });
+                    holders.push(Holder {
+                        end,
+                        tile: tile as u32,
+                        lane: lane as u32,
+                    });
                 }
             }
         }
         let lane = |columns: &Range<usize>| {
             let row_bytes = columns.len() * route.var.dtype().size();
-            Lane { row_bytes, row_cycles: program.target.indexed_row_cycles(row_bytes) }
+            Lane {
+                row_bytes,
+                row_cycles: program.target.indexed_row_cycles(row_bytes),
+            }
         };
         let (lanes, is_put) = (columns.iter().map(lane).collect(), routed.access == Access::Write);
-        let (places, entries) =
-            (rows * columns.len(), route.blocks.iter().map(|block| block.rows.len()).sum::<usize>());
+        let (places, entries) = (
+            rows * columns.len(),
+            route.blocks.iter().map(|block| block.rows.len()).sum::<usize>(),
+        );
         let is_permutation = table.is_permutation && set.waves.len() == 1 && entries == places;
         let checksum = is_permutation.then(|| checksum_of_all(places as u32));
-        Self { port, is_put, route, table, rows, lanes, checksum, lane_of_vertex, holders }
+        Self {
+            port,
+            is_put,
+            route,
+            table,
+            rows,
+            lanes,
+            checksum,
+            lane_of_vertex,
+            holders,
+        }
     }
 
     pub fn lane_of(&self, vertex: usize) -> usize {
@@ -119,7 +141,11 @@ impl IndexedPort {
 
     /// The words of a set with a bit for each place.
     pub fn words(&self) -> usize {
-        if self.checksum.is_some() { 0 } else { (self.rows * self.lanes.len()).div_ceil(64) }
+        if self.checksum.is_some() {
+            0
+        } else {
+            (self.rows * self.lanes.len()).div_ceil(64)
+        }
     }
 
     /// A vertex's entries in its table, or the first that is out of range.
@@ -139,8 +165,15 @@ impl IndexedPort {
 
     #[cold]
     fn out_of_range(&self, program: &Program, entries: Entries<'_>) -> Fault {
-        let row = entries.rows().find(|&row| row != SKIP && row as u32 as usize >= self.rows).unwrap_or(SKIP);
-        Fault::RowOutOfRange { variable: program.variables[self.route.var.id].name.clone(), row, rows: self.rows }
+        let row = entries
+            .rows()
+            .find(|&row| row != SKIP && row as u32 as usize >= self.rows)
+            .unwrap_or(SKIP);
+        Fault::RowOutOfRange {
+            variable: program.variables[self.route.var.id].name.clone(),
+            row,
+            rows: self.rows,
+        }
     }
 
     pub fn tile_of(&self, place: usize) -> usize {
@@ -154,7 +187,9 @@ impl IndexedPort {
             return count_by_holder(places, &self.holders, &mut visit);
         }
         let mut start = 0;
-        self.holders.iter().for_each(|holder| visit(holder, holder.end - std::mem::replace(&mut start, holder.end)));
+        self.holders
+            .iter()
+            .for_each(|holder| visit(holder, holder.end - std::mem::replace(&mut start, holder.end)));
     }
 }
 

@@ -48,7 +48,17 @@ impl Tally {
         let most_ports = placed.program.sets.iter().map(|set| set.ports.len()).max().unwrap_or(0);
         let named = (0..most_ports).map(|_| Named::default()).collect();
         let meter = Meter::new(&placed.program.target);
-        Self { meter, slowest: 0, cycles: 0, bytes: 0, moving: [0.0; 2], busiest: [0.0; 2], named, fault, tiles }
+        Self {
+            meter,
+            slowest: 0,
+            cycles: 0,
+            bytes: 0,
+            moving: [0.0; 2],
+            busiest: [0.0; 2],
+            named,
+            fault,
+            tiles,
+        }
     }
 
     /// Counts a vertex's entries for the `nth` indexed port. The caller must give each to the marker, if there is one.
@@ -73,7 +83,11 @@ impl Tally {
             return None;
         }
         named.places(port);
-        Some(Marker { places: &mut named.places, first: lane * port.rows, double_put: &mut named.double_put })
+        Some(Marker {
+            places: &mut named.places,
+            first: lane * port.rows,
+            double_put: &mut named.double_put,
+        })
     }
 
     #[inline]
@@ -100,12 +114,22 @@ impl Tally {
         self.slowest = self.slowest.max(std::mem::take(&mut other.slowest));
         self.cycles += std::mem::take(&mut other.cycles);
         self.bytes += std::mem::take(&mut other.bytes);
-        self.busiest.iter_mut().zip(std::mem::take(&mut other.busiest)).for_each(|(own, other)| *own = own.max(other));
-        other.fault.take().into_iter().for_each(|(vertex, fault)| self.fail(vertex, fault));
+        self.busiest
+            .iter_mut()
+            .zip(std::mem::take(&mut other.busiest))
+            .for_each(|(own, other)| *own = own.max(other));
+        other
+            .fault
+            .take()
+            .into_iter()
+            .for_each(|(vertex, fault)| self.fail(vertex, fault));
         for ((own, other), port) in self.named.iter_mut().zip(&mut other.named).zip(ports) {
             own.checksum = own.checksum.plus(std::mem::take(&mut other.checksum));
             let between = merge_places(own.places(port), other.places(port), port.is_put);
-            between.into_iter().chain(other.double_put.take()).for_each(|place| note_least(&mut own.double_put, place));
+            between
+                .into_iter()
+                .chain(other.double_put.take())
+                .for_each(|place| note_least(&mut own.double_put, place));
         }
     }
 }
@@ -124,12 +148,23 @@ impl<'a> Ledger<'a> {
     pub fn new(placed: &'a Placed, indexed: &'a [Vec<IndexedPort>], profile: bool) -> Self {
         let program = &placed.program;
         let report = Report {
-            host_bytes: program.inputs.iter().chain(&program.outputs).map(|var| var.bytes() as u64).sum(),
+            host_bytes: program
+                .inputs
+                .iter()
+                .chain(&program.outputs)
+                .map(|var| var.bytes() as u64)
+                .sum(),
             steps: vec![StepCost::default(); program.sets.len()],
             tiles: vec![TileActivity::default(); if profile { program.target.tiles } else { 0 }],
             ..Report::default()
         };
-        Self { placed, indexed, report, serving: Vec::new(), logging: tracing::enabled!(tracing::Level::TRACE) }
+        Self {
+            placed,
+            indexed,
+            report,
+            serving: Vec::new(),
+            logging: tracing::enabled!(tracing::Level::TRACE),
+        }
     }
 
     pub fn supersteps(&self) -> u64 {
@@ -145,21 +180,40 @@ impl<'a> Ledger<'a> {
         let (program, ports) = (&self.placed.program, &self.indexed[step]);
         let (set, target) = (&program.sets[step], &program.target);
         if let Some((vertex, fault)) = tally.fault.take() {
-            return Err(Error::Fault { site: program.site(step, set.tiles[vertex]), fault });
+            return Err(Error::Fault {
+                site: program.site(step, set.tiles[vertex]),
+                fault,
+            });
         }
         for (port, named) in ports.iter().zip(&mut tally.named) {
             let variable = || program.variables[port.route.var.id].name.clone();
             if let Some(place) = named.double_put {
-                let fault = Fault::DoublePut { variable: variable(), row: place % port.rows };
-                return Err(Error::Fault { site: program.site(step, port.tile_of(place)), fault });
+                let fault = Fault::DoublePut {
+                    variable: variable(),
+                    row: place % port.rows,
+                };
+                return Err(Error::Fault {
+                    site: program.site(step, port.tile_of(place)),
+                    fault,
+                });
             }
-            if port.checksum.is_some_and(|expected| expected != std::mem::take(&mut named.checksum)) {
+            if port
+                .checksum
+                .is_some_and(|expected| expected != std::mem::take(&mut named.checksum))
+            {
                 let fault = Fault::NotAPermutation { variable: variable() };
-                return Err(Error::Fault { site: program.site(step, set.tiles[0]), fault });
+                return Err(Error::Fault {
+                    site: program.site(step, set.tiles[0]),
+                    fault,
+                });
             }
         }
 
-        let mut cost = StepCost { supersteps: 1, bytes: std::mem::take(&mut tally.bytes), ..StepCost::default() };
+        let mut cost = StepCost {
+            supersteps: 1,
+            bytes: std::mem::take(&mut tally.bytes),
+            ..StepCost::default()
+        };
         if set.vertex.is_some() {
             (cost.slowest_vertex, cost.all_vertices) =
                 (std::mem::take(&mut tally.slowest), std::mem::take(&mut tally.cycles));
@@ -170,9 +224,17 @@ impl<'a> Ledger<'a> {
             let traffic = &self.placed.traffic[step];
             (exchanges, cost.exchange, cost.bytes) = (traffic.exchanges, traffic.cycles, cost.bytes + traffic.bytes);
         }
-        for is_put in [false, true].into_iter().filter(|&is_put| ports.iter().any(|port| port.is_put == is_put)) {
+        for is_put in [false, true]
+            .into_iter()
+            .filter(|&is_put| ports.iter().any(|port| port.is_put == is_put))
+        {
             let near = std::mem::take(&mut tally.busiest[usize::from(is_put)]);
-            let far = self.serve(ports.iter().zip(&mut tally.named).filter(|(port, _)| port.is_put == is_put));
+            let far = self.serve(
+                ports
+                    .iter()
+                    .zip(&mut tally.named)
+                    .filter(|(port, _)| port.is_put == is_put),
+            );
             cost.exchange += near.max(far).ceil() as u64;
             exchanges += 1;
         }
@@ -201,7 +263,11 @@ impl<'a> Ledger<'a> {
         for (port, named) in ports {
             port.drain(named.places(port), |tile, lane, rows| {
                 self.serving[tile] += rows as i64 as f64 * lane.row_cycles;
-                busiest = if self.serving[tile] > busiest { self.serving[tile] } else { busiest };
+                busiest = if self.serving[tile] > busiest {
+                    self.serving[tile]
+                } else {
+                    busiest
+                };
                 if let Some(activity) = self.report.tiles.get_mut(tile) {
                     activity.bytes += (rows * lane.row_bytes) as u64;
                 }
@@ -215,10 +281,19 @@ impl<'a> Ledger<'a> {
             return self.report;
         }
         tallies.for_each(|tally| add_activity(&mut self.report.tiles, &tally.tiles));
-        for ((cost, traffic), set) in self.report.steps.iter().zip(&self.placed.traffic).zip(&self.placed.program.sets)
+        for ((cost, traffic), set) in self
+            .report
+            .steps
+            .iter()
+            .zip(&self.placed.traffic)
+            .zip(&self.placed.program.sets)
         {
             let times = cost.supersteps / set.waves.len() as u64;
-            self.report.tiles.iter_mut().zip(&traffic.tile_bytes).for_each(|(tile, bytes)| tile.bytes += times * bytes);
+            self.report
+                .tiles
+                .iter_mut()
+                .zip(&traffic.tile_bytes)
+                .for_each(|(tile, bytes)| tile.bytes += times * bytes);
         }
         self.report
     }

@@ -87,8 +87,18 @@ impl Executable {
     /// Verifies a placed program, which includes that it fits.
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
-        let indexed = placed.program.sets.iter().map(|set| indexed::IndexedPort::all(&placed.program, set)).collect();
-        Ok(Self { fast: Some(fast::Fast::new(&placed)), placed, indexed, tiles: Vec::new() })
+        let indexed = placed
+            .program
+            .sets
+            .iter()
+            .map(|set| indexed::IndexedPort::all(&placed.program, set))
+            .collect();
+        Ok(Self {
+            fast: Some(fast::Fast::new(&placed)),
+            placed,
+            indexed,
+            tiles: Vec::new(),
+        })
     }
 
     /// The program and its memory.
@@ -119,12 +129,18 @@ impl Executable {
         residents: &[Arc<Buffer>],
         options: RunOptions,
     ) -> Result<Run> {
-        let mut total = Run { outputs: Vec::new(), residents: residents.to_vec(), report: Report::default() };
+        let mut total = Run {
+            outputs: Vec::new(),
+            residents: residents.to_vec(),
+            report: Report::default(),
+        };
         for inputs in feed {
             let run = self.run(&inputs, &total.residents, options)?;
             total.residents = run.residents;
             total.report.add(&run.report);
-            drain.send(run.outputs).map_err(|_| Error::BadInput("nothing drains the output stream".into()))?;
+            drain
+                .send(run.outputs)
+                .map_err(|_| Error::BadInput("nothing drains the output stream".into()))?;
         }
         Ok(total)
     }
@@ -138,12 +154,17 @@ impl Executable {
     fn host<'a>(&self, inputs: &'a [Arc<Buffer>], residents: &'a [Arc<Buffer>]) -> Result<Host<'a>> {
         let program = &self.placed.program;
         let check = |kind: &str, vars: &[Var], buffers: &[Arc<Buffer>]| {
-            let (expected, given) = (vars.iter().map(|var| var.bytes()), buffers.iter().map(|buffer| buffer.len()));
+            let (expected, given) = (
+                vars.iter().map(|var| var.bytes()),
+                buffers.iter().map(|buffer| buffer.len()),
+            );
             if expected.clone().eq(given.clone()) {
                 return Ok(());
             }
             let (expected, given) = (expected.collect::<Vec<_>>(), given.collect::<Vec<_>>());
-            Err(Error::BadInput(format!("the program takes {kind} of {expected:?} bytes, but got {given:?}")))
+            Err(Error::BadInput(format!(
+                "the program takes {kind} of {expected:?} bytes, but got {given:?}"
+            )))
         };
         check("inputs", &program.inputs, inputs)?;
         check("resident variables", &program.residents, residents)?;

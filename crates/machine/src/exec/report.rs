@@ -32,7 +32,11 @@ impl StepCost {
     /// The slowest vertex against the mean one, which is 1 for even work.
     pub fn imbalance(&self) -> f64 {
         let slowest = self.slowest_vertex as f64 / self.supersteps as f64;
-        if self.all_vertices == 0 { 1.0 } else { slowest / (self.all_vertices as f64 / self.vertices as f64) }
+        if self.all_vertices == 0 {
+            1.0
+        } else {
+            slowest / (self.all_vertices as f64 / self.vertices as f64)
+        }
     }
 }
 
@@ -80,7 +84,10 @@ impl Report {
         self.supersteps += other.supersteps;
         self.host_bytes += other.host_bytes;
         self.steps.resize(other.steps.len(), StepCost::default());
-        self.steps.iter_mut().zip(&other.steps).for_each(|(total, &step)| *total += step);
+        self.steps
+            .iter_mut()
+            .zip(&other.steps)
+            .for_each(|(total, &step)| *total += step);
         add_activity(&mut self.tiles, &other.tiles);
     }
 }
@@ -88,6 +95,9 @@ impl Report {
 pub fn add_activity(totals: &mut Vec<TileActivity>, more: &[TileActivity]) {
     totals.resize(more.len(), TileActivity::default());
     for (total, more) in totals.iter_mut().zip(more) {
-        *total = TileActivity { busy: total.busy + more.busy, bytes: total.bytes + more.bytes };
+        *total = TileActivity {
+            busy: total.busy + more.busy,
+            bytes: total.bytes + more.bytes,
+        };
     }
 }

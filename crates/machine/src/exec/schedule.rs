@@ -58,7 +58,11 @@ impl Schedule {
     pub fn new(placed: &Placed) -> Self {
         let program = &placed.program;
         let mut homes = vec![Home::Borrowed; program.variables.len()];
-        let written = program.sets.iter().flat_map(Set::routed).filter(|(_, port)| port.access != Access::Read);
+        let written = program
+            .sets
+            .iter()
+            .flat_map(Set::routed)
+            .filter(|(_, port)| port.access != Access::Read);
         written.for_each(|(_, port)| homes[port.route.var.id] = Home::Arena(0));
         for var in program.outputs.iter().chain(&program.residents) {
             if homes[var.id] != Home::Borrowed {
@@ -71,9 +75,18 @@ impl Schedule {
             live: placed.live[var].clone().unwrap_or(0..=0),
         };
         let (offsets, arena_bytes) = allocate(&in_arena.iter().map(request).collect::<Vec<_>>(), LINE);
-        in_arena.iter().zip(offsets).for_each(|(&var, offset)| homes[var] = Home::Arena(offset));
+        in_arena
+            .iter()
+            .zip(offsets)
+            .for_each(|(&var, offset)| homes[var] = Home::Arena(offset));
 
-        let mut schedule = Self { homes, steps: Vec::new(), arena_bytes, staging_bytes: 0, snapshot_bytes: 0 };
+        let mut schedule = Self {
+            homes,
+            steps: Vec::new(),
+            arena_bytes,
+            staging_bytes: 0,
+            snapshot_bytes: 0,
+        };
         program.sets.iter().for_each(|set| schedule.add(placed, set));
         schedule
     }
@@ -87,7 +100,11 @@ impl Schedule {
                 let mut staged = |bytes: usize| {
                     copied[position] = true;
                     end += bytes.next_multiple_of(LINE);
-                    Operand { offset: end - bytes.next_multiple_of(LINE), bytes: bytes as u32, base: STAGED }
+                    Operand {
+                        offset: end - bytes.next_multiple_of(LINE),
+                        bytes: bytes as u32,
+                        base: STAGED,
+                    }
                 };
                 operands.push(match port {
                     &Port::Scratch(bytes) => staged(bytes),
@@ -106,7 +123,9 @@ impl Schedule {
         }
 
         let exchanged = |idle: Access| {
-            let ports = set.routed().filter(|(_, port)| port.access != idle && port.route.table().is_none());
+            let ports = set
+                .routed()
+                .filter(|(_, port)| port.access != idle && port.route.table().is_none());
             ports
                 .filter(|(position, port)| copied[*position] || port.through.is_some())
                 .map(|(position, _)| position)
@@ -122,13 +141,23 @@ impl Schedule {
             if port.access != Access::Read && !matches!(placed.program.variables[var.id].source, Source::Vertices) {
                 let alone = set.routed().filter(|(_, other)| other.route.var == var).count() == 1;
                 let whole = (0..set.tiles.len()).map(|vertex| port.bytes(vertex)).sum::<usize>() == var.bytes();
-                takeovers
-                    .push((var, (alone && whole && !copied[position] && port.through.is_none()).then_some(position)));
+                takeovers.push((
+                    var,
+                    (alone && whole && !copied[position] && port.through.is_none()).then_some(position),
+                ));
             }
         }
         self.snapshot_bytes = self.snapshot_bytes.max(end);
         let bytes = operands.iter().map(|operand| operand.bytes as usize).sum();
         let (pulls, pushes) = (exchanged(Access::Write), exchanged(Access::Read));
-        self.steps.push(Scheduled { operands, rights: Rights::of(set), pulls, pushes, snapshots, takeovers, bytes });
+        self.steps.push(Scheduled {
+            operands,
+            rights: Rights::of(set),
+            pulls,
+            pushes,
+            snapshots,
+            takeovers,
+            bytes,
+        });
     }
 }

@@ -16,7 +16,10 @@ pub struct Slot {
 
 impl Slot {
     pub const fn new(start: *mut u8, bytes: usize) -> Self {
-        Self { start, bytes: Cell::new(bytes) }
+        Self {
+            start,
+            bytes: Cell::new(bytes),
+        }
     }
 }
 
@@ -57,7 +60,13 @@ impl<'t> Tile<'t> {
     /// Each slot must be initialised memory that stays valid for `'t`. Nothing else may touch a slot that `rights`
     /// lets the vertex write, or write a slot that it lets it read.
     pub(super) unsafe fn new(slots: &'t [Slot], rights: Rights, index: usize, meter: &'t mut Meter) -> Self {
-        Self { slots, rights, index, meter, memory: PhantomData }
+        Self {
+            slots,
+            rights,
+            index,
+            meter,
+            memory: PhantomData,
+        }
     }
 
     /// The vertex's position in its compute set.
@@ -69,7 +78,10 @@ impl<'t> Tile<'t> {
     /// An operand that was declared for reading.
     #[inline]
     pub fn read<T: bytemuck::Pod>(&self, operand: In<T>) -> &'t [T] {
-        assert!(self.rights.read >> operand.0 & 1 == 1, "the operand belongs to another compute set");
+        assert!(
+            self.rights.read >> operand.0 & 1 == 1,
+            "the operand belongs to another compute set"
+        );
         let slot = &self.slots[operand.0];
         // SAFETY: `new` guarantees valid memory that nothing writes.
         bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(slot.start, slot.bytes.get()) })
@@ -99,7 +111,10 @@ impl<'t> Tile<'t> {
 /// Turns a panic of a vertex into a fault.
 pub fn guarded(run: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
         Err(Fault::Panic(text.unwrap_or("with no message").into()))
     })
 }

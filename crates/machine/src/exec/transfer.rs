@@ -58,7 +58,9 @@ pub unsafe fn transfer_rows<const PUT: bool>(
     variable: *mut u8,
     block: *mut u8,
 ) {
-    let Entries { words, stride, count, .. } = entries;
+    let Entries {
+        words, stride, count, ..
+    } = entries;
     // SAFETY: passed on from the caller. There are no more entries than the block has rows.
     unsafe {
         let matrix = Matrix::of(route, vertex, variable, block);
@@ -80,7 +82,11 @@ unsafe fn copy_listed<const PUT: bool>(matrix: Matrix, words: &[i32], stride: us
 
 #[inline(always)]
 unsafe fn copy<const PUT: bool>(in_variable: *mut u8, in_block: *mut u8, bytes: usize) {
-    let (from, to) = if PUT { (in_block, in_variable) } else { (in_variable, in_block) };
+    let (from, to) = if PUT {
+        (in_block, in_variable)
+    } else {
+        (in_variable, in_block)
+    };
     // SAFETY: passed on from the caller. Two puts to one place may race on plain bytes here, but the run then
     // faults before anything reads them.
     unsafe { copy_nonoverlapping(from, to, bytes) }
@@ -167,7 +173,11 @@ impl Matrix {
         row: impl Fn(usize) -> i32,
         mut visit: impl FnMut(usize),
     ) {
-        let ahead = if MOVE < LINE { PREFETCH_ROWS } else { (PREFETCH_BYTES / self.row_bytes).clamp(1, PREFETCH_ROWS) };
+        let ahead = if MOVE < LINE {
+            PREFETCH_ROWS
+        } else {
+            (PREFETCH_BYTES / self.row_bytes).clamp(1, PREFETCH_ROWS)
+        };
         for nth in 0..ahead.min(count) {
             (0..self.row_bytes.min(PREFETCH_BYTES))
                 .step_by(LINE)
@@ -196,8 +206,11 @@ impl Matrix {
     ) {
         // SAFETY: passed on from the caller, and each move lies within its row.
         unsafe {
-            let (in_variable, in_block, last_move) =
-                (self.row(row), self.block.add(nth * self.row_bytes), self.row_bytes - MOVE);
+            let (in_variable, in_block, last_move) = (
+                self.row(row),
+                self.block.add(nth * self.row_bytes),
+                self.row_bytes - MOVE,
+            );
             if row == SKIP {
                 return in_block.write_bytes(0, if PUT { 0 } else { self.row_bytes });
             }

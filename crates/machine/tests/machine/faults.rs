@@ -17,9 +17,25 @@ fn indexed(put: bool) -> Program {
     });
     let mut set = program.compute_set("move", &[0, 1]);
     let table = set.read::<i32>(own);
-    let by_table = |var| Route::blocks(var, 1, vec![Block { rows: 0..2, columns: 0..1 }; 2]).indexed(table.table());
-    let (from, to) =
-        if put { (table, set.write(by_table(result))) } else { (set.read(by_table(input)), set.write(own_result)) };
+    let by_table = |var| {
+        Route::blocks(
+            var,
+            1,
+            vec![
+                Block {
+                    rows: 0..2,
+                    columns: 0..1
+                };
+                2
+            ],
+        )
+        .indexed(table.table())
+    };
+    let (from, to) = if put {
+        (table, set.write(by_table(result)))
+    } else {
+        (set.read(by_table(input)), set.write(own_result))
+    };
     set.run(move |tile| {
         tile.write(to).copy_from_slice(tile.read(from));
         Ok(())
@@ -50,7 +66,14 @@ fn an_entry_out_of_range_is_a_fault() {
         for row in [4, -2, i32::MIN] {
             assert_eq!(
                 outcome(&indexed(put), [0, 1, row, 2]),
-                Err((1, Fault::RowOutOfRange { variable: variable.into(), row, rows: 4 }))
+                Err((
+                    1,
+                    Fault::RowOutOfRange {
+                        variable: variable.into(),
+                        row,
+                        rows: 4
+                    }
+                ))
             );
         }
     }
@@ -59,14 +82,25 @@ fn an_entry_out_of_range_is_a_fault() {
 #[test]
 fn two_puts_to_one_place_are_a_fault() {
     for table in [[3, 3, 0, 1], [3, 0, 1, 3]] {
-        assert_eq!(outcome(&indexed(true), table), Err((1, Fault::DoublePut { variable: "result".into(), row: 3 })));
+        assert_eq!(
+            outcome(&indexed(true), table),
+            Err((
+                1,
+                Fault::DoublePut {
+                    variable: "result".into(),
+                    row: 3
+                }
+            ))
+        );
     }
 }
 
 #[test]
 fn a_panic_is_a_fault_of_the_first_vertex_that_has_one() {
     let (mut program, _) = with_input(Target::mk2());
-    program.compute_set("buggy", &[1, 0]).run(|tile| panic!("vertex {}", tile.index()));
+    program
+        .compute_set("buggy", &[1, 0])
+        .run(|tile| panic!("vertex {}", tile.index()));
     assert_eq!(outcome(&program, [0; 4]), Err((1, Fault::Panic("vertex 0".into()))));
 }
 
@@ -79,7 +113,10 @@ fn a_superstep_costs_its_slowest_vertex_and_loops_multiply_it() {
             Ok(())
         });
     });
-    let (report, compute) = (run(&program, &[0; 4], Executor::Fast).unwrap().report, Target::mk2().compute);
+    let (report, compute) = (
+        run(&program, &[0; 4], Executor::Fast).unwrap().report,
+        Target::mk2().compute,
+    );
     assert_eq!((program.steps().len(), report.supersteps), (1, 1000));
     assert_eq!(report.cycles, 1000 * (500 + (compute.launch + compute.vertex) as u64));
 }
@@ -90,10 +127,31 @@ fn a_promised_permutation_is_checked() {
     let own = program.shards(input);
     let mut set = program.compute_set("shuffle", &[0, 1]);
     let table = set.read::<i32>(own).table().permutation();
-    set.read::<i32>(Route::blocks(input, 1, vec![Block { rows: 0..2, columns: 0..1 }; 2]).indexed(table));
+    set.read::<i32>(
+        Route::blocks(
+            input,
+            1,
+            vec![
+                Block {
+                    rows: 0..2,
+                    columns: 0..1
+                };
+                2
+            ],
+        )
+        .indexed(table),
+    );
     set.exchange();
     assert!(run(&program, &[2, 0, 3, 1], Executor::Fast).is_ok());
     for table in [[0, 3, 0, 3], [0, 1, 2, SKIP], [1, 1, 2, 2]] {
-        assert_eq!(outcome(&program, table), Err((0, Fault::NotAPermutation { variable: "input".into() })));
+        assert_eq!(
+            outcome(&program, table),
+            Err((
+                0,
+                Fault::NotAPermutation {
+                    variable: "input".into()
+                }
+            ))
+        );
     }
 }

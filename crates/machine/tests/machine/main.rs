@@ -22,6 +22,10 @@ fn like_input(program: &mut Program) -> Var {
 }
 
 fn run(program: &Program, input: &[i32], executor: Executor) -> Result<Run> {
-    let options = RunOptions { executor, profile: true, ..RunOptions::default() };
+    let options = RunOptions {
+        executor,
+        profile: true,
+        ..RunOptions::default()
+    };
     Executable::new(program.clone().place()?)?.run(&[Arc::new(Buffer::from_slice(input))], &[], options)
 }

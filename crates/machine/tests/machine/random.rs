@@ -25,8 +25,17 @@ struct Step {
 }
 
 fn steps() -> impl Strategy<Value = Step> {
-    (0..9usize, 0..9usize, 0..4u8, 0..3u8, [1..=SIDE, 1..=SIDE], 1..150usize, 1..3usize, any::<u64>()).prop_map(
-        |(source, result, get, put, block, tiles, times, seed)| Step {
+    (
+        0..9usize,
+        0..9usize,
+        0..4u8,
+        0..3u8,
+        [1..=SIDE, 1..=SIDE],
+        1..150usize,
+        1..3usize,
+        any::<u64>(),
+    )
+        .prop_map(|(source, result, get, put, block, tiles, times, seed)| Step {
             source,
             result,
             get,
@@ -35,14 +44,18 @@ fn steps() -> impl Strategy<Value = Step> {
             tiles,
             times,
             seed,
-        },
-    )
+        })
 }
 
 fn add(program: &mut Program, vars: &mut Vec<Var>, step: &Step) {
     let cuts = |size: usize| (0..SIDE).step_by(size).map(move |start| start..SIDE.min(start + size));
     let blocks: Vec<Block> = cuts(step.block[0])
-        .flat_map(|rows| cuts(step.block[1]).map(move |columns| Block { rows: rows.clone(), columns }))
+        .flat_map(|rows| {
+            cuts(step.block[1]).map(move |columns| Block {
+                rows: rows.clone(),
+                columns,
+            })
+        })
         .collect();
     let (source, is_new) = (vars[step.source % vars.len()], step.result >= vars.len());
     if is_new {
@@ -53,15 +66,25 @@ fn add(program: &mut Program, vars: &mut Vec<Var>, step: &Step) {
     let tiles = if source == result { blocks.len() } else { step.tiles };
     let draw = |row: usize| (random::key(step.seed, row as u64) % (SIDE as u64 + 1)) as i32 + SKIP;
     let gets: Vec<i32> = (0..SIDE).map(draw).collect();
-    let puts: Vec<i32> =
-        (0..SIDE).map(|row| if draw(row) == SKIP && !is_new { SKIP } else { (row * 5 % SIDE) as i32 }).collect();
+    let puts: Vec<i32> = (0..SIDE)
+        .map(|row| {
+            if draw(row) == SKIP && !is_new {
+                SKIP
+            } else {
+                (row * 5 % SIDE) as i32
+            }
+        })
+        .collect();
     let [get_table, put_table] = [&gets, &puts].map(|rows| {
         let table = program.constant("table", DType::I32, zellige_data::Buffer::from_slice(rows).into());
         program.map(table, Mapping::even(SIDE, 1, 3));
         Route::spans(table, blocks.iter().map(|_| 0..SIDE))
     });
     program.repeat(step.times, |program| {
-        let mut set = program.compute_set("mix", &(0..blocks.len()).map(|vertex| vertex % tiles).collect::<Vec<_>>());
+        let mut set = program.compute_set(
+            "mix",
+            &(0..blocks.len()).map(|vertex| vertex % tiles).collect::<Vec<_>>(),
+        );
         let [from, to] = [source, result].map(|var| Route::blocks(var, SIDE, blocks.clone()));
         let from = match step.get {
             0 => from,

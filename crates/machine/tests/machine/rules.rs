@@ -39,16 +39,23 @@ fn tiles_exist() {
 
 #[test]
 fn operands_have_the_expected_type_and_a_block_for_each_vertex() {
-    let mistyped = broken_rule(Target::mk2(), |set, input, _| _ = set.read::<f32>(Route::spans(input, [0..2, 2..4])));
-    let miscounted =
-        broken_rule(Target::mk2(), |set, input, _| _ = set.read::<i32>(Route::spans(input, [0..1, 1..2, 2..3])));
-    assert!(matches!([mistyped.0, miscounted.0], [Rule::Malformed(_), Rule::Malformed(_)]));
+    let mistyped = broken_rule(Target::mk2(), |set, input, _| {
+        _ = set.read::<f32>(Route::spans(input, [0..2, 2..4]))
+    });
+    let miscounted = broken_rule(Target::mk2(), |set, input, _| {
+        _ = set.read::<i32>(Route::spans(input, [0..1, 1..2, 2..3]))
+    });
+    assert!(matches!(
+        [mistyped.0, miscounted.0],
+        [Rule::Malformed(_), Rule::Malformed(_)]
+    ));
 }
 
 #[test]
 fn operands_are_in_bounds() {
     assert_eq!(
-        broken_rule(Target::mk2(), |set, input, _| _ = set.read::<i32>(Route::spans(input, [0..2, 2..5]))),
+        broken_rule(Target::mk2(), |set, input, _| _ =
+            set.read::<i32>(Route::spans(input, [0..2, 2..5]))),
         (Rule::OutOfBounds, 1)
     );
     let listed = |set: &mut ComputeSet<'_>, input, _| {
@@ -59,8 +66,9 @@ fn operands_are_in_bounds() {
 
 #[test]
 fn local_operands_are_on_their_tile() {
-    let rule =
-        broken_rule(Target::mk2(), |set, input, _| _ = set.read::<i32>(Route::spans(input, [0..2, 1..3]).local()));
+    let rule = broken_rule(Target::mk2(), |set, input, _| {
+        _ = set.read::<i32>(Route::spans(input, [0..2, 1..3]).local())
+    });
     assert_eq!(rule, (Rule::NotLocal, 1));
 }
 
@@ -69,7 +77,20 @@ fn real_chips_have_no_indexed_exchange() {
     for target in [Target::mk1(), Target::mk2(), Target::bow()] {
         let rule = broken_rule(target, |set, input, _| {
             let table = set.read::<i32>(Route::spans(input, [0..2, 2..4])).table();
-            set.read::<i32>(Route::blocks(input, 1, vec![Block { rows: 0..2, columns: 0..1 }; 2]).indexed(table));
+            set.read::<i32>(
+                Route::blocks(
+                    input,
+                    1,
+                    vec![
+                        Block {
+                            rows: 0..2,
+                            columns: 0..1
+                        };
+                        2
+                    ],
+                )
+                .indexed(table),
+            );
         });
         assert_eq!(rule.0, Rule::IndexedExchange);
     }
@@ -77,8 +98,9 @@ fn real_chips_have_no_indexed_exchange() {
 
 #[test]
 fn nothing_races() {
-    let two_writes =
-        broken_rule(Target::mk2(), |set, _, result| _ = set.write::<i32>(Route::spans(result, [0..3, 2..4])));
+    let two_writes = broken_rule(Target::mk2(), |set, _, result| {
+        _ = set.write::<i32>(Route::spans(result, [0..3, 2..4]))
+    });
     assert_eq!(two_writes, (Rule::Race, 1));
     let read_while_written = broken_rule(Target::mk2(), |set, input, _| {
         set.read::<i32>(Route::spans(input, [0..2, 2..4]).local());
@@ -90,7 +112,8 @@ fn nothing_races() {
 #[test]
 fn memory_is_written_before_it_is_read() {
     assert_eq!(
-        broken_rule(Target::mk2(), |set, _, result| _ = set.read::<i32>(Route::spans(result, [0..0, 2..4]))),
+        broken_rule(Target::mk2(), |set, _, result| _ =
+            set.read::<i32>(Route::spans(result, [0..0, 2..4]))),
         (Rule::Unwritten, 1)
     );
 }

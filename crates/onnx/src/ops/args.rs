@@ -12,7 +12,10 @@ const LONGEST_LIST: usize = 1 << 16;
 
 /// Ends the trace. The step that is being traced fills in the op.
 pub fn refuse(reason: String) -> ! {
-    fail(Error::BadArgument { op: String::new(), reason })
+    fail(Error::BadArgument {
+        op: String::new(),
+        reason,
+    })
 }
 
 /// Refuses the node unless a condition holds.
@@ -56,16 +59,25 @@ pub fn integers(list: Value, name: &str) -> Vec<i64> {
 }
 
 pub fn sizes(list: &[i64], name: &str) -> Vec<usize> {
-    ensure!(list.iter().all(|&size| size >= 0), "{name} is {list:?}, which has a negative entry");
+    ensure!(
+        list.iter().all(|&size| size >= 0),
+        "{name} is {list:?}, which has a negative entry"
+    );
     list.iter().map(|&size| size as usize).collect()
 }
 
 /// Different axes of a tensor of this rank, where negative ones count from the end.
 pub fn axes(list: &[i64], rank: usize) -> Vec<usize> {
     let signed = rank as i64;
-    ensure!(list.iter().all(|axis| (-signed..signed).contains(axis)), "the axes {list:?} do not suit rank {rank}");
+    ensure!(
+        list.iter().all(|axis| (-signed..signed).contains(axis)),
+        "the axes {list:?} do not suit rank {rank}"
+    );
     let axes: Vec<usize> = list.iter().map(|axis| axis.rem_euclid(signed) as usize).collect();
-    ensure!((1..axes.len()).all(|end| !axes[..end].contains(&axes[end])), "the axes {list:?} repeat");
+    ensure!(
+        (1..axes.len()).all(|end| !axes[..end].contains(&axes[end])),
+        "the axes {list:?} repeat"
+    );
     axes
 }
 
@@ -81,10 +93,15 @@ impl MovedList {
             return Ok(Self { name, attribute: None });
         }
         node.check_inputs(1, 1)?;
-        Ok(Self { name, attribute: node.ints(name)? })
+        Ok(Self {
+            name,
+            attribute: node.ints(name)?,
+        })
     }
 
     pub fn get(&self, args: &Args) -> Option<Vec<i64>> {
-        args.optional(1).map(|list| integers(list, self.name)).or_else(|| self.attribute.clone())
+        args.optional(1)
+            .map(|list| integers(list, self.name))
+            .or_else(|| self.attribute.clone())
     }
 }

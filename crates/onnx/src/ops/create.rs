@@ -12,7 +12,11 @@ use crate::node::Node;
 pub fn literal(tensor: &Tensor) -> Value {
     let (bytes, size) = (tensor.buffer(), tensor.dtype().size());
     let is_splat = tensor.len() > 1 && bytes[size..] == bytes[..bytes.len() - size];
-    if is_splat { splat(tensor, tensor.shape()) } else { ops::constant(tensor.clone()) }
+    if is_splat {
+        splat(tensor, tensor.shape())
+    } else {
+        ops::constant(tensor.clone())
+    }
 }
 
 /// `ops::full` with the first element of a tensor, whose bits are kept.
@@ -27,13 +31,17 @@ pub fn constant(node: &mut Node<'_, '_>) -> Built {
         node.tensor("value")?,
         node.since(12, |node| node.int("value_int"))?.map(Tensor::scalar),
         node.since(12, |node| node.ints("value_ints"))?.map(Tensor::from),
-        node.since(12, |node| node.float("value_float"))?.map(|value| Tensor::scalar(value as f32)),
+        node.since(12, |node| node.float("value_float"))?
+            .map(|value| Tensor::scalar(value as f32)),
         node.since(12, |node| node.floats("value_floats"))?.map(Tensor::from),
     ];
     let mut given = forms.into_iter().flatten();
     match (given.next(), given.next(), node.left.first()) {
         (Some(tensor), None, _) => single(move |_| literal(&tensor)),
-        (None, _, Some(other)) => Err(Problem::Unsupported(format!("the attribute {} of Constant", other.name))),
+        (None, _, Some(other)) => Err(Problem::Unsupported(format!(
+            "the attribute {} of Constant",
+            other.name
+        ))),
         _ => Err(node.invalid("needs exactly one value")),
     }
 }
@@ -52,7 +60,12 @@ pub fn shape(node: &mut Node<'_, '_>) -> Built {
     single(move |x| {
         let rank = x[0].rank() as i64;
         let [start, end] = [start, end].map(|at| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
-        ops::constant(x[0].shape()[start..end.max(start)].iter().map(|&size| size as i64).collect::<Vec<_>>())
+        ops::constant(
+            x[0].shape()[start..end.max(start)]
+                .iter()
+                .map(|&size| size as i64)
+                .collect::<Vec<_>>(),
+        )
     })
 }
 
@@ -61,7 +74,9 @@ pub fn size(x: &Args) -> Value {
 }
 
 pub fn range(node: &mut Node<'_, '_>) -> Built {
-    let stash = node.since(27, |node| node.int("stash_type"))?.map_or(Ok(DType::F32), crate::weights::dtype)?;
+    let stash = node
+        .since(27, |node| node.int("stash_type"))?
+        .map_or(Ok(DType::F32), crate::weights::dtype)?;
     if !stash.is_float() {
         return Err(node.invalid("needs stash_type to be a float"));
     }
@@ -69,7 +84,11 @@ pub fn range(node: &mut Node<'_, '_>) -> Built {
         let dtype = x[0].dtype();
         let [start, limit, delta] = [x[0], x[1], x[2]].map(|bound| {
             let fits = bound.dtype() == dtype && bound.ty().elements() == 1;
-            ensure!(fits, "start, limit and delta must each be one {dtype}, not {}", bound.ty());
+            ensure!(
+                fits,
+                "start, limit and delta must each be one {dtype}, not {}",
+                bound.ty()
+            );
             bound.reshape(&[]).to_constant()
         });
         let len = range_len([&start, &limit, &delta]);
@@ -83,7 +102,10 @@ pub fn range(node: &mut Node<'_, '_>) -> Built {
 fn range_len(bounds: [&Tensor; 3]) -> usize {
     let [start, limit, delta] = bounds.map(|bound| bound.to_vec::<f64>()[0]);
     let steps = (limit - start) / delta;
-    ensure!(steps.is_finite(), "a range from {start} to {limit} in steps of {delta} has no end");
+    ensure!(
+        steps.is_finite(),
+        "a range from {start} to {limit} in steps of {delta} has no end"
+    );
     if bounds[0].dtype().is_float() {
         return steps.ceil() as usize;
     }
@@ -95,7 +117,9 @@ fn range_len(bounds: [&Tensor; 3]) -> usize {
 /// The values decide the result's shape, so they must be known now.
 pub fn non_zero(x: &Args) -> Value {
     let mask = x[0].to_constant().cast(DType::Bool);
-    let found: Vec<usize> = (0..mask.len()).filter(|&position| mask.buffer()[position] != 0).collect();
+    let found: Vec<usize> = (0..mask.len())
+        .filter(|&position| mask.buffer()[position] != 0)
+        .collect();
     let coordinates = (0..mask.shape().len()).flat_map(|axis| {
         let [_, size, stride] = mask.ty().around(axis);
         found.iter().map(move |position| (position / stride % size) as i64)

@@ -15,7 +15,11 @@ use crate::node::Node;
 
 /// Counts negative entries from the end. One that is out of range stays as it is, for the error to quote.
 fn wrapped(index: Value, size: usize) -> Value {
-    ensure!(index.dtype().is_integer(), "the indices are {}, but must be i32 or i64", index.ty());
+    ensure!(
+        index.dtype().is_integer(),
+        "the indices are {}, but must be i32 or i64",
+        index.ty()
+    );
     // A flat list is the same node for every op that uses the index, whatever its shape there, so they share a sort.
     let narrow = index.unexpanded();
     let flat = narrow.reshape(&[narrow.ty().elements()]);
@@ -33,7 +37,11 @@ fn wrapped(index: Value, size: usize) -> Value {
 /// The index as a list, if it is one that is expanded over every other axis.
 fn as_list(index: Value, axis: usize) -> Option<Value> {
     let (narrow, len) = (index.unexpanded(), index.shape()[axis]);
-    let is_list = narrow.shape().iter().enumerate().all(|(other, &size)| size == if other == axis { len } else { 1 });
+    let is_list = narrow
+        .shape()
+        .iter()
+        .enumerate()
+        .all(|(other, &size)| size == if other == axis { len } else { 1 });
     is_list.then(|| narrow.reshape(&[len]))
 }
 
@@ -68,7 +76,9 @@ pub fn scatter_elements(node: &mut Node<'_, '_>) -> Built {
         (Some("min"), 18..) => Some(Reduction::Min),
         (Some("mean"), 29..) => Some(Reduction::Mean),
         (Some(other), opset) => {
-            return Err(Problem::Unsupported(format!("the reduction {other:?} of ScatterElements in opset {opset}")));
+            return Err(Problem::Unsupported(format!(
+                "the reduction {other:?} of ScatterElements in opset {opset}"
+            )));
         }
     };
     single(move |x| {
@@ -76,8 +86,17 @@ pub fn scatter_elements(node: &mut Node<'_, '_>) -> Built {
         let within = |other: usize| other == axis || index.shape()[other] <= data.shape()[other];
         let fits = index.shape() == updates.shape() && index.rank() == data.rank() && (0..data.rank()).all(within);
         let [data_ty, index_ty, updates_ty] = [data, index, updates].map(Value::ty);
-        ensure!(fits && data.dtype() == updates.dtype(), "{updates_ty} cannot go into {data_ty} by {index_ty}");
-        Scatter { index: wrapped(index, data.size(dim)), updates, axis, reduction }.apply(data)
+        ensure!(
+            fits && data.dtype() == updates.dtype(),
+            "{updates_ty} cannot go into {data_ty} by {index_ty}"
+        );
+        Scatter {
+            index: wrapped(index, data.size(dim)),
+            updates,
+            axis,
+            reduction,
+        }
+        .apply(data)
     })
 }
 
@@ -126,9 +145,17 @@ impl Scatter {
     /// Each element fetches the last update that addresses it, so that repeats, which ONNX forbids, cannot race.
     fn replace(&self, data: Value) -> Value {
         let (len, size) = (self.index.shape()[self.axis], data.shape()[self.axis]);
-        let along: Vec<usize> = (0..data.rank()).map(|axis| if axis == self.axis { len } else { 1 }).collect();
-        let positions = ops::arange(DType::I32, len).reshape(&along).expand(&self.narrow_shape(len));
-        let last = self.reduce(positions, ops::full(DType::I32, &self.narrow_shape(size), -1.0), Reduction::Max);
+        let along: Vec<usize> = (0..data.rank())
+            .map(|axis| if axis == self.axis { len } else { 1 })
+            .collect();
+        let positions = ops::arange(DType::I32, len)
+            .reshape(&along)
+            .expand(&self.narrow_shape(len));
+        let last = self.reduce(
+            positions,
+            ops::full(DType::I32, &self.narrow_shape(size), -1.0),
+            Reduction::Max,
+        );
         let fetched = ops::gather(self.updates, self.axis as isize, last.maximum(0).expand(&data.shape()));
         where_(last.lt(0), data, fetched)
     }
@@ -141,6 +168,11 @@ impl Scatter {
         let ones = |like: Value| ops::ones(DType::I32, &self.narrow_shape(like.shape()[self.axis]));
         let count = self.reduce(ones(self.updates), ones(data), Reduction::Sum).cast(wide);
         let sum = self.reduce(self.updates.cast(wide), data.cast(wide), Reduction::Sum);
-        if dtype.is_float() { sum / count } else { sum.floor_div(count) }.cast(dtype)
+        if dtype.is_float() {
+            sum / count
+        } else {
+            sum.floor_div(count)
+        }
+        .cast(dtype)
     }
 }

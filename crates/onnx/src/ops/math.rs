@@ -23,7 +23,8 @@ pub fn cast(node: &mut Node<'_, '_>) -> Built {
 /// The upper bound wins where the two cross, and NaN passes through.
 pub fn clip(x: &Args) -> Value {
     let raised = x.optional(1).map_or(x[0], |low| where_(x[0].lt(low), low, x[0]));
-    x.optional(2).map_or(raised, |high| where_(raised.gt(high), high, raised))
+    x.optional(2)
+        .map_or(raised, |high| where_(raised.gt(high), high, raised))
 }
 
 /// The result has the base's type, and is computed in one that holds both operands.
@@ -40,12 +41,21 @@ pub fn pow(x: &Args) -> Value {
 
 pub fn gemm(node: &mut Node<'_, '_>) -> Built {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
-    let (flip_a, flip_b) = (node.flag("transA")?.unwrap_or(false), node.flag("transB")?.unwrap_or(false));
+    let (flip_a, flip_b) = (
+        node.flag("transA")?.unwrap_or(false),
+        node.flag("transB")?.unwrap_or(false),
+    );
     let any_rank = node.opset >= 29;
     single(move |x| {
         let are_matrices = x[1].rank() == 2 && (any_rank || x[0].rank() == 2);
         ensure!(are_matrices, "{} and {} must be matrices", x[0].ty(), x[1].ty());
-        let oriented = |side: Value, flip| if flip && side.rank() > 1 { side.transpose(-2, -1) } else { side };
+        let oriented = |side: Value, flip| {
+            if flip && side.rank() > 1 {
+                side.transpose(-2, -1)
+            } else {
+                side
+            }
+        };
         let scaled = |term: Value, factor: f64| if factor == 1.0 { term } else { term * factor };
         let product = scaled(oriented(x[0], flip_a).matmul(oriented(x[1], flip_b)), alpha);
         match x.optional(2) {

@@ -49,13 +49,19 @@ const OPS: &[(&str, i64, [usize; 2], Rule)] = &[
     ("Gemm", 7, [2, 3], math::gemm),
     ("Greater", 7, [2, 2], |_| single(|x| x[0].gt(x[1]))),
     ("Identity", 1, [1, 1], |_| single(|x| x[0])),
-    ("LeakyRelu", 6, [1, 1], |node| math::activation(node, 0.01, Value::leaky_relu)),
+    ("LeakyRelu", 6, [1, 1], |node| {
+        math::activation(node, 0.01, Value::leaky_relu)
+    }),
     ("Less", 7, [2, 2], |_| single(|x| x[0].lt(x[1]))),
     ("Log", 6, [1, 1], |_| single(|x| x[0].log())),
     ("LogSoftmax", 1, [1, 1], |node| reduce::softmax(node, onnx_log_softmax)),
     ("MatMul", 1, [2, 2], |_| single(|x| x[0].matmul(x[1]))),
-    ("Max", 6, [1, MANY], |_| single(|x| x.all().skip(1).fold(x[0], Value::maximum))),
-    ("Min", 6, [1, MANY], |_| single(|x| x.all().skip(1).fold(x[0], Value::minimum))),
+    ("Max", 6, [1, MANY], |_| {
+        single(|x| x.all().skip(1).fold(x[0], Value::maximum))
+    }),
+    ("Min", 6, [1, MANY], |_| {
+        single(|x| x.all().skip(1).fold(x[0], Value::minimum))
+    }),
     ("Mul", 7, [2, 2], |_| single(|x| x[0] * x[1])),
     ("Neg", 6, [1, 1], |_| single(|x| -x[0])),
     ("NonZero", 9, [1, 1], |_| single(create::non_zero)),
@@ -65,7 +71,9 @@ const OPS: &[(&str, i64, [usize; 2], Rule)] = &[
     ("Reciprocal", 6, [1, 1], |_| single(|x| x[0].reciprocal())),
     ("ReduceL2", 1, [1, 2], |node| reduce::along_axes(node, 18, reduce::l2)),
     ("ReduceMax", 1, [1, 2], |node| reduce::along_axes(node, 18, reduce::max)),
-    ("ReduceMean", 1, [1, 2], |node| reduce::along_axes(node, 18, reduce::mean)),
+    ("ReduceMean", 1, [1, 2], |node| {
+        reduce::along_axes(node, 18, reduce::mean)
+    }),
     ("ReduceMin", 1, [1, 2], |node| reduce::along_axes(node, 18, reduce::min)),
     ("ReduceSum", 1, [1, 2], |node| reduce::along_axes(node, 13, Value::sum)),
     ("Relu", 6, [1, 1], |_| single(|x| x[0].relu())),
@@ -96,7 +104,14 @@ pub fn kernel(node: &mut Node<'_, '_>) -> Built {
             Err(Problem::Unsupported(format!("the op {op} before opset {oldest}")))
         }
         Some(&(.., [least, most], rule)) => {
-            node.check_inputs(if most == MANY { least.max(node.proto.input.len()) } else { least }, most)?;
+            node.check_inputs(
+                if most == MANY {
+                    least.max(node.proto.input.len())
+                } else {
+                    least
+                },
+                most,
+            )?;
             rule(node)
         }
     }

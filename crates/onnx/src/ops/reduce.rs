@@ -16,7 +16,9 @@ pub fn softmax(node: &mut Node<'_, '_>, function: fn(Value, i64, Option<isize>) 
 pub fn along_axes(node: &mut Node<'_, '_>, input_since: i64, reduce: fn(Value, Vec<isize>) -> Value) -> Built {
     let listed = MovedList::new(node, "axes", input_since)?;
     let keep_dims = node.flag("keepdims")?.unwrap_or(true);
-    let empty_means_none = node.since(input_since, |node| node.flag("noop_with_empty_axes"))?.unwrap_or(false);
+    let empty_means_none = node
+        .since(input_since, |node| node.flag("noop_with_empty_axes"))?
+        .unwrap_or(false);
     single(move |x| {
         let mut shape = x[0].shape();
         let axes = match listed.get(x).unwrap_or_default() {
@@ -35,11 +37,19 @@ fn members(x: Value, dims: &[isize]) -> usize {
 
 /// The graph gives 0 for no members, where ONNX gives a value of its own. Infinities saturate for integers.
 fn or_if_empty(reduced: Value, members: usize, empty: f64) -> Value {
-    if members == 0 { ops::full(reduced.dtype(), &reduced.shape(), empty) } else { reduced }
+    if members == 0 {
+        ops::full(reduced.dtype(), &reduced.shape(), empty)
+    } else {
+        reduced
+    }
 }
 
 pub fn max(x: Value, dims: Vec<isize>) -> Value {
-    let least = if x.dtype() == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
+    let least = if x.dtype() == DType::Bool {
+        0.0
+    } else {
+        f64::NEG_INFINITY
+    };
     or_if_empty(x.max(dims.clone()), members(x, &dims), least)
 }
 
@@ -58,6 +68,10 @@ pub fn mean(x: Value, dims: Vec<isize>) -> Value {
 }
 
 pub fn l2(x: Value, dims: Vec<isize>) -> Value {
-    let wide = if x.dtype().is_float() { x.dtype().widened() } else { DType::F64 };
+    let wide = if x.dtype().is_float() {
+        x.dtype().widened()
+    } else {
+        DType::F64
+    };
     x.cast(wide).square().sum(dims).sqrt().cast(x.dtype())
 }

@@ -16,9 +16,16 @@ pub fn reshaped(x: Value, shape: &[usize]) -> Value {
     } else if narrow.ty().elements() == 1 {
         narrow.reshape(&[]).expand(shape)
     } else if long_axes(shape) == long_axes(&x.shape()) {
-        let mut kept = narrow.shape().into_iter().zip(x.shape()).filter(|&(_, size)| size != 1).map(|(own, _)| own);
+        let mut kept = narrow
+            .shape()
+            .into_iter()
+            .zip(x.shape())
+            .filter(|&(_, size)| size != 1)
+            .map(|(own, _)| own);
         let narrow_size = |&size: &usize| if size == 1 { 1 } else { kept.next().unwrap_or(size) };
-        narrow.reshape(&shape.iter().map(narrow_size).collect::<Vec<_>>()).expand(shape)
+        narrow
+            .reshape(&shape.iter().map(narrow_size).collect::<Vec<_>>())
+            .expand(shape)
     } else {
         whole
     }
@@ -35,7 +42,9 @@ pub fn reshape(node: &mut Node<'_, '_>) -> Built {
             _ if open == Some(axis) => Some(1),
             _ => usize::try_from(size).ok(),
         };
-        let Some(mut shape) = asked.iter().enumerate().map(size).collect::<Option<Vec<_>>>() else { impossible() };
+        let Some(mut shape) = asked.iter().enumerate().map(size).collect::<Option<Vec<_>>>() else {
+            impossible()
+        };
         if let Some(open) = open {
             let rest = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
             if rest == 0 || !ty.elements().is_multiple_of(rest) {
@@ -51,7 +60,11 @@ pub fn flatten(node: &mut Node<'_, '_>) -> Built {
     let axis = node.axis()?.unwrap_or(1);
     single(move |x| {
         let shape = x[0].shape();
-        let (before, after) = shape.split_at(if axis == shape.len() as isize { shape.len() } else { x[0].axis(axis) });
+        let (before, after) = shape.split_at(if axis == shape.len() as isize {
+            shape.len()
+        } else {
+            x[0].axis(axis)
+        });
         reshaped(x[0], &[before.iter().product(), after.iter().product()])
     })
 }
@@ -90,9 +103,17 @@ pub fn transpose(node: &mut Node<'_, '_>) -> Built {
     let perm = node.ints("perm")?;
     single(move |x| {
         let shape = x[0].shape();
-        let order = perm.as_ref().map_or_else(|| (0..shape.len()).rev().collect(), |perm| sizes(perm, "perm"));
-        ensure!(order.len() == shape.len(), "perm is {order:?}, which does not suit {}", x[0].ty());
-        x[0].unexpanded().permute(&order).expand(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())
+        let order = perm
+            .as_ref()
+            .map_or_else(|| (0..shape.len()).rev().collect(), |perm| sizes(perm, "perm"));
+        ensure!(
+            order.len() == shape.len(),
+            "perm is {order:?}, which does not suit {}",
+            x[0].ty()
+        );
+        x[0].unexpanded()
+            .permute(&order)
+            .expand(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())
     })
 }
 
@@ -100,19 +121,34 @@ pub fn transpose(node: &mut Node<'_, '_>) -> Built {
 pub fn expand(x: &Args) -> Value {
     let (own, asked) = (x[0].shape(), sizes(&integers(x[1], "the shape"), "the shape"));
     let mut shape = [vec![1; own.len().saturating_sub(asked.len())], asked].concat();
-    shape.iter_mut().rev().zip(own.iter().rev()).filter(|(size, _)| **size == 1).for_each(|(size, own)| *size = *own);
+    shape
+        .iter_mut()
+        .rev()
+        .zip(own.iter().rev())
+        .filter(|(size, _)| **size == 1)
+        .for_each(|(size, own)| *size = *own);
     x[0].expand(&shape)
 }
 
 pub fn tile(x: &Args) -> Value {
     let repeats = sizes(&integers(x[1], "repeats"), "repeats");
-    ensure!(repeats.len() == x[0].rank(), "repeats is {repeats:?}, which does not suit {}", x[0].ty());
-    repeats.into_iter().enumerate().filter(|&(_, times)| times != 1).fold(x[0], |tiled, (axis, times)| {
-        let mut shape = tiled.shape();
-        let copies = tiled.unsqueeze(axis as isize).expand(&[&shape[..axis], &[times], &shape[axis..]].concat());
-        shape[axis] *= times;
-        reshaped(copies, &shape)
-    })
+    ensure!(
+        repeats.len() == x[0].rank(),
+        "repeats is {repeats:?}, which does not suit {}",
+        x[0].ty()
+    );
+    repeats
+        .into_iter()
+        .enumerate()
+        .filter(|&(_, times)| times != 1)
+        .fold(x[0], |tiled, (axis, times)| {
+            let mut shape = tiled.shape();
+            let copies = tiled
+                .unsqueeze(axis as isize)
+                .expand(&[&shape[..axis], &[times], &shape[axis..]].concat());
+            shape[axis] *= times;
+            reshaped(copies, &shape)
+        })
 }
 
 pub fn concat(node: &mut Node<'_, '_>) -> Built {

@@ -14,20 +14,35 @@ pub fn strided(x: Value, axis: usize, start: usize, step: isize, len: usize) -> 
     }
     let is_stretched = narrow.shape()[axis] != shape[axis];
     shape[axis] = len;
-    if is_stretched { narrow } else { narrow.strided(axis as isize, start, step, len) }.expand(&shape)
+    if is_stretched {
+        narrow
+    } else {
+        narrow.strided(axis as isize, start, step, len)
+    }
+    .expand(&shape)
 }
 
 pub fn slice(x: &Args) -> Value {
     let (starts, ends) = (integers(x[1], "starts"), integers(x[2], "ends"));
     let count = starts.len();
-    let listed = x.optional(3).map_or_else(|| (0..count as i64).collect(), |list| integers(list, "axes"));
-    let steps = x.optional(4).map_or_else(|| vec![1; count], |list| integers(list, "steps"));
-    ensure!([ends.len(), listed.len(), steps.len()] == [count; 3], "starts, ends, axes and steps differ in length");
+    let listed = x
+        .optional(3)
+        .map_or_else(|| (0..count as i64).collect(), |list| integers(list, "axes"));
+    let steps = x
+        .optional(4)
+        .map_or_else(|| vec![1; count], |list| integers(list, "steps"));
+    ensure!(
+        [ends.len(), listed.len(), steps.len()] == [count; 3],
+        "starts, ends, axes and steps differ in length"
+    );
     ensure!(!steps.contains(&0), "steps is {steps:?}, which has a 0");
-    axes(&listed, x[0].rank()).into_iter().enumerate().fold(x[0], |sliced, (entry, axis)| {
-        let (start, len) = span(sliced.shape()[axis] as i64, starts[entry], ends[entry], steps[entry]);
-        strided(sliced, axis, start, steps[entry] as isize, len)
-    })
+    axes(&listed, x[0].rank())
+        .into_iter()
+        .enumerate()
+        .fold(x[0], |sliced, (entry, axis)| {
+            let (start, len) = span(sliced.shape()[axis] as i64, starts[entry], ends[entry], steps[entry]);
+            strided(sliced, axis, start, steps[entry] as isize, len)
+        })
 }
 
 /// The first position and the number of positions, once the bounds are wrapped and clamped.
@@ -40,7 +55,10 @@ fn span(size: i64, start: i64, end: i64, step: i64) -> (usize, usize) {
         let start = start.clamp(0, size - 1);
         (start, start - end.clamp(-1, size - 1))
     };
-    (start as usize, distance.max(0).unsigned_abs().div_ceil(step.unsigned_abs()) as usize)
+    (
+        start as usize,
+        distance.max(0).unsigned_abs().div_ceil(step.unsigned_abs()) as usize,
+    )
 }
 
 pub fn split(node: &mut Node<'_, '_>) -> Built {
@@ -57,11 +75,17 @@ pub fn split(node: &mut Node<'_, '_>) -> Built {
             None if stated.is_none() => vec![size / parts; parts],
             None => {
                 let most = size.div_ceil(parts);
-                (0..parts).map(|part| most.min(size.saturating_sub(part * most))).collect()
+                (0..parts)
+                    .map(|part| most.min(size.saturating_sub(part * most)))
+                    .collect()
             }
         };
         let total = lens.iter().fold(0, |total: usize, &len| total.saturating_add(len));
-        ensure!(total == size, "parts of {lens:?} do not make up axis {axis} of {}", x[0].ty());
+        ensure!(
+            total == size,
+            "parts of {lens:?} do not make up axis {axis} of {}",
+            x[0].ty()
+        );
         let mut end = 0;
         let part = |len| {
             end += len;

@@ -22,15 +22,25 @@ pub fn neighbour_sum(written_out: bool) -> ModelBuilder {
     let builder = if written_out {
         builder.initializer("zeros", Tensor::zeros(F32, &[3, 2]))
     } else {
-        builder.node("Shape", &["x"], &["shape"], &[]).node("ConstantOfShape", &["shape"], &["zeros"], &[])
+        builder
+            .node("Shape", &["x"], &["shape"], &[])
+            .node("ConstantOfShape", &["shape"], &["zeros"], &[])
     };
     builder
-        .node("ScatterElements", &["zeros", "index", "messages"], &["sum"], &[("reduction", Text("add"))])
+        .node(
+            "ScatterElements",
+            &["zeros", "index", "messages"],
+            &["sum"],
+            &[("reduction", Text("add"))],
+        )
         .output("sum")
 }
 
 pub fn small_graph() -> [Tensor; 2] {
-    [floats(&[3, 2], &[1, 2, 3, 4, 5, 6]), ints(&[2, 4], &[0, 1, -1, 2, 1, 0, 1, -3])]
+    [
+        floats(&[3, 2], &[1, 2, 3, 4, 5, 6]),
+        ints(&[2, 4], &[0, 1, -1, 2, 1, 0, 1, -3]),
+    ]
 }
 
 #[test]
@@ -41,12 +51,27 @@ fn an_exported_scatter_moves_whole_rows_by_a_run_time_index() {
         assert_eq!(run(&model, &small_graph()), Ok(expected));
 
         let graph = optimized(&traced(&model, &small_graph()).unwrap()).unwrap();
-        let reductions: Vec<_> = graph.nodes.iter().filter(|node| matches!(node.op, Op::Reduce(..))).collect();
-        let operands: Vec<_> = reductions[0].inputs.iter().map(|&input| &graph[input].ty.shape[..]).collect();
-        assert_eq!((reductions.len(), &operands[..]), (1, &[&[4, 2][..], &[4, 1]][..]), "{graph}");
+        let reductions: Vec<_> = graph
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.op, Op::Reduce(..)))
+            .collect();
+        let operands: Vec<_> = reductions[0]
+            .inputs
+            .iter()
+            .map(|&input| &graph[input].ty.shape[..])
+            .collect();
+        assert_eq!(
+            (reductions.len(), &operands[..]),
+            (1, &[&[4, 2][..], &[4, 1]][..]),
+            "{graph}"
+        );
         assert!(graph.guards.is_empty());
         assert!(
-            !graph.nodes.iter().any(|node| matches!(&node.op, Op::Constant(tensor) if tensor.len() > 1)),
+            !graph
+                .nodes
+                .iter()
+                .any(|node| matches!(&node.op, Op::Constant(tensor) if tensor.len() > 1)),
             "{graph}"
         );
     }
@@ -57,11 +82,20 @@ fn scatters_by_one_index_share_its_keys_whatever_its_shape() {
     let builder = neighbour_sum(false)
         .initializer("none", floats(&[3], &[0; 3]))
         .initializer("ones", floats(&[4], &[1; 4]))
-        .node("ScatterElements", &["none", "target", "ones"], &["degree"], &[("reduction", Text("add"))])
+        .node(
+            "ScatterElements",
+            &["none", "target", "ones"],
+            &["degree"],
+            &[("reduction", Text("add"))],
+        )
         .output("degree");
     let graph = optimized(&traced(&load(&builder), &small_graph()).unwrap()).unwrap();
-    let keys: Vec<_> =
-        graph.nodes.iter().filter(|node| matches!(node.op, Op::Reduce(..))).map(|node| node.inputs[1]).collect();
+    let keys: Vec<_> = graph
+        .nodes
+        .iter()
+        .filter(|node| matches!(node.op, Op::Reduce(..)))
+        .map(|node| node.inputs[1])
+        .collect();
     assert_eq!(keys, [keys[0]; 2], "{graph}");
 }
 
@@ -75,7 +109,11 @@ fn only_inputs_that_decide_a_shape_become_constants() {
         .output("y");
     let inputs = [floats(&[3], &[7, 8, 9]), [1u8, 0, 1].into()];
     let graph = traced(&load(&builder), &inputs).unwrap();
-    assert!(matches!(graph.guards[..], [Guard::Constant(1, _)]), "{:?}", graph.guards);
+    assert!(
+        matches!(graph.guards[..], [Guard::Constant(1, _)]),
+        "{:?}",
+        graph.guards
+    );
     assert_eq!(results(&graph, &inputs), Ok(vec![floats(&[1, 2], &[7, 9])]));
 }
 
@@ -86,7 +124,12 @@ pub fn branching() -> ModelBuilder {
         .initializer("six", Tensor::scalar(6i64))
         .node("Size", &["x"], &["size"], &[])
         .node("Equal", &["size", "six"], &["is_six"], &[])
-        .node("If", &["is_six"], &["y"], &[("then_branch", branch("Neg")), ("else_branch", branch("Abs"))])
+        .node(
+            "If",
+            &["is_six"],
+            &["y"],
+            &[("then_branch", branch("Neg")), ("else_branch", branch("Abs"))],
+        )
         .node("Concat", &["y", "y"], &["z"], &[("axis", Int(0))])
         .output("y")
 }
@@ -94,8 +137,14 @@ pub fn branching() -> ModelBuilder {
 #[test]
 fn if_traces_the_branch_that_is_taken() {
     let model = load(&branching());
-    assert_eq!(run(&model, &[floats(&[1, 6], &[2; 6])]), Ok(vec![floats(&[1, 6], &[-2; 6])]));
-    assert_eq!(run(&model, &[floats(&[1, 2], &[2, -3])]), Ok(vec![floats(&[1, 2], &[2, 3])]));
+    assert_eq!(
+        run(&model, &[floats(&[1, 6], &[2; 6])]),
+        Ok(vec![floats(&[1, 6], &[-2; 6])])
+    );
+    assert_eq!(
+        run(&model, &[floats(&[1, 2], &[2, -3])]),
+        Ok(vec![floats(&[1, 2], &[2, 3])])
+    );
 }
 
 #[test]
@@ -110,10 +159,18 @@ fn tensors_are_found_by_name_and_weights_can_be_trained() {
         .output("y");
     let (fixed, x) = (load(&builder), floats(&[2], &[1, 2]));
     assert!(fixed.parameters().is_empty() && traced(&fixed, std::slice::from_ref(&x)).unwrap().states.is_empty());
-    assert!(fixed.clone().trainable_where(|name| name != "w").parameters().is_empty());
+    assert!(
+        fixed
+            .clone()
+            .trainable_where(|name| name != "w")
+            .parameters()
+            .is_empty()
+    );
 
     let model = fixed.trainable();
-    let [weight] = model.parameters() else { panic!("{:?}", model.parameters()) };
+    let [weight] = model.parameters() else {
+        panic!("{:?}", model.parameters())
+    };
     weight.set(floats(&[2], &[5, 6])).unwrap();
     let graph = trace(&[(x.ty().clone(), None)], OPTIONS, |inputs| {
         let y = model.forward(inputs)[0] + model.forward(inputs)[0];

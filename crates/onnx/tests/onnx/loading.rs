@@ -25,8 +25,18 @@ fn one_error_lists_everything_that_is_unsupported() {
         .node("Relu", &["a"], &["b"], &[("slope", Float(1.0))])
         .node("Conv", &["b"], &["c"], &[])
         .node("Cast", &["c"], &["d"], &[("to", Int(2))])
-        .node("ScatterElements", &["x", "x", "x"], &["f"], &[("reduction", Text("max"))])
-        .node("If", &["x"], &["g"], &[("then_branch", branch()), ("else_branch", branch())]);
+        .node(
+            "ScatterElements",
+            &["x", "x", "x"],
+            &["f"],
+            &[("reduction", Text("max"))],
+        )
+        .node(
+            "If",
+            &["x"],
+            &["g"],
+            &[("then_branch", branch()), ("else_branch", branch())],
+        );
     let expected = "the model uses what zellige does not support:
   the op Conv, in Conv_0, Conv_2
   the attribute slope of Relu in opset 16, in Relu_1
@@ -42,30 +52,59 @@ fn faulty_models_are_refused_at_load() {
     let cases = [
         (of(NEWEST_OPSET + 1), "newer than"),
         (of(10).node("Clip", &["x"], &["y"], &[]), "Clip before opset 11"),
-        (of(13).node("Add", &["x", ""], &["y"], &[]), "Add_0 (Add of opset 13) lacks input 1"),
-        (of(11).node("Squeeze", &["x", "x"], &["y"], &[]), "has 2 inputs, but takes 1"),
+        (
+            of(13).node("Add", &["x", ""], &["y"], &[]),
+            "Add_0 (Add of opset 13) lacks input 1",
+        ),
+        (
+            of(11).node("Squeeze", &["x", "x"], &["y"], &[]),
+            "has 2 inputs, but takes 1",
+        ),
         (of(13).node("Concat", &["x"], &["y"], &[]), "needs the attribute axis"),
-        (of(13).node("Softmax", &["x"], &["y"], &[("axis", Float(1.0))]), "needs axis to be of type Int"),
+        (
+            of(13).node("Softmax", &["x"], &["y"], &[("axis", Float(1.0))]),
+            "needs axis to be of type Int",
+        ),
         (of(13).node("Neg", &["later"], &["y"], &[]), "uses \"later\""),
         (of(13).node("Neg", &["x"], &["x"], &[]), "two tensors are named \"x\""),
         (of(13).output("y"), "nothing gives the output \"y\""),
     ];
     for (builder, cause) in cases {
-        assert!(refusal(&builder).contains(cause), "{} lacks {cause:?}", refusal(&builder));
+        assert!(
+            refusal(&builder).contains(cause),
+            "{} lacks {cause:?}",
+            refusal(&builder)
+        );
     }
 }
 
 #[test]
 fn inputs_are_checked_against_the_declaration() {
-    let model = load(&ModelBuilder::new(13).input("a", F32, &["n", "2"]).input("b", F32, &["n", ""]));
-    let check = |a: Type, b: &[usize]| model.check_inputs(&[a, Type::new(F32, b)]).map_err(|error| error.to_string());
+    let model = load(
+        &ModelBuilder::new(13)
+            .input("a", F32, &["n", "2"])
+            .input("b", F32, &["n", ""]),
+    );
+    let check = |a: Type, b: &[usize]| {
+        model
+            .check_inputs(&[a, Type::new(F32, b)])
+            .map_err(|error| error.to_string())
+    };
     let declared = |given| Err(format!("the model declares a: f32[n, 2], but was given {given}"));
     assert_eq!(check(Type::new(F32, &[5, 2]), &[5, 9]), Ok(()));
-    assert_eq!(check(Type::new(F32, &[5, 2]), &[4, 9]), Err("the size n is 5 in a, but 4 in b".into()));
+    assert_eq!(
+        check(Type::new(F32, &[5, 2]), &[4, 9]),
+        Err("the size n is 5 in a, but 4 in b".into())
+    );
     assert_eq!(check(Type::new(F32, &[5, 3]), &[5, 9]), declared("f32[5, 3]"));
     assert_eq!(check(Type::new(F32, &[5]), &[5, 9]), declared("f32[5]"));
     assert_eq!(check(Type::new(F64, &[5, 2]), &[5, 9]), declared("f64[5, 2]"));
-    assert!(traced(&model, &[]).unwrap_err().to_string().contains("takes the inputs [\"a\", \"b\"]"));
+    assert!(
+        traced(&model, &[])
+            .unwrap_err()
+            .to_string()
+            .contains("takes the inputs [\"a\", \"b\"]")
+    );
 }
 
 #[test]
@@ -79,8 +118,12 @@ fn external_weights_come_from_beside_the_model_and_nowhere_else() {
     }
     #[cfg(unix)]
     std::os::unix::fs::symlink(&outside, folder.join("link.bin")).unwrap();
-    let bytes =
-        |location, offset| ModelBuilder::new(13).external("w", &weight, location, offset).output("w").to_bytes();
+    let bytes = |location, offset| {
+        ModelBuilder::new(13)
+            .external("w", &weight, location, offset)
+            .output("w")
+            .to_bytes()
+    };
     let open = |location, offset| {
         fs::write(folder.join("m.onnx"), bytes(location, offset)).unwrap();
         OnnxModel::load(folder.join("m.onnx"))
@@ -91,7 +134,10 @@ fn external_weights_come_from_beside_the_model_and_nowhere_else() {
     assert_eq!(model.external_files(), [folder.join("w.bin").canonicalize().unwrap()]);
     let elsewhere = ["../other.bin", outside.to_str().unwrap(), "link.bin", "missing.bin", ""];
     let refused = elsewhere.map(|location| open(location, 3));
-    for outcome in refused.into_iter().chain([open("w.bin", 4), OnnxModel::from_bytes(&bytes("w.bin", 3))]) {
+    for outcome in refused
+        .into_iter()
+        .chain([open("w.bin", 4), OnnxModel::from_bytes(&bytes("w.bin", 3))])
+    {
         assert!(matches!(outcome.unwrap_err().cause, Cause::ExternalData { .. }));
     }
 }
@@ -100,7 +146,10 @@ fn external_weights_come_from_beside_the_model_and_nowhere_else() {
 fn a_model_can_move_to_another_thread() {
     let model = std::sync::Arc::new(load(&neighbour_sum(false)));
     let here = run(&model, &small_graph()).unwrap();
-    assert_eq!(std::thread::spawn(move || run(&model, &small_graph())).join().unwrap(), Ok(here));
+    assert_eq!(
+        std::thread::spawn(move || run(&model, &small_graph())).join().unwrap(),
+        Ok(here)
+    );
 }
 
 proptest! {

@@ -11,14 +11,21 @@ use zellige_native::evaluate;
 use zellige_onnx::OnnxModel;
 use zellige_onnx::builder::ModelBuilder;
 
-const OPTIONS: TraceOptions = TraceOptions { evaluate, training: false, seed: None };
+const OPTIONS: TraceOptions = TraceOptions {
+    evaluate,
+    training: false,
+    seed: None,
+};
 
 fn load(builder: &ModelBuilder) -> OnnxModel {
     OnnxModel::from_bytes(&builder.to_bytes()).unwrap()
 }
 
 fn traced(model: &OnnxModel, inputs: &[Tensor]) -> Result<Graph> {
-    let inputs: Vec<_> = inputs.iter().map(|input| (input.ty().clone(), Some(input.clone()))).collect();
+    let inputs: Vec<_> = inputs
+        .iter()
+        .map(|input| (input.ty().clone(), Some(input.clone())))
+        .collect();
     trace(&inputs, OPTIONS, |inputs| {
         model
             .forward(inputs)
@@ -29,7 +36,14 @@ fn traced(model: &OnnxModel, inputs: &[Tensor]) -> Result<Graph> {
 }
 
 fn optimized(graph: &Graph) -> Result<Graph> {
-    optimize(graph, &Context { passes: Passes::default(), sorts_at_run_time: true, evaluate })
+    optimize(
+        graph,
+        &Context {
+            passes: Passes::default(),
+            sorts_at_run_time: true,
+            evaluate,
+        },
+    )
 }
 
 fn results(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -10,8 +10,14 @@ pub type Call = (&'static str, i64, Vec<(&'static str, Attribute)>, Vec<Tensor>)
 pub fn call((op, opset, attributes, inputs): &Call, outputs: usize) -> Result<Vec<Tensor>> {
     let (names, outputs) = (&["a", "b", "c", "d", "e"][..inputs.len()], &["x", "y", "z"][..outputs]);
     let builder = ModelBuilder::new(*opset).node(op, names, outputs, attributes);
-    let builder = names.iter().zip(inputs).fold(builder, |so_far, (name, x)| so_far.input(name, x.dtype(), x.shape()));
-    run(&load(&outputs.iter().fold(builder, |so_far, name| so_far.output(name))), inputs)
+    let builder = names
+        .iter()
+        .zip(inputs)
+        .fold(builder, |so_far, (name, x)| so_far.input(name, x.dtype(), x.shape()));
+    run(
+        &load(&outputs.iter().fold(builder, |so_far, name| so_far.output(name))),
+        inputs,
+    )
 }
 
 fn check(cases: impl IntoIterator<Item = (Call, Tensor)>) {

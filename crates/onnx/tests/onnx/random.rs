@@ -47,17 +47,26 @@ fn tensor() -> impl Strategy<Value = Tensor> {
 
 fn any_call() -> impl Strategy<Value = Call> {
     let reduction = select(&["none", "add", "mul", "max", "mean"]);
-    (select(&OPS), vec(tensor(), 5), integer(), vec(integer(), 0..3), reduction).prop_map(
-        |((op, count, setting), tensors, number, list, reduction)| {
+    (
+        select(&OPS),
+        vec(tensor(), 5),
+        integer(),
+        vec(integer(), 0..3),
+        reduction,
+    )
+        .prop_map(|((op, count, setting), tensors, number, list, reduction)| {
             let special = match op {
                 "Transpose" => Some(("perm", Ints(list))),
                 "ScatterElements" => Some(("reduction", Text(reduction))),
                 _ => None,
             };
-            let attributes = setting.map(|name| (name, Int(number))).into_iter().chain(special).collect();
+            let attributes = setting
+                .map(|name| (name, Int(number)))
+                .into_iter()
+                .chain(special)
+                .collect();
             (op, NEWEST_OPSET, attributes, tensors[..count].to_vec())
-        },
-    )
+        })
 }
 
 proptest! {

@@ -12,7 +12,10 @@ const CONTROL_KEY: u8 = 2;
 const STEP_LANE: f64 = 4.5 / 7.0;
 
 fn op_names(page: &mut Browser) -> Vec<String> {
-    page.texts("tr.op b").iter().map(|title| title.split(' ').next().unwrap().into()).collect()
+    page.texts("tr.op b")
+        .iter()
+        .map(|title| title.split(' ').next().unwrap().into())
+        .collect()
 }
 
 #[test]
@@ -35,7 +38,10 @@ fn the_charts_switch_zoom_and_pan() {
     let (whole, near_the_start) = (page.picture("#timeline"), [0.1, STEP_LANE]);
     assert!(page.hover("#timeline canvas", near_the_start).starts_with("Step 1"));
     page.click("#timeline [name=in]");
-    assert!(page.hover("#timeline canvas", near_the_start).contains("200 supersteps"));
+    assert!(
+        page.hover("#timeline canvas", near_the_start)
+            .contains("200 supersteps")
+    );
     page.drag("#timeline canvas", near_the_start, [0.9, STEP_LANE]);
     assert!(page.text("#timeline output").ends_with("from 0.00 ns"));
     assert!(page.picture("#timeline") != whole);
@@ -87,7 +93,10 @@ fn ops_sort_filter_and_select_and_their_names_stay_text() {
     for place in ["h1", "#findings", "#largest", "tr.op b", "tr.op small"] {
         assert!(page.text(place).contains(HOSTILE), "{place}");
     }
-    assert_eq!(page.evaluate("[document.images.length, 'hacked' in window]"), json!([0, false]));
+    assert_eq!(
+        page.evaluate("[document.images.length, 'hacked' in window]"),
+        json!([0, false])
+    );
     page.assert_quiet();
 }
 

@@ -57,18 +57,29 @@ impl Browser {
             .unwrap();
         let (pipe, (sender, messages)) = (BufReader::new(process.stdout.take().unwrap()), channel());
         std::thread::spawn(move || {
-            pipe.split(0).try_for_each(|message| sender.send(serde_json::from_slice(&message.ok()?).ok()?).ok())
+            pipe.split(0)
+                .try_for_each(|message| sender.send(serde_json::from_slice(&message.ok()?).ok()?).ok())
         });
-        Self { process, messages, session: None, events: Vec::new(), folder }
+        Self {
+            process,
+            messages,
+            session: None,
+            events: Vec::new(),
+            folder,
+        }
     }
 
     fn receive(&self) -> Value {
-        self.messages.recv_timeout(PATIENCE).expect("chromium must be on PATH, and answer")
+        self.messages
+            .recv_timeout(PATIENCE)
+            .expect("chromium must be on PATH, and answer")
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> Value {
         let mut command = json!({ "id": 1, "method": method, "params": params });
-        self.session.iter().for_each(|session| command["sessionId"] = session.clone());
+        self.session
+            .iter()
+            .for_each(|session| command["sessionId"] = session.clone());
         write!(self.process.stdin.as_ref().unwrap(), "{command}\0").expect("chromium must be on PATH, and start");
         loop {
             let mut message = self.receive();
@@ -96,8 +107,9 @@ impl Browser {
 
     /// The text that each match shows.
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        let texts =
-            self.evaluate(&format!("[...document.querySelectorAll({selector:?})].map((match) => match.innerText)"));
+        let texts = self.evaluate(&format!(
+            "[...document.querySelectorAll({selector:?})].map((match) => match.innerText)"
+        ));
         serde_json::from_value(texts).unwrap()
     }
 
@@ -117,14 +129,20 @@ impl Browser {
             "({element}.scrollIntoView({{ block: 'center' }}), {element}.getBoundingClientRect().toJSON())"
         ));
         let side = |name: &str| bounds[name].as_f64().unwrap();
-        (event["x"], event["y"]) =
-            (json!(side("x") + across * side("width")), json!(side("y") + down * side("height")));
+        (event["x"], event["y"]) = (
+            json!(side("x") + across * side("width")),
+            json!(side("y") + down * side("height")),
+        );
         self.send("Input.dispatchMouseEvent", event);
     }
 
     pub fn drag(&mut self, selector: &str, from: [f64; 2], to: [f64; 2]) {
         for (kind, place) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
-            self.mouse(selector, place, json!({ "type": kind, "button": "left", "clickCount": 1 }));
+            self.mouse(
+                selector,
+                place,
+                json!({ "type": kind, "button": "left", "clickCount": 1 }),
+            );
         }
     }
 

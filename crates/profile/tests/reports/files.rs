@@ -27,25 +27,47 @@ fn json_gives_back_the_profile() {
 #[test]
 fn the_extension_chooses_the_format() {
     let (folder, profile) = (tempfile::tempdir().unwrap(), profile());
-    for (name, format) in [("p.HTML", Format::Page), ("p.json", Format::Json), ("p.trace.json", Format::Trace)] {
+    for (name, format) in [
+        ("p.HTML", Format::Page),
+        ("p.json", Format::Json),
+        ("p.trace.json", Format::Trace),
+    ] {
         profile.save(folder.path().join(name)).unwrap();
-        assert_eq!(fs::read_to_string(folder.path().join(name)).unwrap(), written(&profile, format));
+        assert_eq!(
+            fs::read_to_string(folder.path().join(name)).unwrap(),
+            written(&profile, format)
+        );
     }
-    assert!(matches!(profile.save(folder.path().join("p.txt")), Err(Error::UnknownExtension(_))));
-    assert!(matches!(profile.save(folder.path().join("missing/p.html")), Err(Error::File(_))));
+    assert!(matches!(
+        profile.save(folder.path().join("p.txt")),
+        Err(Error::UnknownExtension(_))
+    ));
+    assert!(matches!(
+        profile.save(folder.path().join("missing/p.html")),
+        Err(Error::File(_))
+    ));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
 }
 
 #[test]
 fn other_files_and_versions_are_refused() {
-    for text in ["", "[]", "{}", &written(&profile(), Format::Page), &written(&profile(), Format::Trace)] {
+    for text in [
+        "",
+        "[]",
+        "{}",
+        &written(&profile(), Format::Page),
+        &written(&profile(), Format::Trace),
+    ] {
         assert!(matches!(load(text), Err(Error::NotAProfile(_))), "{text:.40}");
     }
     for version in [0, VERSION + 1] {
         let other = json!({ "format": "zellige-profile", "version": version, "ops": "of another shape" });
         assert!(matches!(load(&other.to_string()), Err(Error::Version { found, .. }) if found == version));
     }
-    assert!(matches!(Profile::load(tempfile::tempdir().unwrap()), Err(Error::File(_))));
+    assert!(matches!(
+        Profile::load(tempfile::tempdir().unwrap()),
+        Err(Error::File(_))
+    ));
 }
 
 #[test]
@@ -65,11 +87,17 @@ fn damage_is_refused() {
         ("/loops/0/steps/end", json!(4)),
     ];
     for (pointer, value) in edits {
-        assert!(matches!(load(&edited(pointer, value)), Err(Error::Damaged { .. })), "{pointer}");
+        assert!(
+            matches!(load(&edited(pointer, value)), Err(Error::Damaged { .. })),
+            "{pointer}"
+        );
     }
     let whole = written(&profile(), Format::Json);
     for end in (1..whole.len()).step_by(97) {
-        assert!(matches!(load(&whole[..end]), Err(Error::Damaged { .. })), "cut at {end}");
+        assert!(
+            matches!(load(&whole[..end]), Err(Error::Damaged { .. })),
+            "cut at {end}"
+        );
     }
 }
 
@@ -78,7 +106,10 @@ fn names_are_no_markup_in_the_page() {
     let mut profile = profile().titled(HOSTILE);
     profile.target.name = HOSTILE.into();
     let page = written(&profile, Format::Page);
-    assert_eq!(["<img", "<!--", "</script>"].map(|markup| page.matches(markup).count()), [0, 0, 2]);
+    assert_eq!(
+        ["<img", "<!--", "</script>"].map(|markup| page.matches(markup).count()),
+        [0, 0, 2]
+    );
 }
 
 #[test]
@@ -89,8 +120,10 @@ fn each_track_of_the_trace_covers_the_modelled_time_without_gaps() {
     let nanoseconds = |microseconds: &Value| (microseconds.as_f64().unwrap() * 1e3).round();
     for track in ["Ops", "Steps", "Phases"] {
         let thread = &events.iter().find(|event| event["args"]["name"] == track).unwrap()["tid"];
-        let end =
-            events.iter().filter(|event| event["ph"] == "X" && event["tid"] == *thread).fold(0.0, |end, slice| {
+        let end = events
+            .iter()
+            .filter(|event| event["ph"] == "X" && event["tid"] == *thread)
+            .fold(0.0, |end, slice| {
                 assert_eq!(nanoseconds(&slice["ts"]), end);
                 end + nanoseconds(&slice["dur"])
             });

@@ -20,7 +20,12 @@ const HOSTILE: &str = r#"</script><img src=x onerror="window.hacked=1"><!--"'&am
 #[track_caller]
 fn fill(program: &mut Program, name: &str, label: &str, elements: &[usize]) {
     let plan = vec![format!("the plan of {label}")];
-    let op = program.add_op(OpInfo { name: name.into(), label: label.into(), source: Some(Location::caller()), plan });
+    let op = program.add_op(OpInfo {
+        name: name.into(),
+        label: label.into(),
+        source: Some(Location::caller()),
+        plan,
+    });
     program.attribute_to(op);
     let mut set = program.compute_set(label, &(0..elements.len()).collect::<Vec<_>>());
     let (_, shards) = set.own(label, DType::F32, elements.iter().copied());
@@ -38,13 +43,24 @@ fn placed(target: Target) -> Placed {
     let mut program = Program::new(target.with_tiles(8));
     fill(&mut program, "even", "first", &[1000; 8]);
     fill(&mut program, "lopsided", HOSTILE, &[10, 10, 50_000, 10]);
-    program.repeat(20, |program| program.repeat(10, |program| fill(program, "looped", "last", &[2000])));
+    program.repeat(20, |program| {
+        program.repeat(10, |program| fill(program, "looped", "last", &[2000]))
+    });
     program.place().unwrap()
 }
 
 fn profile() -> Profile {
     let mut executable = Executable::new(placed(Target::default())).unwrap();
-    let run = executable.run(&[], &[], RunOptions { profile: true, ..RunOptions::default() }).unwrap();
+    let run = executable
+        .run(
+            &[],
+            &[],
+            RunOptions {
+                profile: true,
+                ..RunOptions::default()
+            },
+        )
+        .unwrap();
     Profile::of_run(executable.placed(), &run.report).unwrap()
 }
 

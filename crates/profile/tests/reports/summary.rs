@@ -7,10 +7,24 @@ use crate::{placed, profile, too_large, written};
 fn findings_name_the_costliest_ops_the_worst_imbalance_and_the_fullest_tile() {
     let profile = profile();
     let findings = profile.findings();
-    let named: Vec<_> = findings.iter().map(|found| (found.topic, &profile.ops[found.op.unwrap()].name[..])).collect();
+    let named: Vec<_> = findings
+        .iter()
+        .map(|found| (found.topic, &profile.ops[found.op.unwrap()].name[..]))
+        .collect();
     let costly = ["looped", "lopsided", "even"].map(|name| (Topic::CostlyOp, name));
-    assert_eq!(named, [&costly[..], &[(Topic::WorstImbalance, "lopsided"), (Topic::FullestTile, "lopsided")]].concat());
-    assert!(findings[0].advice.contains("200 supersteps on 1 tile, mainly computing. Most tiles are idle"));
+    assert_eq!(
+        named,
+        [
+            &costly[..],
+            &[(Topic::WorstImbalance, "lopsided"), (Topic::FullestTile, "lopsided")]
+        ]
+        .concat()
+    );
+    assert!(
+        findings[0]
+            .advice
+            .contains("200 supersteps on 1 tile, mainly computing. Most tiles are idle")
+    );
     assert!(findings[3].fact.contains("4.0× the mean"), "{}", findings[3].fact);
     assert!(findings[4].fact.starts_with("Tile 2 needs"));
 }
@@ -26,8 +40,29 @@ fn host_transfer_is_a_finding_once_it_outlasts_the_chip() {
 #[test]
 fn loops_are_folded() {
     let profile = profile();
-    assert_eq!(profile.loops, [Loop { steps: 2..3, times: 20, depth: 0 }, Loop { steps: 2..3, times: 10, depth: 1 }]);
-    assert_eq!(profile.steps.iter().map(|step| step.cost.supersteps).collect::<Vec<_>>(), [1, 1, 200]);
+    assert_eq!(
+        profile.loops,
+        [
+            Loop {
+                steps: 2..3,
+                times: 20,
+                depth: 0
+            },
+            Loop {
+                steps: 2..3,
+                times: 10,
+                depth: 1
+            }
+        ]
+    );
+    assert_eq!(
+        profile
+            .steps
+            .iter()
+            .map(|step| step.cost.supersteps)
+            .collect::<Vec<_>>(),
+        [1, 1, 200]
+    );
 }
 
 #[test]
@@ -35,18 +70,33 @@ fn a_program_that_does_not_fit_shows_what_its_refusal_says() {
     let (profile, refusal) = (Profile::of_memory(&too_large()), too_large().overflow().unwrap());
     let memory = &profile.memory;
     assert_eq!((profile.fits(), profile.cycles()), (false, None));
-    assert_eq!((memory.fullest_tile, memory.peak_tile_bytes), (refusal.tile, refusal.needed));
-    assert_eq!((memory.peak_step, &memory.largest[0].name), (Some(refusal.step), &refusal.largest[0].0));
+    assert_eq!(
+        (memory.fullest_tile, memory.peak_tile_bytes),
+        (refusal.tile, refusal.needed)
+    );
+    assert_eq!(
+        (memory.peak_step, &memory.largest[0].name),
+        (Some(refusal.step), &refusal.largest[0].0)
+    );
     assert!(profile.to_string().contains("spread unevenly"), "{profile}");
-    assert!(Profile::of_memory(&placed(Target::mk2().with_tile_bytes(10_000))).to_string().contains("more tiles"));
+    assert!(
+        Profile::of_memory(&placed(Target::mk2().with_tile_bytes(10_000)))
+            .to_string()
+            .contains("more tiles")
+    );
 }
 
 #[test]
 fn every_report_names_its_target_and_says_what_is_modelled() {
-    for (profile, name, is_what_if) in
-        [(profile(), "mk2-indexed", true), (Profile::of_memory(&too_large()), "mk2", false)]
-    {
-        for report in [profile.to_string(), written(&profile, Format::Page), written(&profile, Format::Trace)] {
+    for (profile, name, is_what_if) in [
+        (profile(), "mk2-indexed", true),
+        (Profile::of_memory(&too_large()), "mk2", false),
+    ] {
+        for report in [
+            profile.to_string(),
+            written(&profile, Format::Page),
+            written(&profile, Format::Trace),
+        ] {
             assert!(report.contains(name) && report.contains("Cycles are modelled"));
             assert_eq!(report.contains("what-if machine"), is_what_if);
         }
@@ -64,11 +114,21 @@ fn a_run_that_recorded_no_tiles_has_the_same_steps() {
 
 #[test]
 fn the_report_of_another_program_is_refused() {
-    assert!(matches!(Profile::of_run(&too_large(), &Report::default()), Err(Error::ForeignReport)));
+    assert!(matches!(
+        Profile::of_run(&too_large(), &Report::default()),
+        Err(Error::ForeignReport)
+    ));
 }
 
 #[test]
 fn an_empty_program_takes_nothing() {
     let profile = Profile::of_run(&Program::new(Target::mk1()).place().unwrap(), &Report::default()).unwrap();
-    assert_eq!((profile.cycles(), profile.memory.peak_tile_bytes, profile.memory.peak_step), (Some(0), 0, None));
+    assert_eq!(
+        (
+            profile.cycles(),
+            profile.memory.peak_tile_bytes,
+            profile.memory.peak_step
+        ),
+        (Some(0), 0, None)
+    );
 }

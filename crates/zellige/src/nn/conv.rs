@@ -8,7 +8,11 @@ use crate::{DType, Parameter, Value, Weights, scope};
 fn ends(x: Value, edge_index: Value) -> [Value; 2] {
     let fits = x.rank() == 2 && edge_index.rank() == 2 && edge_index.size(0) == 2;
     require(fits, "convolution", || {
-        format!("x is {} and edge_index is {}, not [nodes, features] and [2, edges]", x.ty(), edge_index.ty())
+        format!(
+            "x is {} and edge_index is {}, not [nodes, features] and [2, edges]",
+            x.ty(),
+            edge_index.ty()
+        )
     });
     [0, 1].map(|row| edge_index.select(0, row))
 }
@@ -17,7 +21,10 @@ fn ends(x: Value, edge_index: Value) -> [Value; 2] {
 fn with_self_loops(x: Value, edge_index: Value) -> ([Value; 2], Value) {
     let [src, dst] = ends(x, edge_index);
     let loops = arange(src.dtype(), x.size(0));
-    ([src, dst].map(|end| concat(&[end, loops], 0)), concat(&[src.ne(dst), ones(DType::Bool, &[x.size(0)])], 0))
+    (
+        [src, dst].map(|end| concat(&[end, loops], 0)),
+        concat(&[src.ne(dst), ones(DType::Bool, &[x.size(0)])], 0),
+    )
 }
 
 /// Kipf and Welling's convolution, with self loops and symmetric normalisation.
@@ -34,7 +41,11 @@ impl GcnConv {
     /// A layer with Glorot's first values.
     pub fn new(weights: &Weights, name: &str, inputs: usize, outputs: usize) -> Self {
         let weight = weights.glorot(&format!("{name}.weight"), outputs, inputs);
-        Self { name: name.into(), weight, bias: weights.zeros(&format!("{name}.bias"), &[outputs]) }
+        Self {
+            name: name.into(),
+            weight,
+            bias: weights.zeros(&format!("{name}.bias"), &[outputs]),
+        }
     }
 
     /// Applies the layer.
@@ -95,8 +106,10 @@ impl GatConv {
             let logits = (score(&self.attention_src, src) + score(&self.attention_dst, dst)).leaky_relu(0.2);
             // Finite, so that it cannot set off the trap for infinities.
             let never = if x.dtype() == DType::F16 { -6e4 } else { -1e30 };
-            let attention =
-                dropout(scatter_softmax(where_(counts.unsqueeze(1), logits, never), dst, 0, nodes), self.dropout);
+            let attention = dropout(
+                scatter_softmax(where_(counts.unsqueeze(1), logits, never), dst, 0, nodes),
+                self.dropout,
+            );
             scatter_sum(index_select(h, 0, src) * attention.unsqueeze(-1), dst, 0, nodes).flatten(1) + &self.bias
         })
     }

@@ -16,7 +16,10 @@ impl Linear {
     /// A layer with a bias.
     pub fn new(weights: &Weights, name: &str, inputs: usize, outputs: usize) -> Self {
         let layer = Self::without_bias(weights, name, inputs, outputs);
-        Self { bias: Some(weights.uniform(&format!("{name}.bias"), &[outputs], bound(inputs))), ..layer }
+        Self {
+            bias: Some(weights.uniform(&format!("{name}.bias"), &[outputs], bound(inputs))),
+            ..layer
+        }
     }
 
     /// A layer without one.
@@ -63,6 +66,9 @@ impl Mlp {
 
     /// Applies the layers.
     pub fn forward(&self, x: Value) -> Value {
-        self.layers.iter().enumerate().fold(x, |x, (nth, layer)| layer.forward(if nth == 0 { x } else { x.relu() }))
+        self.layers
+            .iter()
+            .enumerate()
+            .fold(x, |x, (nth, layer)| layer.forward(if nth == 0 { x } else { x.relu() }))
     }
 }

@@ -26,21 +26,34 @@ fn masked_mean(losses: Value, mask: Option<Value>) -> Value {
 pub fn mse_loss(prediction: Value, target: Value, mask: impl Into<Option<Value>>) -> Value {
     let mask = mask.into();
     require(prediction.ty() == target.ty(), "mse_loss", || {
-        format!("the prediction is {}, but the target is {}", prediction.ty(), target.ty())
+        format!(
+            "the prediction is {}, but the target is {}",
+            prediction.ty(),
+            target.ty()
+        )
     });
-    scope("mse_loss", || masked_mean(masked(prediction - target, mask).square(), mask))
+    scope("mse_loss", || {
+        masked_mean(masked(prediction - target, mask).square(), mask)
+    })
 }
 
 /// The mean cross-entropy of `logits`, `[rows, classes]`, with integer `labels`, `[rows]`.
 #[track_caller]
 pub fn cross_entropy(logits: Value, labels: Value, mask: impl Into<Option<Value>>) -> Value {
     let mask = mask.into();
-    let lines_up = logits.shape().split_last().is_some_and(|(_, rows)| rows == labels.shape());
+    let lines_up = logits
+        .shape()
+        .split_last()
+        .is_some_and(|(_, rows)| rows == labels.shape());
     require(lines_up, "cross_entropy", || {
         format!("the logits are {}, but the labels are {}", logits.ty(), labels.ty())
     });
     scope("cross_entropy", || {
-        let picked = gather(masked(logits, mask).log_softmax(-1), -1, masked(labels, mask).unsqueeze(-1));
+        let picked = gather(
+            masked(logits, mask).log_softmax(-1),
+            -1,
+            masked(labels, mask).unsqueeze(-1),
+        );
         masked_mean(-picked.squeeze(-1), mask)
     })
 }

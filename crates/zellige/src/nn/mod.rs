@@ -16,6 +16,9 @@ use crate::{OpError, fail};
 /// Ends the trace unless a layer's argument is as it needs.
 fn require(holds: bool, op: &str, reason: impl FnOnce() -> String) {
     if !holds {
-        fail(OpError::BadArgument { op: op.into(), reason: reason() });
+        fail(OpError::BadArgument {
+            op: op.into(),
+            reason: reason(),
+        });
     }
 }

@@ -27,7 +27,10 @@ impl PointBatch {
 
     /// The features, followed by the positions.
     pub fn joined(&self) -> Value {
-        concat(&self.features.into_iter().chain([self.positions]).collect::<Vec<_>>(), 1)
+        concat(
+            &self.features.into_iter().chain([self.positions]).collect::<Vec<_>>(),
+            1,
+        )
     }
 
     /// The maximum of some rows over each cloud.
@@ -51,7 +54,13 @@ impl SetAbstraction {
     /// A layer that keeps `ratio` of the points and looks at up to `neighbors` within `radius` of each.
     /// `sizes` are those of its MLP, from the features plus the coordinates on.
     pub fn new(weights: &Weights, name: &str, ratio: f64, radius: f64, neighbors: usize, sizes: &[usize]) -> Self {
-        Self { name: name.into(), ratio, radius, neighbors, mlp: Mlp::new(weights, &format!("{name}.mlp"), sizes) }
+        Self {
+            name: name.into(),
+            ratio,
+            radius,
+            neighbors,
+            mlp: Mlp::new(weights, &format!("{name}.mlp"), sizes),
+        }
     }
 
     /// Applies the layer.
@@ -59,21 +68,49 @@ impl SetAbstraction {
     pub fn forward(&self, points: &PointBatch) -> PointBatch {
         let reaches = self.radius > 0.0 && self.neighbors > 0;
         require(reaches, "set abstraction", || {
-            format!("a radius of {} with {} neighbours holds no point", self.radius, self.neighbors)
+            format!(
+                "a radius of {} with {} neighbours holds no point",
+                self.radius, self.neighbors
+            )
         });
         scope(&self.name, || {
             let (sampling, batch) = (Fps::ratio(self.ratio), Batch::Ptr(points.ptr()));
-            let positions = index_select(points.positions, 0, fps(points.positions, sampling.clone().batch(batch)));
-            let centers = PointBatch { positions, features: None, sizes: sampling.picks(&points.sizes) };
-            let found =
-                radius(points.positions, positions, self.radius, batch, Batch::Ptr(centers.ptr()), self.neighbors);
+            let positions = index_select(
+                points.positions,
+                0,
+                fps(points.positions, sampling.clone().batch(batch)),
+            );
+            let centers = PointBatch {
+                positions,
+                features: None,
+                sizes: sampling.picks(&points.sizes),
+            };
+            let found = radius(
+                points.positions,
+                positions,
+                self.radius,
+                batch,
+                Batch::Ptr(centers.ptr()),
+                self.neighbors,
+            );
             // A centre always finds itself, and repeating a neighbour does not change a maximum.
             let found = where_(found.ge(0), found, found.slice(1, 0..1)).flatten(0);
             let around =
                 |rows: Value| index_select(rows, 0, found).reshape(&[positions.size(0), self.neighbors, rows.size(1)]);
             let offsets = around(points.positions) - positions.unsqueeze(1);
-            let members = concat(&points.features.map(around).into_iter().chain([offsets]).collect::<Vec<_>>(), 2);
-            PointBatch { features: Some(self.mlp.forward(members).max(1)), ..centers }
+            let members = concat(
+                &points
+                    .features
+                    .map(around)
+                    .into_iter()
+                    .chain([offsets])
+                    .collect::<Vec<_>>(),
+                2,
+            );
+            PointBatch {
+                features: Some(self.mlp.forward(members).max(1)),
+                ..centers
+            }
         })
     }
 }
