@@ -10,6 +10,7 @@ use zellige::{Args, Model, Options, Tensor, files};
 use crate::flags::Common;
 use crate::inputs::Source;
 use crate::names::unknown;
+use crate::outputs::OutputFiles;
 use crate::progress::progress;
 use crate::report::Figures;
 
@@ -95,6 +96,13 @@ impl Job {
         call: &Call<'_>,
         output_names: &[&str],
     ) -> Result<String> {
+        let gradient_names: Vec<String> = call.differentiated().map(|name| format!("grad_{name}")).collect();
+        let mut names = output_names.to_vec();
+        names.extend(gradient_names.iter().map(String::as_str));
+        if let Some(path) = &self.output {
+            files::check_names(path, &names)?;
+        }
+
         let mut model = model.with_options(self.options(options, call)?);
         let bar = progress("compiling", self.repeat.get())?;
         let compiled = call.with_args(|args| model.compile(args));
@@ -124,28 +132,19 @@ impl Job {
             figures.worst = call.with_args(|args| model.check(args))?.worst;
         }
 
-        let mut arrays: Vec<(String, &Tensor)> = output_names.iter().map(|&name| name.into()).zip(&*outputs).collect();
-        for name in call.differentiated() {
-            arrays.push((format!("grad_{name}"), outputs.gradient(name)?));
+        let gradients = call.differentiated().map(|name| outputs.gradient(name));
+        let tensors: Vec<&Tensor> = outputs.iter().map(Ok).chain(gradients).collect::<Result<_, _>>()?;
+        let arrays: Vec<(&str, &Tensor)> = names.into_iter().zip(tensors).collect();
+
+        bar.set_message("writing");
+        let mut summary = Vec::new();
+        let mut written = OutputFiles::default();
+        match &self.output {
+            Some(path) => written.add_arrays(path, &arrays)?,
+            None => summary.extend(arrays.iter().map(|&(name, tensor)| [name.into(), tensor.to_string()])),
         }
-        let mut summary = match &self.output {
-            Some(path) => {
-                bar.set_message("writing");
-                files::write(
-                    path,
-                    &arrays
-                        .iter()
-                        .map(|(name, tensor)| (&name[..], *tensor))
-                        .collect::<Vec<_>>(),
-                )?;
-                vec![["wrote".into(), path.display().to_string()]]
-            }
-            None => arrays
-                .into_iter()
-                .map(|(name, tensor)| [name, tensor.to_string()])
-                .collect(),
-        };
-        summary.extend(self.common.profile.save(title, profile)?);
+        self.common.profile.add_to(&mut written, title, profile)?;
+        summary.extend(written.commit()?);
         figures.render(self.common.json, &self.common.machine.target()?, summary)
     }
 }

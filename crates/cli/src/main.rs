@@ -9,6 +9,7 @@ mod job;
 mod names;
 mod onnx;
 mod op;
+mod outputs;
 mod profile;
 mod progress;
 mod report;
@@ -71,7 +72,10 @@ fn start_log() -> Result<()> {
         return Ok(());
     };
     let filter: Targets = filter.parse().context("ZELLIGE_LOG")?;
-    let lines = tracing_subscriber::fmt::layer().without_time().with_writer(io::stderr);
+    let lines = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
     Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }
 
@@ -87,7 +91,8 @@ fn main() -> ExitCode {
     let Err(error) = Command::parse().run().and_then(print) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error:#}");
+    // With stderr closed, the status is all that can tell.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
     ExitCode::from(if let Some(zellige::Error::Mismatch(_)) = error.downcast_ref() {
         1
     } else {

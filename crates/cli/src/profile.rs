@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use zellige::profile::{Format, Profile};
 use zellige::{Error, files};
 
+use crate::outputs::OutputFiles;
+
 /// Where to write a profile, if anywhere.
 #[derive(clap::Args)]
 pub struct ProfileFile {
@@ -35,13 +37,19 @@ impl ProfileFile {
         )?)
     }
 
-    /// Returns the row that says where the profile went.
-    pub fn save(&self, title: &str, profile: Option<Profile>) -> Result<Option<[String; 2]>> {
-        let Some((path, profile)) = self.path.as_ref().zip(profile) else {
-            return Ok(None);
-        };
-        profile.titled(title).save(path)?;
-        Ok(Some(["profile".into(), path.display().to_string()]))
+    /// Adds the profile to the command's other files.
+    pub fn add_to(&self, outputs: &mut OutputFiles, title: &str, profile: Option<Profile>) -> Result<()> {
+        match self.path.as_ref().zip(profile) {
+            Some((path, profile)) => outputs.add_profile(path, &profile.titled(title)),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes the profile as the command's only file. Returns the row that says where it went, if anywhere.
+    pub fn save(&self, title: &str, profile: Option<Profile>) -> Result<Vec<[String; 2]>> {
+        let mut outputs = OutputFiles::default();
+        self.add_to(&mut outputs, title, profile)?;
+        outputs.commit()
     }
 
     /// Passes on the result of compiling. If the model did not fit, its `memory` is saved first.

@@ -82,6 +82,9 @@ pub enum Cause {
     /// Two arrays have this name, or the format keeps it for itself.
     #[error("the name {0:?} is already in use in the file")]
     NameInUse(String),
+    /// An array of this name would be unpacked outside its archive's folder.
+    #[error("the name {0:?} is a path that leads out of an .npz; write a .safetensors file instead")]
+    EscapingName(String),
 }
 
 impl Cause {

@@ -18,13 +18,15 @@ mod npz;
 mod output;
 mod ply;
 mod safetensors;
+mod staged;
 mod table;
 mod text;
 
 pub use error::{Cause, Error, Result};
 pub use expect::Expect;
 pub use input::{read, read_as, read_one, read_safetensors};
-pub use output::{check_destination, check_output, write, write_atomically, write_safetensors};
+pub use output::{check_destination, check_names, check_output, stage, write, write_atomically, write_safetensors};
+pub use staged::{Staged, discard_staged_and_exit};
 
 /// Named tensors, in the order of their file.
 pub type Arrays = Vec<(String, zellige_graph::Tensor)>;

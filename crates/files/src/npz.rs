@@ -72,6 +72,19 @@ fn read_member(archive: &mut ZipArchive<impl Read + Seek>, index: usize) -> Resu
     }
 }
 
+/// Refuses a name that an archiver would take for a path upwards or on a drive, or would cut short.
+///
+/// A leading `/` stays: torch names ONNX tensors so, numpy keeps it, and archivers drop it.
+pub fn check_name(name: &str) -> Result<(), Cause> {
+    let goes_up = name.split(['/', '\\']).any(|part| part == "..");
+    let names_a_drive = matches!(name.as_bytes(), [_, b':', b'/' | b'\\', ..] | [b'\\', ..]);
+    if goes_up || names_a_drive || name.contains('\0') {
+        Err(Cause::EscapingName(name.into()))
+    } else {
+        Ok(())
+    }
+}
+
 pub fn write(sink: impl Write + Seek, arrays: &[(&str, &Tensor)]) -> io::Result<()> {
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)

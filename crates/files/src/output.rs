@@ -1,16 +1,17 @@
-//! Writes files whole or not at all, and never over an input.
+//! Writes arrays whole or not at all, and checks beforehand that an output can go where it should.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
 
 use zellige_graph::Tensor;
 
 use crate::error::about;
 use crate::input::extension;
-use crate::{Cause, Metadata, Result, npy, npz, safetensors};
+use crate::{Cause, Metadata, Result, Staged, npy, npz, safetensors};
 
+#[derive(Clone, Copy)]
 enum Format {
     Npy,
     Npz,
@@ -18,12 +19,36 @@ enum Format {
 }
 
 impl Format {
-    fn of(path: &Path) -> Result<Self> {
-        about(path, |path| match extension(path).as_str() {
+    fn of(path: &Path) -> Result<Self, Cause> {
+        match extension(path).as_str() {
             "npy" => Ok(Self::Npy),
             "npz" => Ok(Self::Npz),
             "safetensors" => Ok(Self::Safetensors),
-            _ => Err(Cause::UnknownExtension.into()),
+            _ => Err(Cause::UnknownExtension),
+        }
+    }
+
+    fn check_names(self, names: &[&str]) -> Result<(), Cause> {
+        let mut used = HashSet::new();
+        match self {
+            Self::Npy if names.len() == 1 => {}
+            Self::Npy => return Err(Cause::NotOneArray(names.iter().map(|&name| name.into()).collect())),
+            Self::Npz => names.iter().try_for_each(|name| npz::check_name(name))?,
+            Self::Safetensors => used.extend([safetensors::METADATA_KEY]),
+        }
+        match names.iter().find(|name| !used.insert(name)) {
+            Some(&name) => Err(Cause::NameInUse(name.into())),
+            None => Ok(()),
+        }
+    }
+
+    fn stage(self, path: &Path, arrays: &[(&str, &Tensor)], metadata: &Metadata) -> Result<Staged> {
+        let names: Vec<&str> = arrays.iter().map(|&(name, _)| name).collect();
+        self.check_names(&names)?;
+        Staged::new(path, |sink| match self {
+            Self::Npy => npy::write(sink, arrays[0].1),
+            Self::Npz => npz::write(sink, arrays),
+            Self::Safetensors => safetensors::write(sink, arrays, metadata),
         })
     }
 }
@@ -31,23 +56,20 @@ impl Format {
 /// Writes arrays atomically, in the format that the extension names: `.npz` (not compressed), `.safetensors`, or
 /// `.npy` for exactly one array.
 pub fn write(path: impl AsRef<Path>, arrays: &[(&str, &Tensor)]) -> Result<()> {
-    about(path.as_ref(), |path| match (Format::of(path)?, arrays) {
-        (Format::Npy, [(_, tensor)]) => write_atomically(path, |sink| npy::write(sink, tensor)),
-        (Format::Npy, _) => Err(Cause::NotOneArray(arrays.iter().map(|&(name, _)| name.into()).collect()).into()),
-        (Format::Npz, _) => {
-            check_names(arrays, &[])?;
-            write_atomically(path, |sink| npz::write(sink, arrays))
-        }
-        (Format::Safetensors, _) => write_safetensors(path, arrays, &Metadata::new()),
+    Staged::commit([stage(path, arrays)?])
+}
+
+/// As [`write()`], but leaves [`Staged::commit`] to the caller, who may have other files to write first.
+pub fn stage(path: impl AsRef<Path>, arrays: &[(&str, &Tensor)]) -> Result<Staged> {
+    about(path.as_ref(), |path| {
+        Format::of(path)?.stage(path, arrays, &Metadata::new())
     })
 }
 
 /// Writes a safetensors file with metadata atomically, whatever its extension.
 pub fn write_safetensors(path: impl AsRef<Path>, arrays: &[(&str, &Tensor)], metadata: &Metadata) -> Result<()> {
-    about(path.as_ref(), |path| {
-        check_names(arrays, &[safetensors::METADATA_KEY])?;
-        write_atomically(path, |sink| safetensors::write(sink, arrays, metadata))
-    })
+    let staged = about(path.as_ref(), |path| Format::Safetensors.stage(path, arrays, metadata))?;
+    Staged::commit([staged])
 }
 
 /// Lets `contents` fill a temporary file beside `path`, which then takes its place. If anything fails, `path` is as
@@ -56,57 +78,62 @@ pub fn write_atomically(
     path: impl AsRef<Path>,
     contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> Result<()> {
-    about(path.as_ref(), |path| {
-        check_destination(path, &[])?;
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        // tempfile's own files are private to their owner, where an output should follow the umask.
-        let temporary = tempfile::Builder::new()
-            .prefix(".zellige-")
-            .make_in(folder(&target), |at| File::create_new(at))?;
-        let mut sink = BufWriter::new(temporary.as_file());
-        contents(&mut sink)?;
-        sink.flush()?;
-        drop(sink);
-        temporary.persist(&target).map_err(io::Error::from)?;
-        Ok(())
-    })
+    Staged::commit([Staged::new(path, contents)?])
 }
 
 /// Checks, before any work is done, that [`write()`] knows the extension and that [`check_destination`] passes.
 pub fn check_output(path: impl AsRef<Path>, inputs: &[&Path]) -> Result<()> {
-    Format::of(path.as_ref())?;
+    about(path.as_ref(), |path| Ok(Format::of(path)?))?;
     check_destination(path, inputs)
 }
 
-/// Checks that a file of any kind can go at `path`: its folder exists, and it is none of the `inputs`, under another
-/// spelling or through a symbolic or hard link.
+/// Checks that the format that the extension names can hold arrays with these names.
+pub fn check_names(path: impl AsRef<Path>, names: &[&str]) -> Result<()> {
+    about(path.as_ref(), |path| Ok(Format::of(path)?.check_names(names)?))
+}
+
+/// Checks that a file of any kind can go at `path`: its folder takes new files, and it is none of the `inputs`, under
+/// another spelling or through a symbolic or hard link.
 pub fn check_destination(path: impl AsRef<Path>, inputs: &[&Path]) -> Result<()> {
     about(path.as_ref(), |path| {
-        if !folder(path).is_dir() {
-            let reason = format!("there is no folder {}", folder(path).display());
-            return Err(io::Error::new(io::ErrorKind::NotFound, reason).into());
-        }
-        if path.exists() && !path.is_file() {
-            return Err(Cause::NotAFile.into());
-        }
+        check_replaceable(path)?;
         let is_output = |input: &Path| input.is_file() && same_file::is_same_file(path, input).unwrap_or(false);
-        match inputs.iter().find(|input| is_output(input)) {
-            Some(input) => Err(Cause::OverwritesInput(input.into()).into()),
-            None => Ok(()),
+        if let Some(input) = inputs.iter().find(|input| is_output(input)) {
+            return Err(Cause::OverwritesInput(input.into()).into());
+        }
+        // Permissions do not tell of a read-only mount or an access list, so this tries a file without a name.
+        let target = resolve(path);
+        match tempfile::tempfile_in(folder(&target)) {
+            Ok(_) => Ok(()),
+            Err(error) => {
+                let reason = format!("no file can be made in {}: {}", folder(&target).display(), error.kind());
+                Err(io::Error::new(error.kind(), reason).into())
+            }
         }
     })
 }
 
-fn folder(path: &Path) -> &Path {
+/// Gives the file that is at `path` now, if there is one.
+pub(crate) fn check_replaceable(path: &Path) -> Result<Option<fs::Metadata>, Cause> {
+    if !folder(path).is_dir() {
+        let reason = format!("there is no folder {}", folder(path).display());
+        return Err(io::Error::new(io::ErrorKind::NotFound, reason).into());
+    }
+    match fs::metadata(path) {
+        Ok(file) if file.is_file() => Ok(Some(file)),
+        Ok(_) => Err(Cause::NotAFile),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Follows symbolic links.
+pub(crate) fn resolve(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
+pub(crate) fn folder(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
-}
-
-fn check_names(arrays: &[(&str, &Tensor)], reserved: &[&str]) -> Result<(), Cause> {
-    let mut used: HashSet<&str> = reserved.iter().copied().collect();
-    match arrays.iter().find(|(name, _)| !used.insert(name)) {
-        Some(&(name, _)) => Err(Cause::NameInUse(name.into())),
-        None => Ok(()),
-    }
 }

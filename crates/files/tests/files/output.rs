@@ -3,7 +3,8 @@ use std::io::{self, Write};
 
 use zellige_data::DType::{Bool, F16, F32, F64, I32, I64};
 use zellige_files::{
-    Cause, Metadata, check_output, read, read_one, read_safetensors, write, write_atomically, write_safetensors,
+    Cause, Metadata, Staged, check_output, read, read_one, read_safetensors, stage, write, write_atomically,
+    write_safetensors,
 };
 use zellige_graph::Tensor;
 
@@ -45,7 +46,7 @@ fn names_and_metadata_come_back() {
 fn a_refused_write_leaves_no_file() {
     let folder = tempfile::tempdir().unwrap();
     let one = Tensor::scalar(1f32);
-    let cause = |name, arrays: &[_]| write(folder.path().join(name), arrays).unwrap_err().cause;
+    let cause = |name, arrays: &[(&str, &Tensor)]| write(folder.path().join(name), arrays).unwrap_err().cause;
     assert!(matches!(cause("a.csv", &[("a", &one)]), Cause::UnknownExtension));
     assert!(matches!(
         cause("a.npy", &[("a", &one), ("b", &one)]),
@@ -59,6 +60,9 @@ fn a_refused_write_leaves_no_file() {
         cause("a.safetensors", &[("__metadata__", &one)]),
         Cause::NameInUse(_)
     ));
+    for name in ["../up", "a/../../up", "..\\up", "C:\\up", "\\\\host\\up"] {
+        assert!(matches!(cause("a.npz", &[(name, &one)]), Cause::EscapingName(_)));
+    }
     assert!(matches!(cause("missing/a.npz", &[]), Cause::Io(_)));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
@@ -80,6 +84,43 @@ fn a_write_is_whole_or_not_at_all_and_has_the_usual_permissions() {
     assert_eq!(fs::read(&path).unwrap(), b"new");
     assert_eq!(fs::metadata(&path).unwrap().permissions(), usual);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn staged_files_appear_together_or_leave_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["a.npy", "b.npz"].map(|name| folder.path().join(name));
+    let one = Tensor::scalar(1f32);
+    let stage_both = || paths.each_ref().map(|path| stage(path, &[("a", &one)]).unwrap());
+
+    drop(stage_both());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+
+    let staged = stage_both();
+    assert!(!paths.iter().any(|path| path.exists()));
+    Staged::commit(staged).unwrap();
+    assert!(paths.iter().all(|path| read_one(path).unwrap() == one));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_replaced_file_keeps_its_mode_from_the_first_byte() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    let mode_of = |file: fs::Metadata| file.permissions().mode() & 0o777;
+    fs::write(&path, "old").unwrap();
+    for mode in [0o600, 0o640, 0o666, 0o444] {
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+        write_atomically(&path, |sink| {
+            assert_eq!(mode_of(sink.get_ref().metadata()?), mode);
+            sink.write_all(b"new")
+        })
+        .unwrap();
+        assert_eq!(mode_of(fs::metadata(&path).unwrap()), mode);
+    }
 }
 
 #[cfg(unix)]
