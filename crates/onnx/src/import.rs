@@ -11,7 +11,14 @@ use crate::{Cause, Input, NEWEST_OPSET, Unsupported, ops, proto};
 /// The names that have a value at some point of a graph.
 type Defined<'a> = HashSet<&'a str>;
 
-pub fn import(model: &proto::Model, weights: &mut Weights) -> Result<(Vec<Input>, Program), Cause> {
+pub struct Imported {
+    pub inputs: Vec<Input>,
+    /// The inputs that have an initialiser as their default.
+    pub optional_inputs: Vec<Input>,
+    pub program: Program,
+}
+
+pub fn import(model: &proto::Model, weights: &mut Weights) -> Result<Imported, Cause> {
     let graph = model
         .graph
         .as_ref()
@@ -36,16 +43,26 @@ pub fn import(model: &proto::Model, weights: &mut Weights) -> Result<(Vec<Input>
         });
     }
 
-    // Old exporters list the initialisers among the inputs.
     let initialized: Defined<'_> = graph.initializer.iter().map(|tensor| &*tensor.name).collect();
-    let (mut inputs, mut defined) = (Vec::new(), Defined::new());
-    for info in graph.input.iter().filter(|info| !initialized.contains(&*info.name)) {
-        define(&mut defined, &info.name)?;
-        inputs.extend(importer.note(&info.name, Input::declared(info))?);
+    let mut inputs = Vec::new();
+    let mut optional_inputs = Vec::new();
+    let mut defined = Defined::new();
+    for info in &graph.input {
+        if initialized.contains(&*info.name) {
+            // An unsupported type is reported with the initialiser, if anything uses it.
+            optional_inputs.extend(Input::declared(info).ok());
+        } else {
+            define(&mut defined, &info.name)?;
+            inputs.extend(importer.note(&info.name, Input::declared(info))?);
+        }
     }
     let program = importer.program(graph, defined)?;
     if importer.unsupported.is_empty() {
-        Ok((inputs, program))
+        Ok(Imported {
+            inputs,
+            optional_inputs,
+            program,
+        })
     } else {
         Err(Cause::Unsupported(importer.unsupported))
     }
@@ -80,9 +97,13 @@ impl Importer<'_> {
 
     fn program<'g>(&mut self, graph: &'g proto::Graph, mut defined: Defined<'g>) -> Result<Program, Cause> {
         let mut program = Program::default();
+        let used = used_names(graph);
         for proto in &graph.initializer {
             define(&mut defined, &proto.name)?;
             let tensor = self.weights.tensor(proto);
+            if matches!(tensor, Err(Problem::Unsupported(_))) && !used.contains(&*proto.name) {
+                continue;
+            }
             program.initializers.extend(
                 self.note(&proto.name, tensor)?
                     .map(|tensor| (proto.name.clone(), tensor)),
@@ -94,7 +115,9 @@ impl Importer<'_> {
             .filter_map(|sparse| sparse.values.as_ref())
         {
             define(&mut defined, &values.name)?;
-            self.report(&values.name, "a sparse initialiser".into());
+            if used.contains(&*values.name) {
+                self.report(&values.name, "a sparse initialiser".into());
+            }
         }
         for (position, proto) in graph.node.iter().enumerate() {
             let name = if proto.name.is_empty() {
@@ -176,6 +199,17 @@ impl Importer<'_> {
             otherwise: otherwise?,
         })
     }
+}
+
+/// Every name that a graph reads or returns, also inside its branches.
+fn used_names(graph: &proto::Graph) -> HashSet<&str> {
+    let mut used: HashSet<&str> = graph.output.iter().map(|info| &*info.name).collect();
+    for node in &graph.node {
+        used.extend(node.input.iter().map(String::as_str));
+        let branches = node.attribute.iter().filter_map(|attribute| attribute.g.as_ref());
+        used.extend(branches.flat_map(used_names));
+    }
+    used
 }
 
 fn untaken(node: &Node<'_, '_>) -> Vec<String> {

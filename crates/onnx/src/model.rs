@@ -9,7 +9,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use zellige_graph::{Parameter, Type, Value, fail};
 
-use crate::import::import;
+use crate::import::{Imported, import};
 use crate::program::{Program, Values};
 use crate::weights::Weights;
 use crate::{Cause, Error, Input, Result, proto, signature};
@@ -23,6 +23,7 @@ pub struct OnnxModel {
     path: Option<PathBuf>,
     external_files: Vec<PathBuf>,
     inputs: Vec<Input>,
+    optional_inputs: Vec<Input>,
     program: Arc<Program>,
     parameters: Vec<Parameter>,
 }
@@ -50,19 +51,39 @@ impl OnnxModel {
             folder,
             files: BTreeSet::new(),
         };
-        let (inputs, program) = import(&model, &mut weights)?;
+        let Imported {
+            inputs,
+            optional_inputs,
+            program,
+        } = import(&model, &mut weights)?;
         Ok(Self {
             path: path.map(PathBuf::from),
             external_files: weights.files.into_iter().collect(),
             inputs,
+            optional_inputs,
             program: Arc::new(program),
             parameters: Vec::new(),
         })
     }
 
-    /// The inputs, in the order that [`forward`](Self::forward) takes them. Initialisers are not among them.
+    /// The inputs, in the order that [`forward`](Self::forward) takes them.
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
+    }
+
+    /// The inputs that have an initialiser as their default, and so are not among the [`inputs`](Self::inputs).
+    pub fn optional_inputs(&self) -> &[Input] {
+        &self.optional_inputs
+    }
+
+    /// The model with the chosen [`optional_inputs`](Self::optional_inputs) at the end of its inputs, in their order.
+    #[must_use]
+    pub fn overriding(mut self, chosen: impl Fn(&str) -> bool) -> Self {
+        let given = self.optional_inputs.extract_if(.., |input| chosen(&input.name));
+        self.inputs.extend(given);
+        let is_input = |name: &str| self.inputs.iter().any(|input| input.name == name);
+        self.parameters.retain(|parameter| !is_input(parameter.name()));
+        self
     }
 
     /// The names of the outputs, in the order that [`forward`](Self::forward) gives them.
@@ -93,11 +114,12 @@ impl OnnxModel {
     /// As [`trainable`](Self::trainable), for the initialisers whose names are chosen. The rest are constants.
     #[must_use]
     pub fn trainable_where(self, chosen: impl Fn(&str) -> bool) -> Self {
+        let is_input = |name: &str| self.inputs.iter().any(|input| input.name == name);
         let weights = self
             .program
             .initializers
             .iter()
-            .filter(|(name, tensor)| tensor.dtype().is_float() && chosen(name));
+            .filter(|(name, tensor)| tensor.dtype().is_float() && !is_input(name) && chosen(name));
         let parameters = weights
             .map(|(name, tensor)| Parameter::new(name, tensor.clone()))
             .collect();

@@ -33,9 +33,12 @@ pub enum Action {
 }
 
 impl Program {
-    /// Traces the steps. `parameters` take the place of the initialisers with their names.
+    /// Traces the steps. Given `values` and `parameters` take the place of the initialisers with their names.
     pub fn trace<'a>(&'a self, mut values: Values<'a>, parameters: &[Parameter]) -> Vec<Value> {
         for (name, tensor) in &self.initializers {
+            if values.contains_key(&**name) {
+                continue;
+            }
             let parameter = parameters.iter().find(|parameter| parameter.name() == name);
             let value = scope(name, || parameter.map_or_else(|| literal(tensor), Parameter::value));
             bind(&mut values, name, value);

@@ -36,7 +36,30 @@ pub fn pow(x: &Args) -> Value {
         (true, _) if exponent != DType::F64 => base.widened(),
         _ => DType::F64,
     };
+    if base.is_float() && exponent.is_integer() {
+        return whole_power(x[0].cast(common), x[1]).cast(base);
+    }
     x[0].cast(common).pow(x[1].cast(common)).cast(base)
+}
+
+/// A large integer is even once it is a float, so there the sign comes from the integer itself.
+fn whole_power(base: Value, exponent: Value) -> Value {
+    let digits = match base.dtype() {
+        DType::F64 => f64::MANTISSA_DIGITS,
+        _ => f32::MANTISSA_DIGITS,
+    };
+    let exact_below = (1u64 << digits) as f64;
+    let rounded = exponent.cast(base.dtype());
+    let is_small = |exponent: &f64| exponent.abs() < exact_below;
+    if exponent.is_constant() && exponent.unexpanded().to_constant().to_vec().iter().all(is_small) {
+        return base.pow(rounded);
+    }
+    let affected = where_(rounded.abs().ge(exact_below), base, 1.0).detach();
+    // The reciprocal tells -0 from 0.
+    let is_negative = affected.lt(0.0) | affected.reciprocal().lt(0.0);
+    let is_odd = (exponent.floor_div(2) * 2).ne(exponent);
+    let power = where_(is_negative, -base, base).pow(rounded);
+    where_(is_negative & is_odd, -power, power)
 }
 
 pub fn gemm(node: &mut Node<'_, '_>) -> Built {
@@ -56,11 +79,32 @@ pub fn gemm(node: &mut Node<'_, '_>) -> Built {
                 side
             }
         };
-        let scaled = |term: Value, factor: f64| if factor == 1.0 { term } else { term * factor };
-        let product = scaled(oriented(x[0], flip_a).matmul(oriented(x[1], flip_b)), alpha);
-        match x.optional(2) {
-            Some(bias) if beta != 0.0 => product + scaled(bias, beta).expand(&product.shape()),
-            _ => product,
+        let dtype = x[0].dtype();
+        let bias = x.optional(2).filter(|_| beta != 0.0);
+        for other in bias.into_iter().chain([x[1]]) {
+            ensure!(
+                other.dtype() == dtype,
+                "{} and {} differ in type",
+                x[0].ty(),
+                other.ty()
+            );
         }
+        // Only the result is rounded: a product past f16's range may be scaled back, and integers by a fraction.
+        let sum_type = match dtype {
+            _ if alpha == 1.0 && beta == 1.0 => dtype,
+            _ if dtype.is_float() => dtype.widened(),
+            _ if alpha.fract() == 0.0 && beta.fract() == 0.0 => dtype,
+            _ => DType::F64,
+        };
+        let scaled = |term: Value, factor: f64| match term.cast(sum_type) {
+            term if factor == 1.0 => term,
+            term => term * factor,
+        };
+        let product_type = if dtype.is_float() { sum_type } else { dtype };
+        let left = oriented(x[0].cast(product_type), flip_a);
+        let right = oriented(x[1].cast(product_type), flip_b);
+        let product = scaled(left.matmul(right), alpha);
+        let sum = bias.map_or(product, |bias| product + scaled(bias, beta).expand(&product.shape()));
+        sum.cast(dtype)
     })
 }

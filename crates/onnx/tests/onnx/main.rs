@@ -1,6 +1,7 @@
 //! Models that are built in memory, traced, and evaluated natively.
 
 mod graphs;
+mod initializers;
 mod loading;
 mod ops;
 mod random;

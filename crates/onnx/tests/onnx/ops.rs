@@ -1,3 +1,4 @@
+use zellige_data::DType;
 use zellige_graph::{Result, Tensor};
 use zellige_onnx::builder::Attribute::{self, Float, Int, Ints, Text};
 use zellige_onnx::builder::ModelBuilder;
@@ -52,6 +53,32 @@ fn arithmetic_follows_its_opset() {
         (("ReduceL2", 18, vec![("noop_with_empty_axes", Int(1))], vec![list(&[-3, 4])]), list(&[3, 4])),
         (("ReduceMean", 13, vec![], vec![list(&[-1, -2])]), list(&[-1])),
         (("ReduceMax", 18, vec![], vec![empty()]), list(&[i64::MIN])),
+    ]);
+}
+
+#[test]
+fn a_large_odd_exponent_keeps_the_sign() {
+    let exponents = list(&[3, (1 << 24) + 1, (1 << 53) + 1, i64::MAX, -i64::MAX, 1 << 60, i64::MIN]);
+    for dtype in [DType::F16, DType::F32, DType::F64] {
+        let power = |base| {
+            let inputs = vec![Tensor::full(dtype, &[], base), exponents.clone()];
+            call(&("Pow", 15, vec![], inputs), 1).unwrap()[0].to_vec::<f64>()
+        };
+        assert_eq!(power(-1.0), [-1., -1., -1., -1., -1., 1., 1.]);
+        assert_eq!(power(-2.0)[..2], [-8., f64::NEG_INFINITY]);
+        assert_eq!(power(-0.0)[4], f64::NEG_INFINITY);
+    }
+}
+
+#[test]
+fn gemm_rounds_only_its_result() {
+    let gemm = |alpha, beta, inputs| ("Gemm", 13, vec![("alpha", Float(alpha)), ("beta", Float(beta))], inputs);
+    let int = |value| ints(&[1, 1], &[value]);
+    let half = |value| Tensor::full(DType::F16, &[1, 1], value);
+    check([
+        (gemm(0.5, 0.5, vec![int(3), int(3), int(1)]), int(5)),
+        (gemm(2.0, 1.0, vec![int((1 << 53) + 1), int(1)]), int((1 << 54) + 2)),
+        (gemm(0.125, 1.0, vec![half(512.), half(512.)]), half(32768.)),
     ]);
 }
 
