@@ -11,6 +11,8 @@ pub struct Entry {
     pub name: &'static str,
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
+    /// The inputs that hold coordinates.
+    pub points: &'static [&'static str],
     /// `key` or `key=default`.
     pub settings: &'static [&'static str],
     pub outputs: &'static [&'static str],
@@ -106,6 +108,7 @@ const SCATTER: Entry = Entry {
     name: "scatter",
     required: &["src", "index"],
     optional: &["out"],
+    points: &[],
     settings: &["dim=-1", "reduce=sum", "dim_size"],
     outputs: &["out"],
     call: |given| {
@@ -139,6 +142,7 @@ const ONNX: Entry = Entry {
 const SEARCH: Entry = Entry {
     required: &["x", "y"],
     optional: &["ptr_x", "ptr_y"],
+    points: &["x", "y"],
     ..SCATTER
 };
 
@@ -296,6 +300,7 @@ pub const OPS: &[Entry] = &[
         name: "fps",
         required: &["src"],
         optional: &["ptr", "batch"],
+        points: &["src"],
         settings: &["ratio", "count", "random_start=false", "seed=0"],
         call: |given| given.fps(),
         ..SCATTER

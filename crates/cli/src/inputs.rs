@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use zellige::Tensor;
 use zellige::files::{self, Expect};
+use zellige::{DType, Tensor};
 
 use crate::names::unknown;
 
@@ -34,13 +34,17 @@ impl From<&str> for Source {
 pub struct Inputs(Vec<(String, Tensor)>);
 
 impl Inputs {
-    /// Reads the arrays. `expect` says what a file for one input should hold.
-    pub fn read(sources: &[Source], expect: impl Fn(&str) -> Expect) -> Result<Self> {
+    /// Reads the arrays. `expect` says what a file should hold for each of the `known` inputs.
+    pub fn read(sources: &[Source], known: &[&str], expect: impl Fn(&str) -> Expect) -> Result<Self> {
+        let needs = |name: &str| known.contains(&name).then(|| expect(name));
         let mut arrays: Vec<(String, Tensor)> = Vec::new();
         for Source { name, path } in sources {
             let more = match name {
-                Some(name) => vec![(name.clone(), files::read_as(path, expect(name))?)],
-                None => files::read(path)?,
+                Some(name) => {
+                    let expect = needs(name).ok_or_else(|| unknown("input", name, known.iter().copied()))?;
+                    vec![(name.clone(), files::read_as(path, expect)?)]
+                }
+                None => files::read_for(path, needs)?,
             };
             for (name, tensor) in more {
                 ensure!(
@@ -58,6 +62,15 @@ impl Inputs {
         match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             Some((name, _)) => Err(unknown("input", name, known.iter().copied())),
             None => Ok(self),
+        }
+    }
+
+    /// Makes f64 of the floats among these inputs.
+    pub fn widen(&mut self, names: &[&str]) {
+        for (name, tensor) in &mut self.0 {
+            if names.contains(&name.as_str()) && tensor.dtype().is_float() {
+                *tensor = tensor.cast(DType::F64);
+            }
         }
     }
 

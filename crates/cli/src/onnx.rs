@@ -17,8 +17,10 @@ use crate::progress::progress;
 use crate::report::{count, table, tile_use};
 
 fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
-    Inputs::read(sources, |name| {
-        match onnx.inputs().iter().find(|input| input.name == name) {
+    let declared = || onnx.inputs().iter().chain(onnx.optional_inputs());
+    let known: Vec<&str> = declared().map(|input| &input.name[..]).chain([GRAD_OUTPUT]).collect();
+    Inputs::read(sources, &known, |name| {
+        match declared().find(|input| input.name == name) {
             Some(Input {
                 dtype: zellige::DType::I64,
                 dims: Some(dims),
@@ -55,6 +57,7 @@ impl Run {
         self.job.check_destinations(&files)?;
 
         let arrays = read_inputs(&onnx, &self.job.sources)?;
+        let onnx = onnx.overriding(|name| arrays.get(name).is_some());
         let inputs = onnx
             .inputs()
             .iter()
@@ -114,11 +117,13 @@ impl Inspect {
                 .collect::<Vec<_>>(),
             None,
         )?;
+        let arrays = read_inputs(&onnx, &self.sources)?;
+        let has_shape = |name: &str| self.shapes.iter().any(|(other, _)| other == name);
+        let onnx = onnx.overriding(|name| arrays.get(name).is_some() || has_shape(name));
         let names = || onnx.inputs().iter().map(|input| &input.name[..]);
         if let Some((name, _)) = self.shapes.iter().find(|(name, _)| !names().any(|known| known == name)) {
             return Err(unknown("input", name, names()));
         }
-        let arrays = read_inputs(&onnx, &self.sources)?;
         let describe = |input: &Input| match arrays.get(&input.name) {
             Some(tensor) => Ok((tensor.ty().clone(), Some(tensor.clone()))),
             None => Ok((self.type_of(input)?, None)),

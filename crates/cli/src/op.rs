@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use zellige::files::Expect;
-use zellige::{Model, OpError, Tensor, Value, fail};
+use zellige::{DType, Model, OpError, Tensor, Value, fail};
 
-use crate::catalog::{Given, OPS};
+use crate::catalog::{Entry, Given, OPS};
 use crate::inputs::Inputs;
 use crate::job::{Call, GRAD_OUTPUT, Job};
 use crate::names::{assignment, unknown};
@@ -33,8 +33,7 @@ impl Op {
             .random_seed(settings.get("seed")?.unwrap_or(0));
         self.job.check_destinations(&[])?;
 
-        let known = [entry.required, entry.optional, &[GRAD_OUTPUT]].concat();
-        let arrays = Inputs::read(&self.job.sources, |input| self.expect(input))?.only(&known)?;
+        let arrays = self.read_inputs(entry)?;
         let required = entry.required.iter().map(|&name| Ok((name, arrays.require(name)?)));
         let optional = entry
             .optional
@@ -67,14 +66,35 @@ impl Op {
         self.job.run(entry.name, model, options, &call, entry.outputs)
     }
 
+    fn read_inputs(&self, entry: &Entry) -> Result<Inputs> {
+        let known = [entry.required, entry.optional, &[GRAD_OUTPUT]].concat();
+        let read = |coordinates: DType| {
+            let expect = |input: &str| match entry.points.contains(&input) {
+                true => Expect::Points(coordinates),
+                false => self.expect(input),
+            };
+            Inputs::read(&self.job.sources, &known, expect)?.only(&known)
+        };
+        let arrays = read(DType::F32)?;
+        let clouds = || entry.points.iter().filter_map(|name| arrays.get(name));
+        let has = |dtype| clouds().any(|cloud| cloud.dtype() == dtype);
+        // Clouds from two files must have one type. Reading again keeps text from passing through f32.
+        if self.job.sources.len() > 1 && has(DType::F64) && has(DType::F32) {
+            let mut arrays = read(DType::F64)?;
+            arrays.widen(entry.points);
+            return Ok(arrays);
+        }
+        Ok(arrays)
+    }
+
     /// Text has no type, and a table of whole numbers must give the same mean as one with decimal points.
     fn expect(&self, input: &str) -> Expect {
         match input {
             "edge_index" => Expect::Edges,
             "ptr" | "ptr_x" | "ptr_y" | "batch" => Expect::Integers,
-            "index" if self.name == "gather" => Expect::Elements(zellige::DType::I64),
+            "index" if self.name == "gather" => Expect::Elements(DType::I64),
             "index" => Expect::Integers,
-            _ => Expect::Elements(zellige::DType::F32),
+            _ => Expect::Elements(DType::F32),
         }
     }
 }

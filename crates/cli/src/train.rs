@@ -53,7 +53,8 @@ struct Data {
 
 impl Data {
     fn read(sources: &[Source]) -> Result<Self> {
-        let arrays = Inputs::read(sources, |name| match name {
+        let known = ["x", "edge_index", "y", "train_mask", "val_mask", "test_mask"];
+        let arrays = Inputs::read(sources, &known, |name| match name {
             "x" => Expect::Floats,
             "edge_index" => Expect::Edges,
             _ => Expect::Any,

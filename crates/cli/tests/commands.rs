@@ -114,6 +114,43 @@ fn text_files_stand_in_for_inputs() {
 }
 
 #[test]
+fn survey_tables_give_the_right_points() {
+    let folder = with_arrays(&[("y", Tensor::from_rows(&[[500_000f32, 10_000_001.]]))]);
+    let survey = "id,x,y,intensity\n1,500000,10000000.10,0\n2,500000,10000000.20,900\n3,500000,10000000.45,0\n";
+    std::fs::write(folder.path().join("src.csv"), survey).unwrap();
+    std::fs::write(folder.path().join("y.csv"), "y,x\n10000000,500000\n").unwrap();
+    let cases = [
+        ("fps src.csv --set count=2", vec![0., 2.]),
+        ("knn x=src.csv in.npz --set k=3", vec![2., 1., 0.]),
+        (
+            "radius x=src.csv y.csv --set r=0.3 --set max_num_neighbors=3",
+            vec![0., 1., -1.],
+        ),
+    ];
+    for (line, expected) in cases {
+        succeed(&folder, &format!("op {line} --check -o out.npz"));
+        assert_eq!(written(&folder.path().join("out.npz"))[0].1, expected, "{line}");
+    }
+}
+
+#[test]
+fn a_given_input_overrides_its_initializer() {
+    let folder = with_arrays(&[("x", Tensor::from([5f32]))]);
+    let model = ModelBuilder::new(18)
+        .input("x", DType::F32, &[1])
+        .input("w", DType::F32, &[1])
+        .initializer("w", [100f32])
+        .node("Add", &["x", "w"], &["y"], &[])
+        .output("y");
+    std::fs::write(folder.path().join("m.onnx"), model.to_bytes()).unwrap();
+    std::fs::write(folder.path().join("w.txt"), "2").unwrap();
+    assert!(succeed(&folder, "run m.onnx in.npz").contains("[105"));
+    assert!(succeed(&folder, "run m.onnx in.npz w=w.txt").contains("[7"));
+    let (status, message) = zellige(&folder, "run m.onnx in.npz weight=w.txt");
+    assert!(status == 2 && message.contains("\"weight\""), "{message}");
+}
+
+#[test]
 fn a_refusal_names_its_cause_and_writes_nothing() {
     let folder = with_arrays(&messages());
     let cases = [

@@ -94,6 +94,11 @@ impl Cause {
         Self::Damaged(words.chars().filter(|letter| !letter.is_control()).take(240).collect())
     }
 
+    /// Whether the array is sound, and only no tensor can hold it.
+    pub(crate) fn is_about_type(&self) -> bool {
+        matches!(self, Self::Pickled | Self::UnsupportedType(_) | Self::Overflow(_))
+    }
+
     pub(crate) fn in_array(self, name: &str) -> Error {
         Error {
             array: Some(name.into()),

@@ -19,7 +19,13 @@ pub enum Expect {
     /// Integers, which are i64 from text. A single row or column becomes a list, `[n]`.
     Integers,
     /// Integers as `[2, edges]`, from two columns or two rows. They are i64 from text.
+    ///
+    /// A header chooses the columns by name, so a table may also have weights or labels.
     Edges,
+    /// Coordinates, `[points, axes]`: a binary array as it is, or the columns that a header calls x, y and z.
+    ///
+    /// Text is f32 unless that would lose digits, as it would of survey coordinates, or the type here is f64.
+    Points(DType),
     /// A binary array as it is. Text takes this type.
     Elements(DType),
 }

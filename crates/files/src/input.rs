@@ -11,7 +11,14 @@ use crate::{Arrays, Cause, Expect, MAX_BYTES, Metadata, Result, npy, npz, ply, s
 
 /// Reads every array of a file. A format that holds a single array names it after the file, without the extension.
 pub fn read(path: impl AsRef<Path>) -> Result<Arrays> {
-    about(path.as_ref(), |path| read_arrays(path, Expect::Any))
+    read_for(path, |_| Some(Expect::Any))
+}
+
+/// As [`read`], where `needs` says what text of each name should be, or that an array of that name is not needed.
+///
+/// An array that is not needed and that no tensor can hold, such as one of strings, is left out instead of refused.
+pub fn read_for(path: impl AsRef<Path>, needs: impl Fn(&str) -> Option<Expect>) -> Result<Arrays> {
+    about(path.as_ref(), |path| read_arrays(path, &needs))
 }
 
 /// Reads a file that holds exactly one array.
@@ -22,7 +29,7 @@ pub fn read_one(path: impl AsRef<Path>) -> Result<Tensor> {
 /// Reads a file that holds exactly one array, as floats, integers or an edge list.
 pub fn read_as(path: impl AsRef<Path>, expect: Expect) -> Result<Tensor> {
     about(path.as_ref(), |path| {
-        match <[_; 1]>::try_from(read_arrays(path, expect)?) {
+        match <[_; 1]>::try_from(read_arrays(path, &|_| Some(expect))?) {
             Ok([(_, tensor)]) => Ok(expect.conform(tensor)?),
             Err(arrays) => Err(Cause::NotOneArray(arrays.into_iter().map(|(name, _)| name).collect()).into()),
         }
@@ -33,7 +40,7 @@ pub fn read_as(path: impl AsRef<Path>, expect: Expect) -> Result<Tensor> {
 pub fn read_safetensors(path: impl AsRef<Path>) -> Result<(Arrays, Metadata)> {
     about(path.as_ref(), |path| {
         let (mut source, len) = open(path)?;
-        safetensors::read(&mut source, len)
+        safetensors::read(&mut source, len, &|_| true)
     })
 }
 
@@ -78,18 +85,18 @@ fn open(path: &Path) -> Result<(BufReader<File>, u64), Cause> {
     }
 }
 
-fn read_arrays(path: &Path, expect: Expect) -> Result<Arrays> {
+fn read_arrays(path: &Path, needs: &dyn Fn(&str) -> Option<Expect>) -> Result<Arrays> {
     let (mut source, len) = open(path)?;
+    let is_needed = |name: &str| needs(name).is_some();
+    let name: String = path.file_stem().unwrap_or_default().to_string_lossy().into();
+    let expect = needs(&name).unwrap_or_default();
     let tensor = match Format::of(source.fill_buf()?, path) {
-        Format::Npz => return npz::read(source, len),
-        Format::Safetensors => return Ok(safetensors::read(&mut source, len)?.0),
+        Format::Npz => return npz::read(source, len, &is_needed),
+        Format::Safetensors => return Ok(safetensors::read(&mut source, len, &is_needed)?.0),
         Format::Pickle => return Err(Cause::Pickled.into()),
         Format::Npy => npy::read(&mut source, len)?,
-        Format::Ply => ply::read(&fs::read(path)?)?,
+        Format::Ply => ply::read(&fs::read(path)?, expect)?,
         Format::Text => table::read(&fs::read(path)?, expect)?,
     };
-    Ok(vec![(
-        path.file_stem().unwrap_or_default().to_string_lossy().into(),
-        tensor,
-    )])
+    Ok(vec![(name, tensor)])
 }

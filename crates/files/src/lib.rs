@@ -9,6 +9,7 @@
 //! Every size in a header is checked against the file's length and [`MAX_BYTES`] before memory is set aside for it.
 //! Elements go straight between the file and the tensor, with no second copy.
 
+mod digits;
 mod elements;
 mod error;
 mod expect;
@@ -24,7 +25,7 @@ mod text;
 
 pub use error::{Cause, Error, Result};
 pub use expect::Expect;
-pub use input::{read, read_as, read_one, read_safetensors};
+pub use input::{read, read_as, read_for, read_one, read_safetensors};
 pub use output::{check_destination, check_names, check_output, stage, write, write_atomically, write_safetensors};
 pub use staged::{Staged, discard_staged_and_exit};
 

@@ -72,7 +72,9 @@ fn parse_header(text: &str) -> Result<Stored, Cause> {
             damaged()
         });
     }
-    let Ok(Value::Dict(entries)) = text.trim().parse() else {
+    // Python 2 wrote `3L` for a long integer, and `u'shape'` for a Unicode string.
+    let modern = text.replace("L,", ",").replace("L)", ")").replace("u'", "'");
+    let Ok(Value::Dict(entries)) = modern.trim().parse() else {
         return Err(damaged());
     };
     let entry = |key: &str| {

@@ -15,20 +15,29 @@ pub const MAGICS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 /// Deflate cannot shrink anything further than this.
 const BEST_COMPRESSION: u64 = 1032;
 
-pub fn read(source: impl Read + Seek, len: u64) -> Result<Arrays> {
+pub fn read(source: impl Read + Seek, len: u64, is_needed: &dyn Fn(&str) -> bool) -> Result<Arrays> {
     let mut archive = ZipArchive::new(source).map_err(Cause::damaged)?;
-    let members = members(&mut archive, len)?;
-    let array = |(index, name): (usize, String)| match read_member(&mut archive, index) {
-        Ok(tensor) => Ok((name, tensor)),
-        // A stream that ends early or fails its checksum is reported as an I/O error.
-        Err(Cause::Io(error)) if error.raw_os_error().is_none() => Err(Cause::damaged(error).in_array(&name)),
-        Err(cause) => Err(cause.in_array(&name)),
-    };
-    members.into_iter().map(array).collect()
+    let mut arrays = Vec::new();
+    for (index, name) in members(&mut archive, len, is_needed)? {
+        match read_member(&mut archive, index) {
+            Ok(tensor) => arrays.push((name, tensor)),
+            Err(cause) if cause.is_about_type() && !is_needed(&name) => {}
+            // A stream that ends early or fails its checksum is reported as an I/O error.
+            Err(Cause::Io(error)) if error.raw_os_error().is_none() => {
+                return Err(Cause::damaged(error).in_array(&name));
+            }
+            Err(cause) => return Err(cause.in_array(&name)),
+        }
+    }
+    Ok(arrays)
 }
 
 /// The position and name of each array, once the sizes that the archive claims are known to be possible.
-fn members(archive: &mut ZipArchive<impl Read + Seek>, len: u64) -> Result<Vec<(usize, String)>> {
+fn members(
+    archive: &mut ZipArchive<impl Read + Seek>,
+    len: u64,
+    is_needed: &dyn Fn(&str) -> bool,
+) -> Result<Vec<(usize, String)>> {
     let mut members = Vec::new();
     let mut total: u64 = 0;
     for index in 0..archive.len() {
@@ -41,6 +50,7 @@ fn members(archive: &mut ZipArchive<impl Read + Seek>, len: u64) -> Result<Vec<(
         let name = match file.strip_suffix(".npy") {
             Some(name) => name,
             None if file.ends_with(".pkl") => return Err(Cause::Pickled.into()),
+            None if !is_needed(&file) => continue,
             None => return Err(Cause::Unexpected(format!("the archive holds {file:?}, which is not a .npy")).into()),
         };
         let ratio = if member.compression() == CompressionMethod::Stored {

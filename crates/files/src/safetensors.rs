@@ -34,15 +34,22 @@ const SCALARS: [(Dtype, Scalar); 13] = [
     (Dtype::BF16, Scalar::BF16),
 ];
 
-pub fn read(source: &mut dyn Read, len: u64) -> Result<(Arrays, Metadata)> {
+pub fn read(source: &mut dyn Read, len: u64, is_needed: &dyn Fn(&str) -> bool) -> Result<(Arrays, Metadata)> {
     let header = read_header(source, len)?;
     let mut tensors: Vec<_> = header.tensors().into_iter().collect();
     tensors.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
-    let array = |(name, info): (String, &TensorInfo)| {
-        let tensor = read_tensor(source, info).map_err(|cause| cause.in_array(&name))?;
-        Ok((name, tensor))
-    };
-    let arrays = tensors.into_iter().map(array).collect::<Result<_>>()?;
+    let mut arrays = Vec::new();
+    for (name, info) in tensors {
+        let (start, end) = info.data_offsets;
+        let mut bytes = Read::take(&mut *source, (end - start) as u64);
+        match read_tensor(&mut bytes, info) {
+            Ok(tensor) => arrays.push((name, tensor)),
+            Err(cause) if cause.is_about_type() && !is_needed(&name) => {
+                io::copy(&mut bytes, &mut io::sink())?;
+            }
+            Err(cause) => return Err(cause.in_array(&name)),
+        }
+    }
     Ok((arrays, header.metadata().clone().into_iter().flatten().collect()))
 }
 

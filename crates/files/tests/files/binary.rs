@@ -1,5 +1,5 @@
 use zellige_data::f16;
-use zellige_files::{Expect, read};
+use zellige_files::{Expect, read, read_for};
 use zellige_graph::Tensor;
 use zip::CompressionMethod::{Deflated, Stored};
 
@@ -58,6 +58,40 @@ fn archives_keep_their_names_and_order() {
     assert_eq!(
         with_file("one.v2.bin", scalar, |path| read(path)).unwrap()[0].0,
         "one.v2"
+    );
+}
+
+#[test]
+fn an_unsupported_array_is_refused_only_if_it_is_needed() {
+    let members = [
+        ("names.npy", &npy("'<U1'", "False", "(1,)", b"a\0\0\0")[..]),
+        ("settings.npy", &npy("'|O'", "False", "()", b"\x80\x04")),
+        ("notes.txt", b"by hand"),
+        ("x.npy", &npy("'|u1'", "False", "()", &[5])),
+    ];
+    let header = r#"{"names":{"dtype":"F8_E5M2","shape":[2],"data_offsets":[0,2]},
+        "x":{"dtype":"U8","shape":[],"data_offsets":[2,3]}}"#;
+    let files = [
+        ("a.npz", archive(Deflated, &members)),
+        ("a.safetensors", safetensors(header, &[1, 2, 5])),
+    ];
+    for (name, bytes) in files {
+        let needing = |needed| {
+            with_file(name, &bytes, |path| {
+                read_for(path, |name| (name == needed).then_some(Expect::Any))
+            })
+        };
+        assert_eq!(needing("x").unwrap(), [("x".into(), Tensor::scalar(5i32))]);
+        assert_eq!(needing("names").unwrap_err().array.unwrap(), "names");
+    }
+}
+
+#[test]
+fn a_python_2_header_is_read() {
+    let file = npy("u'|u1'", "False", "(1L, 2L)", &[3, 4]);
+    assert_eq!(
+        parse("a.npy", file, Expect::Any).unwrap(),
+        Tensor::from_rows(&[[3i32, 4]])
     );
 }
 
@@ -162,7 +196,11 @@ fn refusals_name_their_cause() {
             safetensors(r#"{"w":{"dtype":"U8","shape":[9],"data_offsets":[0,9]}}"#, &[]),
             "claims 9",
         ),
-        ("a.ply", edited_ply("vertex 2", "vertex 99999999999"), "cut short"),
+        (
+            "a.ply",
+            edited_ply("vertex 2", "vertex 99999999999"),
+            "vertex 3 of 99999999999",
+        ),
         ("a.ply", edited_ply("float z", "float w"), "no property z"),
         ("a.ply", edited_ply("vertex 2", "point 2"), "no element named vertex"),
         ("a.csv.gz", vec![0x1f, 0x8b, 8, 0], "unpack it first"),

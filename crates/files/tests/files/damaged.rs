@@ -2,6 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use zellige_data::DType;
 use zellige_files::Expect;
 use zip::CompressionMethod::{Deflated, Stored};
 
@@ -24,6 +25,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("text.ply", ply("ascii")),
         ("binary.ply", ply("binary_little_endian")),
         ("a.csv", b"# note\r\n\"a\",b\r\n1,2.0\r\n3,4\r\n5,6\r\n".to_vec()),
+        ("b.csv", b"Title\n;x;y;name\n0;1,5;2;a\n1;3;4;\n".to_vec()),
         ("a.txt", b"0 1\n1 2\n2 0\n".to_vec()),
     ];
     arrays().into_iter().chain(others).collect()
@@ -55,7 +57,7 @@ proptest! {
         (name, mut bytes) in select(samples()),
         edits in vec((any::<Index>(), prop_oneof![any::<u8>(), select(b"0199-,.\n \"(\\\xff")], any::<bool>()), 0..4),
         cut in proptest::option::weighted(0.2, any::<Index>()),
-        expect in select(&[Expect::Any, Expect::Floats, Expect::Integers, Expect::Edges]),
+        expect in select(&[Expect::Any, Expect::Floats, Expect::Integers, Expect::Edges, Expect::Points(DType::F32)]),
     ) {
         for (place, byte, insert) in edits {
             let place = place.index(bytes.len());

@@ -3,6 +3,8 @@
 mod binary;
 mod damaged;
 mod output;
+mod ply;
+mod points;
 mod text;
 
 use std::io::{Cursor, Write};
