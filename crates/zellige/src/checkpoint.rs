@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::files::{read_safetensors, write_safetensors};
+use crate::nn::state_dict;
 use crate::{Error, Model, Parameter, Result, Tensor, Weights};
 
 const VERSION: (&str, &str) = ("zellige.version", "1");
@@ -72,7 +73,7 @@ fn load(
             ));
         }
         // Weights that another program saved have neither.
-        (None, None) => {}
+        (None, None) => tensors = state_dict::adapt(tensors, parameters),
         (_, stored) if stored != Some(&checksum(&tensors)) => {
             return refuse("it is damaged: its checksum does not match".into());
         }
@@ -114,6 +115,8 @@ impl Weights {
     }
 
     /// Reads the parameters from a safetensors file or a checkpoint. One that does not match changes nothing.
+    ///
+    /// A torch or PyG `state_dict` loads into layers that have the names of its modules.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
         load(path.as_ref(), &self.all(), None, |name| {
             name.starts_with("optimizer.") || name == crate::model::RANDOM_STATE

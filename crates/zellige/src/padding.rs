@@ -14,7 +14,8 @@ pub struct FixedSize {
 }
 
 /// Several graphs as one. Padding edges join only padding nodes, which belong to the last graph, so that padding
-/// changes no result of a real node or graph.
+/// changes no result of a real node or graph, even if it holds NaN. [`masked`](crate::nn::masked) keeps such rows out
+/// of the weights' gradients too.
 #[derive(Clone, Debug)]
 pub struct PaddedBatch {
     /// The node features, and zeros.

@@ -1,8 +1,8 @@
 //! Graph convolutions. `edge_index` is `[2, edges]`, and messages go from its first row to its second.
 
-use super::{Linear, dropout, require};
+use super::{Linear, Mlp, dropout, require};
 use crate::ops::{arange, concat, index_select, ones, scatter_mean, scatter_softmax, scatter_sum, where_};
-use crate::{DType, Parameter, Value, Weights, scope};
+use crate::{DType, Parameter, Tensor, Value, Weights, scope};
 
 /// The sources and the destinations.
 fn ends(x: Value, edge_index: Value) -> [Value; 2] {
@@ -142,5 +142,37 @@ impl SageConv {
         let [src, dst] = ends(x, edge_index);
         let mean = scope(&self.name, || scatter_mean(index_select(x, 0, src), dst, 0, x.size(0)));
         self.neighbors.forward(mean) + self.root.forward(x)
+    }
+}
+
+/// The graph isomorphism network's layer: an MLP on `1 + eps` times a node plus the sum of its neighbours.
+#[derive(Clone, Debug)]
+pub struct GinConv {
+    name: String,
+    /// The layers on the sum.
+    pub mlp: Mlp,
+    /// `[1]`. It starts at 0, and is saved and loaded but not trained.
+    pub eps: Parameter,
+}
+
+impl GinConv {
+    /// A layer whose MLP has these `sizes`, from the inputs on.
+    pub fn new(weights: &Weights, name: &str, sizes: &[usize]) -> Self {
+        Self {
+            name: name.into(),
+            mlp: Mlp::new(weights, &format!("{name}.nn"), sizes),
+            eps: weights.buffer(&format!("{name}.eps"), Tensor::from([0f32])),
+        }
+    }
+
+    /// Applies the layer.
+    #[track_caller]
+    pub fn forward(&self, x: Value, edge_index: Value) -> Value {
+        let [src, dst] = ends(x, edge_index);
+        let sum = scope(&self.name, || {
+            let own = x * (self.eps.value() + 1.0).cast(x.dtype());
+            own + scatter_sum(index_select(x, 0, src), dst, 0, x.size(0))
+        });
+        self.mlp.forward(sum)
     }
 }

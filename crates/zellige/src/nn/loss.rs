@@ -1,13 +1,20 @@
-//! Losses. A mask says which rows count; the others, whatever they hold, change neither the loss nor a gradient.
+//! Losses. A mask says which rows count; the others, whatever they hold, do not change the loss and get no gradient.
 
 use super::require;
 use crate::ops::{gather, where_};
 use crate::{DType, Value, scope};
 
-/// Zeroes the rows that the mask leaves out.
-fn masked(x: Value, mask: Option<Value>) -> Value {
-    let Some(mask) = mask else { return x };
-    require(x.shape().starts_with(&mask.shape()), "loss", || {
+/// The label of a row that does not count, as in torch.
+const IGNORED_LABEL: i64 = -100;
+
+/// Zeroes the rows that the mask leaves out, and their gradient, even where they hold NaN.
+///
+/// A weight's gradient sums over all rows, and zero times NaN is NaN. So mask a layer's input wherever padding may not
+/// be finite.
+#[track_caller]
+pub fn masked(x: Value, mask: impl Into<Option<Value>>) -> Value {
+    let Some(mask) = mask.into() else { return x };
+    require(x.shape().starts_with(&mask.shape()), "masked", || {
         format!("a mask of {} does not line up with {}", mask.ty(), x.ty())
     });
     where_((mask.rank()..x.rank()).fold(mask, |mask, _| mask.unsqueeze(-1)), x, 0)
@@ -38,6 +45,8 @@ pub fn mse_loss(prediction: Value, target: Value, mask: impl Into<Option<Value>>
 }
 
 /// The mean cross-entropy of `logits`, `[rows, classes]`, with integer `labels`, `[rows]`.
+///
+/// A row with the label -100 does not count, as if it were masked.
 #[track_caller]
 pub fn cross_entropy(logits: Value, labels: Value, mask: impl Into<Option<Value>>) -> Value {
     let mask = mask.into();
@@ -49,6 +58,7 @@ pub fn cross_entropy(logits: Value, labels: Value, mask: impl Into<Option<Value>
         format!("the logits are {}, but the labels are {}", logits.ty(), labels.ty())
     });
     scope("cross_entropy", || {
+        let mask = Some(masked(labels.ne(IGNORED_LABEL), mask));
         let picked = gather(
             masked(logits, mask).log_softmax(-1),
             -1,

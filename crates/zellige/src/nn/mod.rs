@@ -4,10 +4,11 @@ mod conv;
 mod linear;
 mod loss;
 mod points;
+pub(crate) mod state_dict;
 
-pub use conv::{GatConv, GcnConv, SageConv};
+pub use conv::{GatConv, GcnConv, GinConv, SageConv};
 pub use linear::{Linear, Mlp};
-pub use loss::{cross_entropy, mse_loss};
+pub use loss::{cross_entropy, masked, mse_loss};
 pub use points::{PointBatch, SetAbstraction};
 
 pub use crate::ops::dropout;
