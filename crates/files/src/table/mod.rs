@@ -122,7 +122,7 @@ impl Table {
         match expect {
             Expect::Elements(dtype) => dtype,
             Expect::Integers | Expect::Edges => DType::I64,
-            Expect::Points(least) if least == DType::F64 => DType::F64,
+            Expect::Points(DType::F64) => DType::F64,
             Expect::Points(_) if !numbers.all(|number| fits_f32(number.to_f64())) => DType::F64,
             Expect::Any if numbers.all(|number| matches!(number, Number::Integer(_))) => DType::I64,
             Expect::Any | Expect::Floats | Expect::Points(_) => DType::F32,
