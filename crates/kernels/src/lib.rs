@@ -9,15 +9,19 @@ pub mod index;
 mod lanes;
 mod math;
 pub mod matmul;
+pub mod narrow;
 mod number;
+pub mod order;
 pub mod points;
+pub mod scan;
+mod scratch;
 pub mod softmax;
-mod sparse;
 pub mod summary;
 pub mod table;
 
 pub use fold::Segments;
 pub use number::{Number, Real};
+pub use scratch::Scratch;
 
 /// Evaluates an expression with a name bound to the type of a run-time dtype of at least 32 bits.
 macro_rules! with_number {

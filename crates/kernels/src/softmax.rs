@@ -23,24 +23,23 @@ pub struct Softmax {
 }
 
 impl Softmax {
-    /// Finds each segment's maximum, and the sum of the `exp(x - max)` that it leaves in `out`.
-    pub fn begin(self, rows: &[u8], segments: Segments<'_>, [max, sum]: [&mut [u8]; 2], out: &mut [u8]) {
-        with_real!(self.dtype, T => {
+    /// Finds each segment's maximum.
+pub fn maxima(self, rows: &[u8], segments: Segments<'_>, max: &mut [u8]) {
+with_real!(self.dtype, T => {
             let combine = |most: T, x: T| if x > most { x } else { most };
             let how = Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity: T::MIN };
             fold(how, cast_slice(rows), segments, cast_slice_mut(max));
         });
-        self.exponentiate(rows, segments, max, out);
-        plain(Reduction::Sum, self.dtype, out, segments, sum);
-    }
+        }
 
-    /// The part of [`begin`](Self::begin) that is left when the maximum and the sum are known.
-    pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], out: &mut [u8]) {
-        with_real!(self.dtype, T => {
+/// Leaves `exp(x - max)` in `out`, and the sum of each segment's in `sum`.
+pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
+with_real!(self.dtype, T => {
             let out: &mut [T] = cast_slice_mut(out);
             spread(Some(cast_slice(rows)), segments, [cast_slice(max)], out, |x, [max]| x - max);
             map_in_place(out, T::vector_decay);
-        });
+});
+plain(Reduction::Sum, self.dtype, out, segments, sum);
     }
 
     /// Turns the exponentials in `out` into the result, and spends `sum`.
@@ -56,6 +55,11 @@ impl Softmax {
             }
         });
     }
+}
+
+/// Gives each member of a segment that segment's row of `values`, which are f32 or f64.
+pub fn repeat(dtype: DType, segments: Segments<'_>, values: &[u8], out: &mut [u8]) {
+    with_real!(dtype, T => spread::<T, 1>(None, segments, [cast_slice(values)], cast_slice_mut(out), |_, [value]| value));
 }
 
 vectorized! {

@@ -134,7 +134,8 @@ impl Summary {
     }
 }
 
-pub(crate) fn plain(reduction: Reduction, dtype: DType, rows: &[u8], segments: Segments<'_>, out: &mut [u8]) {
+/// The sum, product, minimum or maximum of each segment.
+pub fn plain(reduction: Reduction, dtype: DType, rows: &[u8], segments: Segments<'_>, out: &mut [u8]) {
     with_number!(dtype, T => with_plain!(reduction, T, |combine, identity| {
         fold(Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity }, cast_slice(rows), segments, cast_slice_mut(out));
     }));

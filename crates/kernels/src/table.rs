@@ -2,67 +2,194 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use zellige_data::{DType, Reduction, vectorized};
+use bytemuck::{cast_slice, cast_slice_mut};
+use zellige_data::{CACHE_LINE, DType, Reduction, prefetch, vectorized};
 
-use crate::lanes::lanes_where;
 use crate::number::Number;
 use crate::summary::with_plain;
-use crate::{with_number, with_word};
+use crate::with_number;
 
-const LANES: usize = 64;
+/// How many keys ahead the rows of a large table are asked for, and how many of their bytes.
+const PREFETCH_KEYS: usize = 12;
+const PREFETCH_BYTES: usize = 512;
+/// A table of fewer bytes stays in cache without being asked for.
+const CACHED_TABLE: usize = 512 << 10;
 
-/// Visits the position and the local row of each key within `part`, and returns how many there are.
-#[inline(always)]
-fn for_each_hit(keys: &[i32], part: &Range<usize>, mut visit: impl FnMut(usize, usize)) -> usize {
-    let local = |key: i32| key.wrapping_sub(part.start as i32) as u32;
-    let (mut count, (whole, rest)) = (0, keys.as_chunks::<LANES>());
-    let mut last = [-1; LANES];
-    last[..rest.len()].copy_from_slice(rest);
-    for (chunk, keys) in whole.iter().chain([&last]).enumerate() {
-        for lane in lanes_where::<LANES>(
-            #[inline(always)]
-            |lane| local(keys[lane]) < part.len() as u32,
-        ) {
-            visit(chunk * LANES + lane, local(keys[lane]) as usize);
-            count += 1;
+/// The rows that some keys stand for.
+#[derive(Clone, Copy)]
+struct Part {
+    first: i32,
+    rows: usize,
+}
+
+impl Part {
+    fn of(rows: &Range<usize>) -> Self {
+        Self { first: rows.start as i32, rows: rows.len() }
+    }
+
+    /// Past the last row, if the key is outside.
+    #[inline(always)]
+    fn row(self, key: i32) -> usize {
+        key.wrapping_sub(self.first) as u32 as usize
+    }
+
+    /// Visits the position and the row of each key within the part, and asks for the rows of `tables` ahead of it.
+    #[inline(always)]
+    fn for_each<const N: usize>(self, keys: &[i32], row_bytes: usize, tables: [*const u8; N], mut visit: impl FnMut(usize, usize)) {
+        let ahead = if self.rows * row_bytes * N > CACHED_TABLE { PREFETCH_KEYS } else { keys.len() };
+        for (position, &key) in keys.iter().enumerate() {
+            if let Some(&coming) = keys.get(position + ahead) {
+                for table in tables {
+                    let row = table.wrapping_add(self.row(coming).min(self.rows) * row_bytes);
+                    let mut asked = 0;
+                    while asked < row_bytes.min(PREFETCH_BYTES) {
+                        prefetch(row.wrapping_add(asked));
+                        asked += CACHE_LINE;
+                    }
+                }
+            }
+            if self.row(key) < self.rows {
+                visit(position, self.row(key));
+            }
         }
     }
-    count
+}
+
+/// Visits a row in stretches of a fixed size, which need no loop of their own.
+macro_rules! in_stretches {
+    ($width:expr, |$first:ident, $N:ident| $body:block) => {{
+        let mut $first = 0;
+        while $first + 16 <= $width {
+            const $N: usize = 16;
+            $body
+            $first += $N;
+        }
+        in_stretches!(@rest $width, $first, $N, $body, 8 4 2 1);
+    }};
+    (@rest $width:expr, $first:ident, $N:ident, $body:block, $($size:literal)*) => {
+        if $first < $width {$(
+            if $width & $size != 0 {
+                const $N: usize = $size;
+                $body
+                $first += $N;
+            }
+        )*
+        let _done = $first;
+        }
+    };
+}
+
+#[inline(always)]
+fn combine_stretch<T: Copy, const N: usize>(totals: &mut [T], members: &[T], combine: impl Fn(T, T) -> T) {
+    let mut own: [T; N] = *crate::fold::block(totals, 0);
+    let members: &[T; N] = crate::fold::block(members, 0);
+    for lane in 0..N {
+        own[lane] = combine(own[lane], members[lane]);
+    }
+    totals[..N].copy_from_slice(&own);
 }
 
 vectorized! {
-    fn combine_rows<T: Number, F: Fn(T, T) -> T>(keys: &[i32], part: Range<usize>, rows: &[T], table: &mut [T], combine: F) -> usize {
-        let width = table.len() / part.len();
-        for_each_hit(keys, &part, #[inline(always)] |position, row| {
-            for (total, &member) in table[row * width..][..width].iter_mut().zip(&rows[position * width..][..width]) {
-                *total = combine(*total, member);
+    fn combine_rows<T: Number, F: Fn(T, T) -> T + Copy>(keys: &[i32], part: Part, rows: &[T], table: &mut [T], combine: F) {
+        let width = table.len() / part.rows;
+        if width == 1 {
+            for (&key, &member) in keys.iter().zip(rows) {
+                if let Some(total) = table.get_mut(part.row(key)) {
+                    *total = combine(*total, member);
+                }
             }
-        })
+            return;
+        }
+        part.for_each(keys, width * size_of::<T>(), [table.as_ptr().cast()], #[inline(always)] |position, row| {
+            let (totals, members) = (&mut table[row * width..][..width], &rows[position * width..][..width]);
+            in_stretches!(width, |first, N| { combine_stretch::<T, N>(&mut totals[first..], &members[first..], combine); });
+        });
     }
 
-    fn copy_rows<T: Pod>(keys: &[i32], part: Range<usize>, table: &[T], rows: &mut [T]) -> usize {
-        let width = table.len() / part.len();
-        for_each_hit(keys, &part, #[inline(always)] |position, row| match width {
-            1 => rows[position] = table[row],
-            _ => rows[position * width..][..width].copy_from_slice(&table[row * width..][..width]),
-        })
+    fn drain_rows<T: Number, F: Fn(T, T) -> T + Copy>(keys: &[i32], part: Part, from: &mut [T], table: &mut [T], combine: F, identity: T) {
+        let width = table.len() / part.rows;
+        if width == 1 {
+            for &key in keys {
+                if let Some((total, own)) = table.get_mut(part.row(key)).zip(from.get_mut(part.row(key))) {
+                    *total = combine(*total, std::mem::replace(own, identity));
+                }
+            }
+            return;
+        }
+        part.for_each(keys, width * size_of::<T>(), [table.as_ptr().cast(), from.as_ptr().cast()], #[inline(always)] |_, row| {
+            let (totals, own) = (&mut table[row * width..][..width], &mut from[row * width..][..width]);
+            in_stretches!(width, |first, N| {
+                combine_stretch::<T, N>(&mut totals[first..], &own[first..], combine);
+                own[first..][..N].copy_from_slice(&[identity; N]);
+            });
+        });
+    }
+
+    fn combine_all<T: Number, F: Fn(T, T) -> T>(totals: &mut [T], others: &[T], combine: F) {
+        for (total, &other) in totals.iter_mut().zip(others) {
+            *total = combine(*total, other);
+        }
+    }
+
+    fn count_within(keys: &[i32], part: Part) -> u32 {
+        keys.iter().fold(0, |count, &key| count + u32::from((part.row(key) as u32) < part.rows as u32))
+    }
+
+    /// Each bit that either has.
+    pub fn merge_bits(totals: &mut [u8], others: &[u8]) {
+        for (total, other) in totals.iter_mut().zip(others) {
+            *total |= other;
+        }
     }
 }
 
-/// Combines each row whose key is in `part` into the table of that part. Returns how many were.
-pub fn scatter(
-    reduction: Reduction,
-    dtype: DType,
-    keys: &[i32],
-    part: Range<usize>,
-    rows: &[u8],
-    table: &mut [u8],
-) -> usize {
-    with_number!(dtype, T => with_plain!(reduction, T, |combine, _identity| combine_rows(keys, part, cast_slice(rows), cast_slice_mut(table), combine)))
+/// Combines each row whose key is in `part` into the table of that part.
+pub fn scatter(reduction: Reduction, dtype: DType, keys: &[i32], part: &Range<usize>, rows: &[u8], table: &mut [u8]) {
+    with_number!(dtype, T => with_plain!(reduction, T, |combine, _identity| {
+        combine_rows(keys, Part::of(part), cast_slice(rows), cast_slice_mut(table), combine)
+    }));
 }
 
-/// Copies a row of the table of `part` for each key in it, and leaves the other rows. Returns how many were copied.
-pub fn gather(dtype: DType, keys: &[i32], part: Range<usize>, table: &[u8], rows: &mut [u8]) -> usize {
-    with_word!(dtype, T => copy_rows::<T>(keys, part, cast_slice(table), cast_slice_mut(rows)))
+/// Combines the rows of one table that some keys name into another, and leaves them neutral. Only for sums and products
+/// of floats, whose parts cannot be regrouped.
+pub fn drain(reduction: Reduction, dtype: DType, keys: &[i32], part: &Range<usize>, from: &mut [u8], table: &mut [u8]) {
+    crate::with_real!(dtype, T => {
+        let (from, table) = (cast_slice_mut::<u8, T>(from), cast_slice_mut(table));
+        match reduction {
+            Reduction::Mul => drain_rows(keys, Part::of(part), from, table, T::times, T::ONE),
+            _ => drain_rows(keys, Part::of(part), from, table, T::plus, T::ZERO),
+        }
+    });
+}
+
+/// Combines each element of `others` into that of `totals`.
+pub fn merge(reduction: Reduction, dtype: DType, totals: &mut [u8], others: &[u8]) {
+    with_number!(dtype, T => with_plain!(reduction, T, |combine, _identity| combine_all::<T, _>(cast_slice_mut(totals), cast_slice(others), combine)));
+}
+
+/// Copies a row of the table of `part` for each key in it, and leaves the other rows.
+pub fn gather(keys: &[i32], part: &Range<usize>, table: &[u8], rows: &mut [u8]) {
+    let bytes = table.len() / part.len();
+    Part::of(part).for_each(keys, bytes, [], |position, row| {
+        rows[position * bytes..][..bytes].copy_from_slice(&table[row * bytes..][..bytes]);
+    });
+}
+
+/// Counts the keys in each stretch of `size` rows of a part.
+pub fn count_hits(keys: &[i32], part: &Range<usize>, size: usize, counts: &mut [u32]) {
+    /// Up to this many stretches, a pass for each is quicker than a histogram.
+    const FEW: usize = 6;
+    if counts.len() <= FEW {
+        for (nth, count) in counts.iter_mut().enumerate() {
+            *count = count_within(keys, Part::of(&(part.start + nth * size..part.end.min(part.start + (nth + 1) * size))));
+        }
+        return;
+    }
+    // Exact for every 32-bit row, after Lemire, Kaser and Kurz.
+    let reciprocal = u128::from(u64::MAX / size as u64) + 1;
+    let part = Part::of(part);
+    counts.fill(0);
+    for row in keys.iter().map(|&key| part.row(key)).filter(|&row| row < part.rows) {
+        counts[if size == 1 { row } else { ((u128::from(reciprocal as u64) * row as u128) >> u64::BITS) as usize }] += 1;
+    }
 }

@@ -29,7 +29,10 @@ pub enum Error {
     /// A tile needs more memory than it has.
     #[error(transparent)]
     OutOfMemory(Box<OutOfMemory>),
-    /// A run stopped.
+    /// The caller asked a run to stop.
+#[error("the run was interrupted")]
+Interrupted,
+/// A run stopped.
     #[error("{site}: {fault}")]
     Fault {
         /// Where it stopped.
@@ -89,7 +92,10 @@ pub enum Rule {
     /// Memory is written before it is read.
     #[error("is read where it was never written")]
     Unwritten,
-    /// Buffers that are live together do not overlap.
+    /// What a network or an assignment has read or written does not change afterwards.
+#[error("is written after a network or an assignment has used it")]
+Sealed,
+/// Buffers that are live together do not overlap.
     #[error("shares memory with another live buffer")]
     Overlap,
 }
@@ -127,13 +133,19 @@ pub enum Fault {
         /// The row.
         row: usize,
     },
-    /// Tables that promise to name each row once do not.
-    #[error("the tables for {variable} are not a permutation of its rows")]
-    NotAPermutation {
-        /// The variable.
-        variable: String,
-    },
-    /// The checked executor saw a read of memory that nothing wrote.
+    /// The rows that a network is to deliver are out of range or out of order.
+#[error("entry {position} of {variable} is {row}, but the entries must rise and be below {rows}")]
+NotRising {
+    /// The variable.
+    variable: String,
+    /// The entry's position.
+    position: usize,
+    /// The entry.
+    row: i32,
+    /// How many rows there are.
+    rows: usize,
+},
+/// The checked executor saw a read of memory that nothing wrote.
     #[error("element {position} of {variable} is read, but was never written")]
     Unwritten {
         /// The variable.
@@ -169,7 +181,7 @@ pub struct OutOfMemory {
     pub step: usize,
     /// The op of that step.
     pub op: OpInfo,
-    /// The largest buffers that are live then, with their bytes on the tile.
+    /// What takes most of the tile then, with its bytes: buffers, code, vertex state or exchange tables.
     pub largest: Vec<(String, usize)>,
 }
 

@@ -37,7 +37,31 @@ impl Mapping {
         Self::new((0..len).step_by(size).map(|start| size.min(len - start)).enumerate())
     }
 
-    /// The number of elements.
+    /// The same shards on these tiles, of which there must be one for each.
+pub fn on(self, tiles: Arc<[usize]>) -> Self {
+    if tiles.len() == self.tiles.len() { Self { tiles, ..self } } else { Self::new([]) }
+}
+
+/// The size of every shard but the last, if they are equal and the last is no larger.
+pub fn shard_size(&self) -> Option<usize> {
+    self.even
+}
+
+/// The tile of each shard, to be shared.
+pub fn shared_tiles(&self) -> Arc<[usize]> {
+    self.tiles.clone()
+}
+
+/// Whether a span lies within one shard on this tile. An empty one is on every tile.
+#[inline]
+pub(crate) fn holds(&self, tile: usize, span: Range<usize>) -> bool {
+    span.is_empty() || {
+        let shard = self.shard_of(span.start);
+        self.tiles[shard] == tile && span.end <= self.bounds[shard + 1]
+    }
+}
+
+/// The number of elements.
     pub fn elements(&self) -> usize {
         self.bounds[self.tiles.len()]
     }

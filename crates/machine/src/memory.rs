@@ -1,5 +1,8 @@
 //! Where tile memory goes.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::place::{Allocation, Owner};
@@ -67,36 +70,33 @@ impl Placed {
         let fullest_tile = self.tiles.iter().position(|tile| tile.total() == peak).unwrap_or(0);
         let mut steps = vec![LiveStep::default(); self.program.sets.len().max(1)];
         let mut changes = vec![0isize; steps.len() + 1];
-        for Allocation { request, .. } in self.allocations.iter().flatten() {
-            changes[*request.live.start()] += request.bytes as isize;
-            changes[request.live.end() + 1] -= request.bytes as isize;
-        }
-        let mut chip_bytes = 0;
-        for (index, step) in steps.iter_mut().enumerate() {
-            chip_bytes += changes[index];
-            let on_tile = self.allocations.get(fullest_tile).into_iter().flatten();
-            // A variable may have several shards on one tile.
-            let mut live: Vec<(Owner, usize)> = Vec::new();
-            for Allocation { owner, request, .. } in
-                on_tile.filter(|allocation| allocation.request.live.contains(&index))
-            {
-                match (live.last_mut(), *owner) {
-                    (Some((Owner::Shard { var: last, .. }, bytes)), Owner::Shard { var, .. }) if *last == var => {
-                        *bytes += request.bytes
-                    }
-                    _ => live.push((*owner, request.bytes)),
-                }
-            }
-            live.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
-            step.chip_bytes = chip_bytes as usize;
-            step.tile_bytes = live.iter().map(|(_, bytes)| bytes).sum();
-            step.largest = live
-                .iter()
-                .take(LARGEST)
-                .map(|&(owner, bytes)| (self.name(owner), bytes))
-                .collect();
-        }
-        let mut tiles = self.tiles.clone();
+        for &Allocation { owner, bytes, .. } in self.allocations.iter().flat_map(|list| list.iter()) {
+    let life = self.life(owner);
+    changes[life.first] += bytes as isize;
+    changes[life.last + 1] -= bytes as isize;
+}
+let on_tile = self.allocations.get(fullest_tile).map_or(&[][..], |list| list);
+let mut by_death: Vec<&Allocation> = on_tile.iter().collect();
+by_death.sort_by_key(|allocation| self.life(allocation.owner).last);
+let mut births = on_tile.iter().peekable();
+let mut deaths = by_death.into_iter().peekable();
+let mut live = BTreeSet::new();
+let mut tile_bytes = 0;
+let mut chip_bytes = 0;
+for (index, step) in steps.iter_mut().enumerate() {
+    while let Some(born) = births.next_if(|next| self.life(next.owner).first == index) {
+        live.insert((Reverse(born.bytes), born.owner));
+        tile_bytes += born.bytes;
+    }
+    chip_bytes += changes[index];
+    let largest = live.iter().take(LARGEST).map(|&(Reverse(bytes), owner)| (self.name(owner), bytes));
+    *step = LiveStep { tile_bytes, chip_bytes: chip_bytes as usize, largest: largest.collect() };
+    while let Some(dead) = deaths.next_if(|next| self.life(next.owner).last == index) {
+        live.remove(&(Reverse(dead.bytes), dead.owner));
+        tile_bytes -= dead.bytes;
+    }
+}
+let mut tiles = self.tiles.clone();
         tiles.resize(self.program.target.tiles, TileMemory::default());
         Memory {
             tiles,
@@ -118,21 +118,20 @@ impl Placed {
             .enumerate()
             .rev()
             .max_by_key(|(_, step)| step.tile_bytes)?;
-        let (tile, op) = (memory.fullest_tile, self.program.site(step, 0).op);
-        Some(OutOfMemory {
-            tile,
-            needed,
-            capacity,
-            step,
-            op,
-            largest: live.largest,
-        })
-    }
+        let tile = memory.fullest_tile;
+let TileMemory { code, state, exchange, .. } = memory.tiles[tile];
+let overheads = [("exchange tables", exchange), ("vertex code", code), ("vertex state", state)];
+let mut largest = live.largest;
+largest.extend(overheads.into_iter().filter(|&(_, bytes)| bytes > 0).map(|(name, bytes)| (name.into(), bytes)));
+largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
+largest.truncate(LARGEST);
+Some(OutOfMemory { tile, needed, capacity, step, op: self.program.site(step, 0).op, largest })
+}
 
-    pub(crate) fn name(&self, owner: Owner) -> String {
-        match owner {
-            Owner::Shard { var, .. } => self.program.variables[var].name.clone(),
-            Owner::StepBuffer { step } => format!("buffers of {}", self.program.sets[step].name),
-        }
+pub(crate) fn name(&self, owner: Owner) -> String {
+    match owner {
+        Owner::Variable(var) => self.program.variables[var as usize].name.clone(),
+        Owner::StepBuffer(step) => format!("buffers of {}", self.program.sets[step as usize].name),
     }
+}
 }

@@ -1,39 +1,14 @@
 //! Prices work. Vertices report what they did to a meter, and planners put their estimates through the same one.
 
-use zellige_data::DType;
+use zellige_data::{DType, Operation};
 
 use crate::Target;
-
-/// A kind of work on one element.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// Loading and storing it, or filling it.
-    Copy,
-    /// An add, multiply, comparison or selection, from memory to memory.
-    Arithmetic,
-    /// The same into a register, with one load and no store.
-    Accumulate,
-    /// A division.
-    Divide,
-    /// A square root.
-    Sqrt,
-    /// An exponential.
-    Exp,
-    /// A logarithm.
-    Log,
-    /// A hyperbolic tangent, or a function as costly.
-    Tanh,
-    /// A random number.
-    Random,
-    /// A multiply and add in the matrix unit.
-    MultiplyAdd,
-}
 
 /// A running total of cycles on one tile.
 #[derive(Clone, Debug)]
 pub struct Meter {
     /// For narrow, 32-bit and 64-bit elements.
-    prices: [[f64; 10]; 3],
+    prices: [[f64; Operation::COUNT]; 3],
     workers: f64,
     vertex: f64,
     integer_divide: f64,
@@ -44,12 +19,11 @@ impl Meter {
     /// A meter for a vertex that has just started.
     pub fn new(target: &Target) -> Self {
         let compute = &target.compute;
-        let prices = [
-            compute.f16.list(),
-            compute.f32.list(),
-            compute.f32.list().map(|price| price * compute.wide_factor),
-        ];
-        let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
+        let software = &compute.software;
+let narrow = compute.f16.list(software.sine_f16, software.power_f16);
+let single = compute.f32.list(software.sine_f32, software.power_f32);
+let prices = [narrow, single, single.map(|price| price * compute.wide_factor)];
+let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
         Self {
             prices,
             workers: target.workers as f64,
@@ -82,7 +56,14 @@ impl Meter {
         self.cycles += (count as f64 / self.workers).ceil() * self.workers * self.integer_divide;
     }
 
-    /// The total, after which the meter starts on the next vertex.
+    /// The cycles of some work alone. Planners ask this of one meter many times.
+pub fn cycles_of(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
+    self.cycles = 0.0;
+    work(self);
+    std::mem::replace(&mut self.cycles, self.vertex)
+}
+
+/// The total, after which the meter starts on the next vertex.
     #[inline]
     pub fn take(&mut self) -> u64 {
         (std::mem::replace(&mut self.cycles, self.vertex) + 0.5) as i64 as u64
@@ -97,15 +78,10 @@ impl Target {
 
     /// The cycles of this work within a vertex.
     pub fn work_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
-        let mut meter = Meter {
-            cycles: 0.0,
-            ..Meter::new(self)
-        };
-        work(&mut meter);
-        meter.cycles
-    }
+        Meter::new(self).cycles_of(work)
+}
 
-    /// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.
+/// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.
     pub fn exchange_cycles(&self, bytes: usize, pieces: usize) -> f64 {
         self.exchange.sync + self.exchange.start + self.transfer_cycles(bytes, pieces)
     }

@@ -1,39 +1,43 @@
 //! Decides where every shard and every operand lies in tile memory.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use crate::allocate::{Request, allocate};
-use crate::program::Source;
+use crate::allocate::{Life, Request, allocate};
+use crate::grid::Cell;
+use crate::liveness::Liveness;
 use crate::set::{Access, Port, Routed, Set};
-use crate::traffic::{Traffic, traffic};
-use crate::{Program, Result, TileMemory, verify};
+use crate::shortcut::Effect;
+use crate::traffic::{PerTile, Surveyor};
+use crate::route::Part;
+use crate::{Program, Result, StepCost, TileMemory, verify};
 
 /// Vectors are 64 bits wide.
-const ALIGNMENT: usize = 8;
+pub(crate) const ALIGNMENT: usize = 8;
 
 /// Where a vertex finds one operand.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Place {
     /// In its variable, which is on the vertex's tile.
     Local,
-    /// At this offset in the step's buffer on the tile, which exchanges fill and drain.
-    Buffer(usize),
+    /// In the step's buffer on the tile, which exchanges fill and drain.
+    Buffer,
     /// In another operand.
     Through(usize),
 }
 
 /// What a piece of tile memory holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Owner {
-    Shard { var: usize, shard: usize },
-    StepBuffer { step: usize },
+    /// The shards of a variable that are on the tile, one after another.
+    Variable(u32),
+    StepBuffer(u32),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Allocation {
     pub owner: Owner,
-    pub request: Request,
+    pub bytes: usize,
     pub address: usize,
 }
 
@@ -41,188 +45,92 @@ pub(crate) struct Allocation {
 #[derive(Clone)]
 pub struct Placed {
     pub(crate) program: Program,
-    /// For each step, the places of the first vertex's operands, then those of the second, and so on.
-    pub(crate) places: Vec<Vec<Place>>,
-    pub(crate) traffic: Vec<Traffic>,
-    /// For each variable that takes memory, the steps in which it does.
-    pub(crate) live: Vec<Option<RangeInclusive<usize>>>,
-    /// For each tile up to the last in use.
-    pub(crate) allocations: Vec<Vec<Allocation>>,
+    pub(crate) liveness: Liveness,
+    /// For each step, all of its cost that does not depend on run-time values.
+    pub(crate) fixed_costs: Vec<StepCost>,
+    /// For each tile up to the last in use, in order of birth.
+    pub(crate) allocations: Vec<Arc<[Allocation]>>,
     pub(crate) tiles: Vec<TileMemory>,
 }
 
 impl Program {
     /// Checks that the program is well formed, and allocates tile memory by liveness.
-    pub fn place(self) -> Result<Placed> {
+    pub fn place(mut self) -> Result<Placed> {
         verify::structure(&self)?;
-        let places: Vec<Vec<Place>> = self.sets.iter().map(|set| self.places(set)).collect();
-        let live = self.liveness();
-        let mapped = self.variables.iter().zip(&live).filter(|(_, live)| live.is_some());
-        let used = mapped
-            .flat_map(|(variable, _)| variable.mapping().tiles())
-            .chain(self.sets.iter().flat_map(|set| &set.tiles));
-        let mut tiles = vec![TileMemory::default(); used.max().map_or(0, |last| last + 1)];
-
-        let traffic = self
-            .sets
-            .iter()
-            .zip(&places)
-            .map(|(set, places)| traffic(&self, set, places, &mut tiles))
-            .collect();
-        self.count_code_and_state(&mut tiles);
-        let mut allocations = self.requests(&places, &live, tiles.len());
-        let mut previous = (Vec::new(), (Vec::new(), 0));
-        for (allocations, tile) in allocations.iter_mut().zip(&mut tiles) {
-            // Neighbouring tiles mostly hold the same sizes.
-            let requests: Vec<Request> = allocations
-                .iter()
-                .map(|allocation| allocation.request.clone())
-                .collect();
-            if requests != previous.0 {
-                previous = (requests.clone(), allocate(&requests, ALIGNMENT));
-            }
-            let (addresses, end) = &previous.1;
-            allocations
-                .iter_mut()
-                .zip(addresses)
-                .for_each(|(allocation, &address)| allocation.address = address);
-            tile.data = *end;
-        }
-        Ok(Placed {
-            program: self,
-            places,
-            traffic,
-            live,
-            allocations,
-            tiles,
-        })
-    }
-
-    fn places(&self, set: &Set) -> Vec<Place> {
-        // A vertex must not see what its own superstep writes, so such a read is copied by the exchange.
-        let needs_copy = |port: &Routed| port.access == Access::Read && set.writes(port.route.var);
-        let copied: Vec<bool> = set
-            .ports
-            .iter()
-            .map(|port| matches!(port, Port::Routed(port) if needs_copy(port)))
-            .collect();
-        let mut places = Vec::with_capacity(set.tiles.len() * set.ports.len());
-        for (vertex, &tile) in set.tiles.iter().enumerate() {
-            let mut end = 0;
-            let mut buffer = |bytes: usize| {
-                let offset = end;
-                end += bytes.next_multiple_of(ALIGNMENT);
-                Place::Buffer(offset)
-            };
-            places.extend(set.ports.iter().zip(&copied).map(|(port, &copied)| match port {
-                &Port::Scratch(bytes) => buffer(bytes),
-                &Port::Routed(Routed {
-                    through: Some(local), ..
-                }) => Place::Through(local),
-                Port::Routed(port) if port.route.must_be_local || !copied && self.is_on_tile(port, vertex, tile) => {
-                    Place::Local
-                }
-                Port::Routed(port) => buffer(port.bytes(vertex)),
-            }));
-        }
-        places
-    }
-
-    fn is_on_tile(&self, port: &Routed, vertex: usize, tile: usize) -> bool {
-        let mapping = self.variables[port.route.var.id].mapping();
-        port.route.span(vertex).is_some_and(|span| {
-            mapping
-                .split(span.clone())
-                .next()
-                .is_none_or(|(shard, part)| part == span && mapping.tiles()[shard] == tile)
-        })
-    }
-
-    fn liveness(&self) -> Vec<Option<RangeInclusive<usize>>> {
-        let last_step = self.sets.len().saturating_sub(1);
-        let mut live: Vec<Option<RangeInclusive<usize>>> = vec![None; self.variables.len()];
-        let mut include = |var: usize, first: usize, last: usize| {
-            let (start, end) = live[var].clone().map_or((first, last), RangeInclusive::into_inner);
-            live[var] = Some(start.min(first)..=end.max(last));
-        };
-        for (step, set) in self.sets.iter().enumerate() {
-            // The outermost loop comes last. What it touches must survive all its iterations.
-            let around = self
-                .loops
-                .iter()
-                .rfind(|sets| sets.contains(&step))
-                .cloned()
-                .unwrap_or(step..step + 1);
-            set.routed()
-                .for_each(|(_, port)| include(port.route.var.id, around.start, around.end - 1));
-        }
-        self.outputs
-            .iter()
-            .for_each(|var| include(var.id, last_step, last_step));
-        self.residents.iter().for_each(|var| include(var.id, 0, last_step));
-        let with_source =
-            |(variable, live): (&crate::program::Variable, Option<RangeInclusive<usize>>)| match variable.source {
-                Source::Vertices => live,
-                Source::Input(_) => live.map(|live| 0..=*live.end()),
-                Source::Resident(_) | Source::Constant(_) => live.map(|_| 0..=last_step),
-            };
-        self.variables.iter().zip(live).map(with_source).collect()
-    }
-
-    fn requests(
-        &self,
-        places: &[Vec<Place>],
-        live: &[Option<RangeInclusive<usize>>],
-        tiles: usize,
-    ) -> Vec<Vec<Allocation>> {
-        let mut allocations: Vec<Vec<Allocation>> = vec![Vec::new(); tiles];
-        for (var, (variable, live)) in self.variables.iter().zip(live).enumerate() {
-            let Some(live) = live else { continue };
-            for (shard, (&tile, span)) in variable
-                .mapping()
-                .tiles()
-                .iter()
-                .zip(variable.mapping().shards())
-                .enumerate()
+        let liveness = Liveness::of(&self);
+        for shortcut in &self.shortcuts {
+            if let Effect::Assign { resident, value } = shortcut.effect
+                && liveness.home[value.id] == resident.id
             {
-                let request = Request {
-                    bytes: span.len() * variable.handle.dtype().size(),
-                    live: live.clone(),
-                };
-                allocations[tile].push(Allocation {
-                    owner: Owner::Shard { var, shard },
-                    request,
-                    address: 0,
-                });
+                self.sets[shortcut.steps.start].waves.clear();
             }
         }
-        for (step, (set, places)) in self.sets.iter().zip(places).enumerate() {
-            let owner = Owner::StepBuffer { step };
-            for (vertex, &tile) in set.tiles.iter().enumerate() {
-                let ends = set
-                    .ports
-                    .iter()
-                    .zip(&places[vertex * set.ports.len()..])
-                    .map(|(port, place)| match place {
-                        Place::Buffer(offset) => offset + port.bytes(vertex),
-                        _ => 0,
-                    });
-                let bytes = ends.max().unwrap_or(0);
-                match allocations[tile].last_mut() {
-                    Some(shared) if shared.owner == owner => shared.request.bytes = shared.request.bytes.max(bytes),
-                    _ if bytes == 0 => {}
-                    _ => allocations[tile].push(Allocation {
-                        owner,
-                        request: Request {
-                            bytes,
-                            live: step..=step,
-                        },
-                        address: 0,
-                    }),
+        let mut tiles = vec![TileMemory::default(); self.tiles_reached(&liveness)];
+        self.count_code_and_state(&mut tiles);
+        let mut lists = vec![Vec::new(); tiles.len()];
+        let mut fixed_costs = Vec::with_capacity(self.sets.len());
+        let mut surveyor = Surveyor::new(&self, tiles.len());
+        let mut shard_bytes = PerTile::new(tiles.len());
+
+        let mut births: Vec<(Life, usize)> =
+            liveness.of_memory.iter().enumerate().filter_map(|(var, life)| Some(((*life)?, var))).collect();
+        births.sort_by_key(|(life, _)| life.order());
+        let mut births = births.into_iter().peekable();
+        for step in 0..self.sets.len().max(1) {
+            while let Some((_, var)) = births.next_if(|(life, _)| life.first == step) {
+                let variable = &self.variables[var];
+                let size = variable.handle.dtype().size();
+                for (&tile, shard) in variable.mapping().tiles().iter().zip(variable.mapping().shards()) {
+                    shard_bytes.add(tile, (shard.len() * size).next_multiple_of(ALIGNMENT));
                 }
+                let owner = Owner::Variable(var as u32);
+                shard_bytes.drain(|tile, bytes| lists[tile].push(Allocation { owner, bytes, address: 0 }));
             }
+            let Some(set) = self.sets.get(step) else { break };
+            fixed_costs.push(surveyor.survey(set));
+            let owner = Owner::StepBuffer(step as u32);
+            surveyor.buffers.drain(|tile, bytes| lists[tile].push(Allocation { owner, bytes, address: 0 }));
         }
-        allocations
+        tiles.iter_mut().zip(&surveyor.table_bytes).for_each(|(tile, &bytes)| tile.exchange = bytes);
+
+        let mut placed = Placed { program: self, liveness, fixed_costs, allocations: Vec::new(), tiles };
+        placed.give_addresses(lists);
+        Ok(placed)
+    }
+
+    /// One more than the last tile that holds data or runs a vertex.
+    fn tiles_reached(&self, liveness: &Liveness) -> usize {
+        let used = self.variables.iter().zip(&liveness.of_value).filter(|(_, life)| life.is_some());
+        let holding = used.flat_map(|(variable, _)| variable.mapping().tiles());
+        holding.chain(self.sets.iter().flat_map(|set| &set.tiles[..])).max().map_or(0, |last| last + 1)
+    }
+
+    /// Whether the exchange must copy an operand even on its own tile, since a vertex must not see what its own
+    /// superstep writes, and the parts of a fold are not its result.
+    pub(crate) fn is_copied(set: &Set, position: usize, port: &Routed) -> bool {
+        port.access == Access::Read && set.writes(port.route.var) || set.is_folded(position) && set.folded_lanes() > 1
+    }
+
+    #[inline]
+    pub(crate) fn place_of(&self, port: &Routed, is_copied: bool, part: &Part, tile: usize) -> Place {
+        let mapping = self.variables[port.route.var.id].mapping();
+        match port.through {
+            Some(local) => Place::Through(local),
+            None if port.route.must_be_local => Place::Local,
+            None if !is_copied && port.route.span(part).is_some_and(|span| mapping.holds(tile, span)) => Place::Local,
+            None => Place::Buffer,
+        }
+    }
+
+    /// The place of each of a vertex's operands.
+    pub(crate) fn places(&self, set: &Set, cell: Cell) -> Vec<Place> {
+        let place = |(position, port): (usize, &Port)| match port {
+            Port::Scratch(_) => Place::Buffer,
+            Port::Routed(port) => {
+                self.place_of(port, Self::is_copied(set, position, port), &set.part(port, cell), set.tile(cell))
+            }
+        };
+        set.ports.iter().enumerate().map(place).collect()
     }
 
     fn count_code_and_state(&self, tiles: &mut [TileMemory]) {
@@ -230,7 +138,7 @@ impl Program {
         let mut loaded: HashMap<&str, Vec<bool>> = HashMap::new();
         for set in self.sets.iter().filter(|set| set.vertex.is_some()) {
             let loaded = loaded.entry(&set.name).or_insert_with(|| vec![false; tiles.len()]);
-            for &tile in &set.tiles {
+            for &tile in set.tiles.iter() {
                 tiles[tile].state += set.ports.len() * overheads.operand_state;
                 if !std::mem::replace(&mut loaded[tile], true) {
                     tiles[tile].code += overheads.vertex_code;
@@ -246,9 +154,38 @@ impl Placed {
         &self.program
     }
 
-    /// The places of one vertex's operands.
-    pub(crate) fn places(&self, step: usize, vertex: usize) -> &[Place] {
-        let ports = self.program.sets[step].ports.len();
-        &self.places[step][vertex * ports..][..ports]
+    /// The cycles that one run of each step takes whatever its inputs hold. Vertices that meter or count their own
+    /// work, and indexed exchanges, add to them.
+    pub fn fixed_costs(&self) -> &[StepCost] {
+        &self.fixed_costs
+    }
+
+    pub(crate) fn life(&self, owner: Owner) -> Life {
+        match owner {
+            Owner::Variable(var) => self.liveness.of_memory[var as usize].expect("only what is used is allocated"),
+            Owner::StepBuffer(step) => Life::at(step as usize),
+        }
+    }
+
+    fn give_addresses(&mut self, lists: Vec<Vec<Allocation>>) {
+        let mut requests = Vec::new();
+        for (tile, mut list) in lists.into_iter().enumerate() {
+            // Neighbouring tiles mostly hold the same sizes.
+            let is_like = |other: &&Arc<[Allocation]>| {
+                other.len() == list.len() && other.iter().zip(&list).all(|(a, b)| (a.owner, a.bytes) == (b.owner, b.bytes))
+            };
+            if let Some(before) = self.allocations.last().filter(is_like).cloned() {
+                self.tiles[tile].data = self.tiles[tile - 1].data;
+                self.allocations.push(before);
+                continue;
+            }
+            requests.clear();
+            requests.extend(list.iter().map(|own| Request { bytes: own.bytes, life: self.life(own.owner) }));
+            let room = self.program.target.tile_bytes.saturating_sub(self.tiles[tile].total());
+            let addresses = allocate(&requests, |_| room);
+            list.iter_mut().zip(addresses.starts).for_each(|(allocation, start)| allocation.address = start);
+            self.tiles[tile].data = addresses.end;
+            self.allocations.push(list.into());
+        }
     }
 }

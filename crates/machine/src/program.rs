@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::panic::Location;
+
 use std::sync::Arc;
 
-use zellige_data::{Buffer, DType};
+use zellige_data::{Audited, Buffer, DType};
 
+use crate::grid::Cells;
 use crate::set::Set;
-use crate::{ComputeSet, Mapping, Route, Site, Target};
+use crate::shortcut::{Effect, Shortcut};
+use crate::{ComputeSet, Grid, Mapping, Route, Site, Target};
 
 /// An array in tile memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +52,8 @@ pub(crate) struct Variable {
     pub mapping: Option<Mapping>,
     pub source: Source,
     pub watched: bool,
+/// From this step on, only the steps of shortcuts may write it.
+pub sealed_from: Option<usize>,
 }
 
 impl Variable {
@@ -67,7 +71,7 @@ pub struct OpInfo {
     /// The user's name for this use of it.
     pub label: String,
     /// The line that called it.
-    pub source: Option<&'static Location<'static>>,
+    pub source: Option<zellige_data::Source>,
     /// What the planner chose for it.
     pub plan: Vec<String>,
 }
@@ -78,8 +82,7 @@ impl fmt::Display for OpInfo {
         if !self.label.is_empty() {
             write!(f, " in {}", self.label)?;
         }
-        self.source
-            .map_or(Ok(()), |source| write!(f, " at {}:{}", source.file(), source.line()))
+        self.source.as_ref().map_or(Ok(()), |source| write!(f, " at {source}"))
     }
 }
 
@@ -92,6 +95,18 @@ pub enum Step {
     Repeat(usize, Vec<Step>),
 }
 
+impl Step {
+    /// The positions of the compute sets and exchanges within it.
+    pub fn sets(&self) -> Range<usize> {
+        match self {
+            &Self::Once(step) => step..step + 1,
+            Self::Repeat(_, body) => {
+                body.first().map_or(0, |first| first.sets().start)..body.last().map_or(0, |last| last.sets().end)
+            }
+        }
+    }
+}
+
 /// A compute set or exchange, as reports show it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StepInfo<'a> {
@@ -99,7 +114,7 @@ pub struct StepInfo<'a> {
     pub name: &'a str,
     /// An index into [`Program::ops`].
     pub op: usize,
-    /// The tile of each vertex.
+    /// The tile of each vertex, or of each lane of a grid.
     pub tiles: &'a [usize],
 }
 
@@ -112,7 +127,10 @@ pub struct Program {
     pub(crate) flow: Vec<Step>,
     /// The sets within each loop.
     pub(crate) loops: Vec<Range<usize>>,
-    pub(crate) inputs: Vec<Var>,
+    /// Where each section starts in the flow.
+pub(crate) sections: Vec<usize>,
+pub(crate) shortcuts: Vec<Shortcut>,
+pub(crate) inputs: Vec<Var>,
     pub(crate) residents: Vec<Var>,
     pub(crate) outputs: Vec<Var>,
     pub(crate) ops: Vec<OpInfo>,
@@ -126,22 +144,11 @@ impl Program {
             name: "program".into(),
             ..OpInfo::default()
         }];
-        let (variables, sets, flow, loops, inputs, residents, outputs) = Default::default();
-        Self {
-            target,
-            variables,
-            sets,
-            flow,
-            loops,
-            inputs,
-            residents,
-            outputs,
-            ops,
-            current_op: 0,
-        }
-    }
+        Self { target, variables: Vec::new(), sets: Vec::new(), flow: Vec::new(), loops: Vec::new(), sections: vec![0], shortcuts: Vec::new(),
+inputs: Vec::new(), residents: Vec::new(), outputs: Vec::new(), ops, current_op: 0 }
+}
 
-    /// The machine that the program is for.
+/// The machine that the program is for.
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -158,7 +165,7 @@ impl Program {
             name: name.into(),
             mapping,
             source,
-            watched: false,
+            watched: false, sealed_from: None,
         });
         handle
     }
@@ -211,7 +218,12 @@ impl Program {
         self.variables.get(var.id)?.mapping.as_ref()
     }
 
-    /// Has the trap for NaN and infinity look at a variable, each time that a step writes it.
+    /// Whether vertices give a variable its first value, and not the host.
+pub fn is_computed(&self, var: Var) -> bool {
+    self.variables.get(var.id).is_some_and(|variable| matches!(variable.source, Source::Vertices))
+}
+
+/// Has the trap for NaN and infinity look at a variable, each time that a step writes it.
     pub fn watch(&mut self, var: Var) {
         if let Some(variable) = self.variables.get_mut(var.id) {
             variable.watched = var.dtype.is_float();
@@ -225,8 +237,57 @@ impl Program {
 
     /// Starts a step with one vertex on each of `tiles`. If a tile is named again, the step takes more supersteps.
     pub fn compute_set(&mut self, name: &str, tiles: &[usize]) -> ComputeSet<'_> {
-        ComputeSet::new(self, name, tiles)
+        ComputeSet::on_tiles(self, name, tiles)
+}
+
+/// Starts a step with one vertex for each box of a grid. `tiles` has a different tile for each lane.
+pub fn grid_set(&mut self, name: &str, grid: Grid, tiles: Arc<[usize]>) -> ComputeSet<'_> {
+    ComputeSet::on_grid(self, name, Cells { grid, bounds: None }, tiles)
+}
+
+/// As [`grid_set`](Self::grid_set), with an unevenly cut first axis. The grid's own first axis counts the pieces,
+/// and `bounds` has the position where each starts, and where the last ends.
+pub fn uneven_set(&mut self, name: &str, grid: Grid, bounds: Arc<[usize]>, tiles: Arc<[usize]>) -> ComputeSet<'_> {
+    ComputeSet::on_grid(self, name, Cells { grid, bounds: Some(bounds) }, tiles)
+}
+
+/// Gives a resident variable the value of another, which nothing may write afterwards. It costs nothing if the value
+/// was written over the resident's memory.
+pub fn assign(&mut self, resident: Var, value: Var) {
+    let Some(mapping) = self.mapping(resident).cloned() else { return };
+    let first = self.sets.len();
+    let mut set = self.compute_set("update state", mapping.tiles()).audited(Audited);
+    set.fetch(Route::spans(value, mapping.shards()), Route::spans(resident, mapping.shards()));
+    set.exchange();
+    self.seal(value, first);
+    self.seal(resident, 0);
+    self.add_shortcut(first, Effect::Assign { resident, value });
+}
+
+pub(crate) fn seal(&mut self, var: Var, from: usize) {
+    if let Some(variable) = self.variables.get_mut(var.id) {
+        variable.sealed_from = Some(variable.sealed_from.map_or(from, |earlier| earlier.min(from)));
     }
+}
+
+/// Records what the steps from `first` on do together.
+pub(crate) fn add_shortcut(&mut self, first: usize, effect: Effect) {
+    if first < self.sets.len() {
+        self.shortcuts.push(Shortcut { steps: first..self.sets.len(), effect });
+    }
+}
+
+/// Starts a part of the program that is run apart, outside any loop. Sections share only resident variables and
+/// constants, and the inputs and outputs belong to the first.
+pub fn start_section(&mut self) {
+    self.sections.push(self.flow.len());
+}
+
+/// The order in which the steps of one section run.
+pub(crate) fn section(&self, section: usize) -> &[Step] {
+    let end = self.sections.get(section + 1).copied().unwrap_or(self.flow.len());
+    self.flow.get(self.sections[section]..end).unwrap_or(&[])
+}
 
     /// Repeats the steps that `body` adds. The program's size does not depend on `times`.
     pub fn repeat(&mut self, times: usize, body: impl FnOnce(&mut Self)) {
@@ -236,6 +297,7 @@ impl Program {
         if times == 0 {
             self.sets.truncate(first);
             self.loops.retain(|inner| inner.start < first);
+self.shortcuts.retain(|shortcut| shortcut.steps.start < first);
         } else if !steps.is_empty() {
             self.flow.push(Step::Repeat(times, steps));
             self.loops.push(first..self.sets.len());

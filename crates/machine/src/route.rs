@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use zellige_data::{Layout, Run};
+use zellige_data::{AXES, Layout, Region, Run};
 
 use crate::Var;
+use crate::grid::{Cells, Ranges, first_of};
 
 /// A table entry for no row. A skipped get gives zeros, and a skipped put sends nothing.
 pub const SKIP: i32 = -1;
@@ -26,35 +27,60 @@ impl Block {
     }
 }
 
+/// What one axis of an operand spans, for a vertex of a [`Grid`](crate::Grid).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Follow {
+    /// The vertex's positions along this axis of the grid.
+    Axis(usize),
+    /// One position for each piece along this axis of the grid.
+    Piece(usize),
+    /// This many positions, the same for every vertex.
+    Whole(usize),
+}
+
+/// An operand of every vertex of a grid, by one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    /// The address of the first vertex's first element.
+    pub offset: usize,
+    /// What each axis spans, outermost first.
+    pub follows: [Follow; AXES],
+    /// The distance between neighbours along each axis.
+    pub strides: [isize; AXES],
+}
+
+impl Pattern {
+    /// An operand of a row-major array whose axes have these sizes.
+    pub fn dense<const N: usize>(axes: [(Follow, usize); N]) -> Self {
+        let mut follows = [Follow::Whole(1); AXES];
+        let mut shape = [1; AXES];
+        for (axis, (follow, size)) in axes.into_iter().enumerate() {
+            follows[axis] = follow;
+            shape[axis] = size;
+        }
+        Self { offset: 0, follows, strides: Region::dense(shape).strides }
+    }
+
+    /// Each vertex's own box of a row-major array that has the grid's shape.
+    pub fn own_box(shape: [usize; AXES]) -> Self {
+        Self::dense::<AXES>(std::array::from_fn(|axis| (Follow::Axis(axis), shape[axis])))
+    }
+
+    /// The same operand, further on in its variable.
+    pub fn at(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
+    pub(crate) fn follows_axis(&self, axis: usize) -> bool {
+        self.follows.iter().any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
+    }
+}
+
 /// An i32 operand of a compute set whose entries name rows. [`In::table`](crate::In::table) makes one.
 #[derive(Clone, Copy, Debug)]
 pub struct Table {
     pub(crate) port: usize,
-    pub(crate) stride: usize,
-    pub(crate) is_permutation: bool,
-    pub(crate) trims: bool,
-}
-
-impl Table {
-    /// Takes only every `stride`-th word as an entry.
-    pub fn every(self, stride: usize) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// Ends the operand of a get at its last row that is not skipped, where it would go on with zeros.
-    pub fn trimmed(self) -> Self {
-        Self { trims: true, ..self }
-    }
-
-    /// Promises that the tables of all vertices together name each row once. A checksum of the entries then stands
-    /// in for a record of each, which is quicker on the host, and a broken promise is a fault. It has no effect on a
-    /// step of several supersteps, or with more or fewer entries than rows.
-    pub fn permutation(self) -> Self {
-        Self {
-            is_permutation: true,
-            ..self
-        }
-    }
+    pub(crate) set: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -64,36 +90,68 @@ pub(crate) enum Rows {
     Indexed(Table),
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Parts {
+    Blocks { width: usize, blocks: Arc<[Block]> },
+    Regions(Arc<[Region]>),
+    Pattern(Pattern),
+}
+
+/// The operand of a vertex or of a gang.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Part {
+    /// The positions along the first axis, or the entries of a table that names them.
+    pub rows: Range<usize>,
+    /// Row 0.
+    pub row: Region,
+}
+
+impl Part {
+    #[inline]
+    pub fn shape(&self) -> [usize; AXES] {
+        let mut shape = self.row.shape;
+        shape[0] = self.rows.len();
+        shape
+    }
+
+    #[inline]
+    pub fn elements(&self) -> usize {
+        self.rows.len() * self.row.len()
+    }
+
+    /// The elements, if no table picks the rows.
+    #[inline]
+    pub fn region(&self) -> Region {
+        self.row.narrowed(0, self.rows.clone())
+    }
+}
+
 /// One operand of every vertex in a compute set. Whatever is not on a vertex's tile goes through an exchange.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub(crate) var: Var,
-    /// The address of the view's first element.
-    pub(crate) offset: usize,
-    /// The view, unless it is contiguous.
-    pub(crate) strides: Option<Layout>,
-    /// The number of elements in the view.
-    pub(crate) len: usize,
-    pub(crate) width: usize,
+    pub(crate) parts: Parts,
+    /// The elements that blocks count in, if that is not the whole variable.
+    pub(crate) window: Range<usize>,
+    /// The view that addresses count in, unless it is contiguous.
+    pub(crate) view: Option<Layout>,
     pub(crate) rows: Rows,
-    pub(crate) blocks: Arc<[Block]>,
+    /// The rows that a table may name.
+    pub(crate) row_count: usize,
     pub(crate) must_be_local: bool,
+    pub(crate) is_ragged: bool,
 }
 
 impl Route {
+    fn new(var: Var, parts: Parts) -> Self {
+        let window = 0..var.elements();
+        Self { var, parts, window, view: None, rows: Rows::Direct, row_count: 0, must_be_local: false, is_ragged: false }
+    }
+
     /// For each vertex, a block of the variable seen as a matrix with `width` columns.
     pub fn blocks(var: Var, width: usize, blocks: impl IntoIterator<Item = Block>) -> Self {
-        let blocks = blocks.into_iter().collect();
-        Self {
-            var,
-            offset: 0,
-            strides: None,
-            len: var.elements(),
-            width,
-            rows: Rows::Direct,
-            blocks,
-            must_be_local: false,
-        }
+        let parts = Parts::Blocks { width, blocks: blocks.into_iter().collect() };
+        Self::new(var, parts).among(var.elements().checked_div(width).unwrap_or(0))
     }
 
     /// For each vertex, a range of the variable's elements.
@@ -101,127 +159,149 @@ impl Route {
         Self::blocks(var, 1, spans.into_iter().map(|rows| Block { rows, columns: 0..1 }))
     }
 
+    /// For each vertex, a strided box of the variable.
+    pub fn regions(var: Var, regions: impl IntoIterator<Item = Region>) -> Self {
+        Self::new(var, Parts::Regions(regions.into_iter().collect()))
+    }
+
+    /// For each vertex of a grid, what a pattern gives it.
+    pub fn pattern(var: Var, pattern: Pattern) -> Self {
+        Self::new(var, Parts::Pattern(pattern))
+    }
+
     /// Takes the blocks from a strided view of the variable instead.
-    pub fn of_view(self, view: &Layout) -> Self {
-        let strides = (!view.is_contiguous()).then(|| view.simplified());
-        Self {
-            offset: if view.is_empty() { 0 } else { view.offset },
-            strides,
-            len: view.len(),
-            ..self
+    pub fn of_view(mut self, view: &Layout) -> Self {
+        let len = view.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
+        self.view = (len == usize::MAX || !view.is_contiguous()).then(|| view.clone());
+        let first = if self.view.is_some() || len == 0 { 0 } else { view.offset };
+        self.window = first..first.saturating_add(len);
+        match self.parts {
+            Parts::Blocks { width, .. } => self.among(len.checked_div(width).unwrap_or(0)),
+            Parts::Regions(_) | Parts::Pattern(_) => self,
         }
+    }
+
+    /// Says how many rows a table may name along a pattern's first axis.
+    pub fn among(self, row_count: usize) -> Self {
+        Self { row_count, ..self }
     }
 
     /// Takes each block's rows from these entries of a list that is known at compile time: a static exchange.
     pub fn listed(self, rows: Arc<[i32]>) -> Self {
-        Self {
-            rows: Rows::Listed(rows),
-            ..self
-        }
+        Self { rows: Rows::Listed(rows), ..self }
     }
 
     /// Takes each block's rows from these entries of a table in the vertex's own memory: an indexed exchange.
     pub fn indexed(self, table: Table) -> Self {
-        Self {
-            rows: Rows::Indexed(table),
-            ..self
-        }
+        Self { rows: Rows::Indexed(table), ..self }
     }
 
     /// Has the verifier refuse the program unless every block is already on its vertex's tile.
     pub fn local(self) -> Self {
-        Self {
-            must_be_local: true,
-            ..self
-        }
+        Self { must_be_local: true, ..self }
+    }
+
+    /// Says that a vertex writes only as much of its block as it needs, and that no more of it is ever used. It has an
+    /// effect only in an [audited](crate::ComputeSet::audited) step.
+    pub fn ragged(self) -> Self {
+        Self { is_ragged: true, ..self }
     }
 
     pub(crate) fn table(&self) -> Option<Table> {
-        if let Rows::Indexed(table) = self.rows {
-            Some(table)
-        } else {
-            None
+        if let Rows::Indexed(table) = self.rows { Some(table) } else { None }
+    }
+
+    pub(crate) fn as_pattern(&self) -> Option<&Pattern> {
+        if let Parts::Pattern(pattern) = &self.parts { Some(pattern) } else { None }
+    }
+
+    /// Whether vertices seldom share a part, so that looking for equal ones would be wasted.
+pub(crate) fn is_own_part(&self) -> bool {
+    matches!(self.parts, Parts::Regions(_))
+}
+
+/// Whether a part's region holds its addresses, with no table or view between them.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.rows, Rows::Direct) && self.view.is_none()
+    }
+
+    /// The operand of some vertices. Only a pattern has one for several.
+    #[inline]
+    pub(crate) fn part(&self, cells: &Cells, pieces: &Ranges) -> Part {
+        match &self.parts {
+            Parts::Blocks { width, blocks } => {
+                let Block { rows, columns } = &blocks[cells.number(first_of(pieces))];
+                let offset = self.window.start + columns.start;
+                let row = Region { offset, shape: [1, 1, 1, columns.len()], strides: [*width as isize, 0, 0, 1] };
+                Part { rows: rows.clone(), row }
+            }
+            Parts::Regions(regions) => {
+                let region = regions[cells.number(first_of(pieces))];
+                Part { rows: 0..region.shape[0], row: region.narrowed(0, 0..1) }
+            }
+            Parts::Pattern(pattern) => {
+                let spanned = |follow: Follow| match follow {
+                    Follow::Axis(axis) => cells.along(axis, &pieces[axis]),
+                    Follow::Piece(axis) => pieces[axis].clone(),
+                    Follow::Whole(len) => 0..len,
+                };
+                let mut row = Region { offset: pattern.offset, shape: [1; AXES], strides: pattern.strides };
+                for axis in 1..AXES {
+                    row = row.narrowed(axis, spanned(pattern.follows[axis]));
+                }
+                let rows = spanned(pattern.follows[0]);
+                // A vertex's own table holds only its own entries.
+                Part { rows: if self.table().is_some() { 0..rows.len() } else { rows }, row }
+            }
         }
     }
 
-    pub(crate) fn row_count(&self) -> usize {
-        self.len.checked_div(self.width).unwrap_or(0)
-    }
-
-    /// A vertex's elements, if they are one stretch of the variable.
-    pub(crate) fn span(&self, vertex: usize) -> Option<Range<usize>> {
-        let block = &self.blocks[vertex];
-        if block.elements() == 0 {
+    /// A part's elements, if they are one stretch of the variable.
+    #[inline]
+    pub(crate) fn span(&self, part: &Part) -> Option<Range<usize>> {
+        if part.elements() == 0 {
             return Some(0..0);
         }
-        let first = self.flat(block)?.start;
-        match &self.strides {
-            None => Some(self.offset + first),
-            Some(view) => view.runs(first..first + block.elements()).next().and_then(|run| {
-                (run.len == block.elements() && (run.stride == 1 || run.len == 1)).then_some(run.start)
-            }),
-        }
-        .map(|start| start..start + block.elements())
+        let span = part.region().span().filter(|_| matches!(self.rows, Rows::Direct))?;
+        let Some(view) = &self.view else { return Some(span) };
+        let run = view.runs(span.clone()).next()?;
+        (run.len == span.len() && (run.stride == 1 || run.len == 1)).then_some(run.start..run.start + run.len)
     }
 
-    /// A block's positions in the view, if they follow one another.
-    fn flat(&self, block: &Block) -> Option<Range<usize>> {
-        let unbroken =
-            matches!(self.rows, Rows::Direct) && (block.columns.len() == self.width || block.rows.len() == 1);
-        let first = block.rows.start * self.width + block.columns.start;
-        unbroken.then(|| first..first + block.elements())
-    }
-
-    /// Visits the addresses of a vertex's elements, each run with its position in the packed block. `entries` is
-    /// the vertex's table, if the route is indexed.
+    /// Visits the addresses of a part, each run with its position in the packed operand. `table` is the vertex's own,
+    /// if the route is indexed.
     #[inline]
-    pub(crate) fn for_each_run(&self, vertex: usize, entries: &[i32], mut visit: impl FnMut(usize, Run)) {
-        let block = &self.blocks[vertex];
-        let mut stretch = |mut packed: usize, positions: Range<usize>| match &self.strides {
-            None => visit(
-                packed,
-                Run {
-                    start: self.offset + positions.start,
-                    len: positions.len(),
-                    stride: 1,
-                },
-            ),
-            Some(view) => view.runs(positions).for_each(|run| {
+    pub(crate) fn for_each_run(&self, part: &Part, table: &[i32], mut visit: impl FnMut(usize, Run)) {
+        let mut visit_region = |mut packed: usize, region: Region| {
+            let mut visit_next = |run: Run| {
                 visit(packed, run);
                 packed += run.len;
-            }),
-        };
-        if block.elements() == 0 {
-            return;
-        }
-        if let Some(positions) = self.flat(block) {
-            return stretch(0, positions);
-        }
-        for (nth, entry) in block.rows.clone().enumerate() {
-            let row = match &self.rows {
-                Rows::Direct => entry as i32,
-                Rows::Listed(rows) => rows[entry],
-                Rows::Indexed(table) => entries.get(entry * table.stride).copied().unwrap_or(SKIP),
             };
-            if row != SKIP {
-                let first = row as usize * self.width;
-                stretch(
-                    nth * block.columns.len(),
-                    first + block.columns.start..first + block.columns.end,
-                );
-            }
+            region.for_each_run(|run| match &self.view {
+                None => visit_next(run),
+                Some(view) if run.stride == 1 => view.runs(run.start..run.start + run.len).for_each(&mut visit_next),
+                Some(view) => {
+                    run.addresses().for_each(|at| visit_next(Run { start: view.address(at), len: 1, stride: 1 }))
+                }
+            });
+        };
+        let entries = match &self.rows {
+            Rows::Direct => return visit_region(0, part.region()),
+            Rows::Listed(rows) => &rows[part.rows.clone()],
+            Rows::Indexed(_) => &table[part.rows.clone()],
+        };
+        for (nth, &row) in entries.iter().enumerate().filter(|&(_, &row)| row != SKIP) {
+            visit_region(nth * part.row.len(), part.row.narrowed(0, row as usize..row as usize + 1));
         }
     }
 
     /// As [`Self::for_each_run`], in stretches that are contiguous in the variable.
     #[inline]
-    pub(crate) fn for_each_span(&self, vertex: usize, entries: &[i32], mut visit: impl FnMut(usize, Range<usize>)) {
-        self.for_each_run(vertex, entries, |packed, run| match run.stride {
+    pub(crate) fn for_each_span(&self, part: &Part, table: &[i32], mut visit: impl FnMut(usize, Range<usize>)) {
+        self.for_each_run(part, table, |packed, run| match run.stride {
             1 => visit(packed, run.start..run.start + run.len),
-            _ => run
-                .addresses()
-                .enumerate()
-                .for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
+            _ => run.addresses().enumerate().for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
         });
     }
 }

@@ -2,17 +2,31 @@
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use zellige_data::{DType, Element};
+use zellige_data::{AXES, Audited, DType, Element};
 
-use crate::{Fault, Mapping, Program, Route, Step, Table, Tile, Var};
+use crate::grid::{Cell, Cells, Ranges, alone, cells_in};
+use crate::route::Part;
+use crate::{Fault, Fold, Grid, Mapping, Meter, Program, Route, Step, Table, Tile, Var};
 
 pub(crate) type Vertex = Arc<dyn Fn(&mut Tile<'_>) -> Result<(), Fault> + Send + Sync>;
+pub(crate) type Price = Arc<dyn Fn(&mut Meter, Work) + Send + Sync>;
 
 /// The most operands of one vertex.
 pub(crate) const MAX_PORTS: usize = 64;
+
+/// What one vertex of a [priced](ComputeSet::priced) step did.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    /// Its positions along each axis.
+    pub sizes: [usize; AXES],
+    /// It ran in the first trip along the first axis, and so started its lane's part of a fold.
+    pub is_first: bool,
+    /// What it reported to [`Tile::count`], or 0.
+    pub count: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -22,23 +36,14 @@ pub(crate) enum Access {
 }
 
 /// An operand of every vertex in a set.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) enum Port {
-    Routed(Routed),
+    Routed(Box<Routed>),
     /// This many bytes that only the vertex sees.
     Scratch(usize),
 }
 
-impl Port {
-    pub fn bytes(&self, vertex: usize) -> usize {
-        match self {
-            Self::Routed(routed) => routed.bytes(vertex),
-            &Self::Scratch(bytes) => bytes,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Routed {
     pub route: Route,
     pub access: Access,
@@ -46,32 +51,84 @@ pub(crate) struct Routed {
     pub expected: Option<DType>,
     /// The local operand that the exchange reads or fills directly, in place of a buffer.
     pub through: Option<usize>,
+    /// The vertex takes the operand with any strides.
+    pub is_viewed: bool,
 }
 
 impl Routed {
-    pub fn bytes(&self, vertex: usize) -> usize {
-        self.route.blocks[vertex].elements() * self.route.var.dtype().size()
+    #[inline]
+    pub fn bytes(&self, part: &Part) -> usize {
+        part.elements() * self.route.var.dtype().size()
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Set {
+    /// What its handles carry, so that they are of no use in another set.
+    pub id: u32,
     pub name: String,
     pub op: usize,
-    pub tiles: Vec<usize>,
+    pub cells: Cells,
+    /// The tile of each lane.
+    pub tiles: Arc<[usize]>,
     /// The vertices of each superstep, in which no tile repeats.
-    pub waves: Vec<Range<usize>>,
+    pub waves: Vec<Ranges>,
     pub ports: Vec<Port>,
     /// Nothing, for a step that only exchanges.
     pub vertex: Option<Vertex>,
+    /// Nothing, if each vertex charges its own meter.
+    pub price: Option<Price>,
+    /// The price depends on what the vertices count.
+    pub counts: bool,
+    /// The axes along which vertices may run as one call.
+    pub gangs: [bool; AXES],
+    /// The port that is folded, and how.
+    pub fold: Option<(usize, Fold)>,
+    /// A written port, and the read ports whose memory it may take.
+    pub overwrites: Option<(usize, Vec<usize>)>,
+    /// Tile memory that each vertex needs besides its operands.
+    pub reserved_bytes: usize,
+    pub is_audited: bool,
+    /// A handle of another set was used to declare this one.
+    pub has_foreign_handle: bool,
 }
 
 impl Set {
     pub fn routed(&self) -> impl Iterator<Item = (usize, &Routed)> + Clone {
         self.ports.iter().enumerate().filter_map(|(position, port)| match port {
-            Port::Routed(routed) => Some((position, routed)),
+            Port::Routed(routed) => Some((position, &**routed)),
             Port::Scratch(_) => None,
         })
+    }
+
+    /// The port at a position that is known to have a route.
+    pub fn port(&self, position: usize) -> &Routed {
+        match &self.ports[position] {
+            Port::Routed(routed) => routed,
+            Port::Scratch(_) => unreachable!("the verifier checks what ports refer to"),
+        }
+    }
+
+    /// Every vertex, superstep by superstep.
+    pub fn vertices(&self) -> impl Iterator<Item = Cell> + Clone {
+        self.waves.iter().cloned().flat_map(cells_in)
+    }
+
+    #[inline]
+    pub fn tile(&self, cell: Cell) -> usize {
+        self.tiles[self.cells.lane(cell)]
+    }
+
+    #[inline]
+    pub fn part(&self, port: &Routed, cell: Cell) -> Part {
+        port.route.part(&self.cells, &alone(cell))
+    }
+
+    pub fn bytes(&self, position: usize, cell: Cell) -> usize {
+        match &self.ports[position] {
+            Port::Routed(port) => port.bytes(&self.part(port, cell)),
+            &Port::Scratch(bytes) => bytes,
+        }
     }
 
     /// Whether an exchange reads or fills this local operand directly.
@@ -80,8 +137,21 @@ impl Set {
     }
 
     pub fn writes(&self, var: Var) -> bool {
-        self.routed()
-            .any(|(_, port)| port.route.var == var && port.access != Access::Read)
+        self.routed().any(|(_, port)| port.route.var == var && port.access != Access::Read)
+    }
+
+    pub fn is_folded(&self, position: usize) -> bool {
+        self.fold.as_ref().is_some_and(|(port, _)| *port == position)
+    }
+
+    /// The parts of the set's fold, which is 1 without one.
+    pub fn folded_lanes(&self) -> usize {
+        if self.fold.is_some() { self.cells.grid.lanes[0] } else { 1 }
+    }
+
+    /// Whether the parts of a fold are whole after this superstep.
+    pub fn ends_fold(&self, wave: &Ranges) -> bool {
+        wave[0].end == self.cells.grid.pieces(0)
     }
 }
 
@@ -89,7 +159,17 @@ macro_rules! handle {
     ($name:ident $doc:literal) => {
         #[doc = $doc]
         #[derive(Debug)]
-        pub struct $name<T>(pub(crate) usize, PhantomData<fn() -> T>);
+        pub struct $name<T> {
+            pub(crate) port: usize,
+            pub(crate) set: u32,
+            element: PhantomData<fn() -> T>,
+        }
+
+        impl<T> $name<T> {
+            fn new(set: &Set) -> Self {
+                Self { port: set.ports.len() - 1, set: set.id, element: PhantomData }
+            }
+        }
 
         impl<T> Clone for $name<T> {
             fn clone(&self) -> Self {
@@ -102,18 +182,18 @@ macro_rules! handle {
         impl $name<i32> {
             /// The operand as the table of an indexed exchange.
             pub fn table(self) -> Table {
-                Table {
-                    port: self.0,
-                    stride: 1,
-                    is_permutation: false,
-                    trims: false,
-                }
+                Table { port: self.port, set: self.set }
             }
         }
     };
 }
+
 handle!(In "An operand that a vertex gets from [`Tile::read`].");
 handle!(Out "An operand that a vertex gets from [`Tile::write`].");
+
+/// An operand that a vertex gets from [`Tile::view`].
+#[derive(Clone, Copy, Debug)]
+pub struct Viewed(pub(crate) In<u8>);
 
 /// A step that is being declared: first its operands, then [`run`](Self::run) or [`exchange`](Self::exchange).
 #[must_use = "the step is only added by `run` or `exchange`"]
@@ -123,25 +203,50 @@ pub struct ComputeSet<'a> {
 }
 
 impl<'a> ComputeSet<'a> {
-    pub(crate) fn new(program: &'a mut Program, name: &str, tiles: &[usize]) -> Self {
-        let mut waves: Vec<Range<usize>> = Vec::new();
-        let mut busy = HashSet::new();
-        for (vertex, &tile) in tiles.iter().enumerate() {
-            if waves.is_empty() || !busy.insert(tile) {
-                waves.push(vertex..vertex);
-                busy = HashSet::from([tile]);
-            }
-            waves.last_mut().into_iter().for_each(|wave| wave.end += 1);
-        }
+    pub(crate) fn on_grid(program: &'a mut Program, name: &str, cells: Cells, tiles: Arc<[usize]>) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let is_sound = cells.grid.sizes.iter().chain(&cells.grid.lanes).all(|&count| count > 0);
         let set = Set {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
             op: program.current_op,
-            tiles: tiles.to_vec(),
-            waves,
+            waves: if is_sound { cells.waves() } else { Vec::new() },
+            cells,
+            tiles,
             ports: Vec::new(),
             vertex: None,
+            price: None,
+            counts: false,
+            gangs: [false; AXES],
+            fold: None,
+            overwrites: None,
+            reserved_bytes: 0,
+            is_audited: false,
+            has_foreign_handle: false,
         };
         Self { program, set }
+    }
+
+    pub(crate) fn on_tiles(program: &'a mut Program, name: &str, tiles: &[usize]) -> Self {
+        let grid = Grid::new([tiles.len(), 1, 1, 1], [1; AXES], tiles.len());
+        let mut this = Self::on_grid(program, name, Cells { grid, bounds: None }, tiles.into());
+        if tiles.is_sorted_by(|a, b| a < b) {
+            return this;
+        }
+        let waves = &mut this.set.waves;
+        waves.clear();
+        let mut busy = HashSet::new();
+        for (vertex, &tile) in tiles.iter().enumerate() {
+            match waves.last_mut() {
+                Some(wave) if !busy.contains(&tile) => wave[0].end += 1,
+                _ => {
+                    waves.push(alone([vertex, 0, 0, 0]));
+                    busy.clear();
+                }
+            }
+            busy.insert(tile);
+        }
+        this
     }
 
     /// The program that the step will join.
@@ -149,81 +254,139 @@ impl<'a> ComputeSet<'a> {
         self.program
     }
 
-    /// The tile of each vertex.
+    /// The tile of each vertex, or of each lane of a grid.
     pub fn tiles(&self) -> &[usize] {
         &self.set.tiles
     }
 
-    fn connect(&mut self, route: Route, access: Access, expected: Option<DType>, through: Option<usize>) -> usize {
-        self.set.ports.push(Port::Routed(Routed {
-            route,
-            access,
-            expected,
-            through,
-        }));
-        self.set.ports.len() - 1
+    /// The step's grid.
+    pub fn grid(&self) -> Grid {
+        self.set.cells.grid
+    }
+
+    fn connect(&mut self, route: Route, access: Access, expected: Option<DType>) -> &mut Routed {
+        self.set.has_foreign_handle |= route.table().is_some_and(|table| table.set != self.set.id);
+        self.set.ports.push(Port::Routed(Box::new(Routed { route, access, expected, through: None, is_viewed: false })));
+        match self.set.ports.last_mut() {
+            Some(Port::Routed(port)) => port,
+            _ => unreachable!("it has just been added"),
+        }
     }
 
     /// An operand that each vertex reads.
     pub fn read<T: Element>(&mut self, route: Route) -> In<T> {
-        In(self.connect(route, Access::Read, Some(T::DTYPE), None), PhantomData)
+        self.connect(route, Access::Read, Some(T::DTYPE));
+        In::new(&self.set)
     }
 
     /// An operand that each vertex writes without reading it.
     pub fn write<T: Element>(&mut self, route: Route) -> Out<T> {
-        Out(self.connect(route, Access::Write, Some(T::DTYPE), None), PhantomData)
+        self.connect(route, Access::Write, Some(T::DTYPE));
+        Out::new(&self.set)
     }
 
     /// An operand that each vertex reads and changes.
     pub fn update<T: Element>(&mut self, route: Route) -> Out<T> {
-        Out(self.connect(route, Access::Update, Some(T::DTYPE), None), PhantomData)
+        self.connect(route, Access::Update, Some(T::DTYPE));
+        Out::new(&self.set)
     }
 
     /// As [`read`](Self::read), for any element type.
     pub fn read_bytes(&mut self, route: Route) -> In<u8> {
-        In(self.connect(route, Access::Read, None, None), PhantomData)
+        self.connect(route, Access::Read, None);
+        In::new(&self.set)
     }
 
     /// As [`write`](Self::write), for any element type.
     pub fn write_bytes(&mut self, route: Route) -> Out<u8> {
-        Out(self.connect(route, Access::Write, None, None), PhantomData)
+        self.connect(route, Access::Write, None);
+        Out::new(&self.set)
     }
 
     /// As [`update`](Self::update), for any element type.
     pub fn update_bytes(&mut self, route: Route) -> Out<u8> {
-        Out(self.connect(route, Access::Update, None, None), PhantomData)
+        self.connect(route, Access::Update, None);
+        Out::new(&self.set)
+    }
+
+    /// An operand that each vertex reads with any strides, which saves the fast executor a copy.
+    pub fn view(&mut self, route: Route) -> Viewed {
+        self.connect(route, Access::Read, None).is_viewed = true;
+        Viewed(In::new(&self.set))
+    }
+
+    /// The only result of a [priced](Self::priced) grid, of which the vertices along the first axis each compute a part.
+    /// Its pattern covers the variable, and does not follow that axis. [`Tile::is_first`] says when to start a part.
+    pub fn fold(&mut self, route: Route, fold: Fold) -> Out<u8> {
+        let out = self.write_bytes(route);
+        self.set.has_foreign_handle |= fold.touched.as_ref().is_some_and(|(keys, _)| keys.set != self.set.id);
+        self.set.fold = Some((out.port, fold));
+        out
     }
 
     /// Working memory of this many elements for each vertex, with arbitrary contents.
     pub fn scratch<T: bytemuck::Pod>(&mut self, elements: usize) -> Out<T> {
-        self.set
-            .ports
-            .push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
-        Out(self.set.ports.len() - 1, PhantomData)
+        self.set.ports.push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
+        Out::new(&self.set)
+    }
+
+    /// Counts working memory that each vertex needs on the chip, and that its function keeps elsewhere on the host.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.set.reserved_bytes = self.set.reserved_bytes.saturating_add(bytes);
     }
 
     /// A new variable with a shard of the given size on each vertex's tile, and the route to those shards.
     pub fn own(&mut self, name: &str, dtype: DType, sizes: impl IntoIterator<Item = usize>) -> (Var, Route) {
-        let var = self
-            .program
-            .mapped(name, dtype, Mapping::new(self.set.tiles.iter().copied().zip(sizes)));
+        let tiles = cells_in(self.set.cells.all()).filter_map(|cell| self.set.tiles.get(self.set.cells.lane(cell)));
+        let mapping = Mapping::new(tiles.copied().zip(sizes));
+        let var = self.program.mapped(name, dtype, mapping);
         (var, self.program.shards(var))
     }
 
     /// Has the exchange before the vertices copy `from`, wherever it is, into `to`, which is on their tiles.
     pub fn fetch(&mut self, from: Route, to: Route) {
-        let local = self.connect(to.local(), Access::Write, None, None);
-        self.connect(from, Access::Read, None, Some(local));
+        let local = self.write_bytes(to.local());
+        self.connect(from, Access::Read, None).through = Some(local.port);
     }
 
     /// Has the exchange after the vertices copy `from`, which is on their tiles, to `to`, wherever it is.
     pub fn send(&mut self, from: Route, to: Route) {
-        let local = self.connect(from.local(), Access::Read, None, None);
-        self.connect(to, Access::Write, None, Some(local));
+        let local = self.read_bytes(from.local());
+        self.connect(to, Access::Write, None).through = Some(local.port);
+    }
+
+    /// Prices each vertex from its [`Work`], in place of what it charges to [`Tile::meter`].
+    pub fn priced(&mut self, price: impl Fn(&mut Meter, Work) + Send + Sync + 'static) {
+        self.set.price = Some(Arc::new(price));
+    }
+
+    /// As [`priced`](Self::priced), for vertices that report to [`Tile::count`].
+    pub fn priced_by_count(&mut self, price: impl Fn(&mut Meter, Work) + Send + Sync + 'static) {
+        self.priced(price);
+        self.set.counts = true;
+    }
+
+    /// Says that the function gives the same bits on the union of neighbouring boxes along these axes as on each box.
+    /// If the step is priced and all its routes are patterns, the fast executor then runs them as one call: a gang.
+    pub fn gangs(&mut self, axes: [bool; AXES]) {
+        self.set.gangs = axes;
+    }
+
+    /// Says that each element of `out` is written after that element of each of `inputs` was last read. The result
+    /// then takes the tile memory of the first of them that lies alike and is not needed again.
+    pub fn may_overwrite(&mut self, out: Out<u8>, inputs: &[Viewed]) {
+        self.set.has_foreign_handle |= out.set != self.set.id || inputs.iter().any(|input| input.0.set != self.set.id);
+        self.set.overwrites = Some((out.port, inputs.iter().map(|input| input.0.port).collect()));
+    }
+
+    /// Marks one of zellige's own steps, whose memory the fast executor need not clear first.
+    pub fn audited(mut self, _: Audited) -> Self {
+        self.set.is_audited = true;
+        self
     }
 
     /// Adds the step, with the function that each vertex runs. It must compute from its operands alone, and
-    /// charge its work to [`Tile::meter`].
+    /// charge its work to [`Tile::meter`] unless the step is priced.
     pub fn run(mut self, vertex: impl Fn(&mut Tile<'_>) -> Result<(), Fault> + Send + Sync + 'static) {
         self.set.vertex = Some(Arc::new(vertex));
         self.exchange();
@@ -231,7 +394,7 @@ impl<'a> ComputeSet<'a> {
 
     /// Adds the step with no compute.
     pub fn exchange(self) {
-        if !self.set.tiles.is_empty() {
+        if !self.set.cells.grid.shape.contains(&0) {
             self.program.flow.push(Step::Once(self.program.sets.len()));
             self.program.sets.push(self.set);
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Operation, Result};
 
 const FORMAT_VERSION: u32 = 1;
 const MOST_TILES: usize = 1 << 16;
@@ -67,6 +67,29 @@ pub struct Compute {
     pub f32: Prices,
     /// Prices for narrower elements.
     pub f16: Prices,
+/// Prices of the functions that run in software. A file may leave them out.
+#[serde(default)]
+pub software: Software,
+}
+
+/// Tile cycles for one element of a function from the chip's software library.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Software {
+    /// A sine or cosine in f32.
+    pub sine_f32: f64,
+    /// The same in f16.
+    pub sine_f16: f64,
+    /// A power, or any other such function, in f32.
+    pub power_f32: f64,
+    /// The same in f16.
+    pub power_f16: f64,
+}
+
+impl Default for Software {
+    fn default() -> Self {
+        Self { sine_f32: 2300.0, sine_f16: 25.0, power_f32: 312.0, power_f16: 325.0 }
+    }
 }
 
 /// Tile cycles for one element, with every worker busy. The fields are the [`Operation`](crate::Operation)s.
@@ -87,32 +110,11 @@ pub struct Prices {
 }
 
 impl Prices {
-    pub(crate) fn list(&self) -> [f64; 10] {
-        let Self {
-            copy,
-            arithmetic,
-            accumulate,
-            divide,
-            sqrt,
-            exp,
-            log,
-            tanh,
-            random,
-            multiply_add,
-        } = *self;
-        [
-            copy,
-            arithmetic,
-            accumulate,
-            divide,
-            sqrt,
-            exp,
-            log,
-            tanh,
-            random,
-            multiply_add,
-        ]
-    }
+    /// In the order of the operations.
+pub(crate) fn list(&self, sine: f64, power: f64) -> [f64; Operation::COUNT] {
+    let Self { copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add } = *self;
+    [copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add, sine, power]
+}
 }
 
 /// Bytes of tile memory that are not data.
@@ -131,7 +133,7 @@ pub struct Overheads {
 
 impl Target {
     /// The names that [`Target::preset`] knows. The first is the default.
-    pub const PRESETS: [&str; 4] = ["mk2-indexed", "mk1", "mk2", "bow"];
+    pub const PRESETS: [&str; 4] = ["bow", "mk1", "mk2", "mk2-indexed"];
 
     /// Graphcore's second IPU.
     pub fn mk2() -> Self {
@@ -178,9 +180,7 @@ impl Target {
                 launch: 280.0,
                 vertex: 40.0,
                 integer_divide: 256.0,
-                wide_factor: 4.0,
-                f32,
-                f16,
+                wide_factor: 4.0, f32, f16, software: Software::default(),
             },
             overheads: Overheads {
                 vertex_code: 256,
@@ -299,14 +299,13 @@ impl Target {
             ("overheads.message", overheads.message as f64),
             ("overheads.listed_row", overheads.listed_row as f64),
         ];
-        let prices = [
-            ("a price in compute.f32", &compute.f32),
-            ("a price in compute.f16", &compute.f16),
-        ];
-        let prices = prices
-            .into_iter()
-            .flat_map(|(key, prices)| prices.list().map(|price| (key, price)));
-        amounts
+        let software = &compute.software;
+let prices = [
+    ("a price for f32", compute.f32.list(software.sine_f32, software.power_f32)),
+    ("a price for f16", compute.f16.list(software.sine_f16, software.power_f16)),
+];
+let prices = prices.into_iter().flat_map(|(key, prices)| prices.map(|price| (key, price)));
+amounts
             .into_iter()
             .chain(prices)
             .try_for_each(|(key, value)| within(key, value, 0.0, MOST_CYCLES))
@@ -314,7 +313,5 @@ impl Target {
 }
 
 impl Default for Target {
-    fn default() -> Self {
-        Self::mk2_indexed()
-    }
+    fn default() -> Self { Self::bow() }
 }

@@ -1,115 +1,277 @@
-//! The cost of a step's static exchanges, which is known at compile time.
+//! What a step costs whatever its inputs hold: its static exchanges, its buffers, and its priced vertices.
 //!
 //! An exchange takes as long as its busiest tile, sending or receiving. Data that several tiles read is sent once.
 
 use std::collections::HashSet;
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
+
+use zellige_data::Region;
 
 use crate::bits::Bits;
-use crate::place::Place;
-use crate::route::Rows;
-use crate::set::{Access, Routed, Set};
-use crate::{Program, TileMemory};
+use crate::grid::{Ranges, alone, cells_in, count, first_of};
+use crate::place::{ALIGNMENT, Place};
+use crate::route::{Part, Rows};
+use crate::set::{Access, Port, Routed, Set};
+use crate::{Mapping, Meter, Program, StepCost, pricing};
 
-#[derive(Clone, Debug, Default)]
-pub struct Traffic {
-    /// How many exchanges there are, over all of the step's supersteps.
-    pub exchanges: u64,
-    /// The cycles of their busiest tiles.
-    pub cycles: u64,
-    /// The bytes that vertices receive and send.
-    pub bytes: u64,
-    /// The bytes through each tile, at either end.
-    pub tile_bytes: Vec<u64>,
+/// An amount for each tile, which is as quick to empty as it was to fill.
+pub struct PerTile<T> {
+    amounts: Vec<T>,
+    touched: Vec<usize>,
 }
 
-/// One exchange's cycles on each tile, at the vertex's end and at the variable's.
-struct Loads {
-    near: Vec<f64>,
-    far: Vec<f64>,
-}
+impl<T: Copy + Default + PartialOrd + AddAssign> PerTile<T> {
+    pub fn new(tiles: usize) -> Self {
+        Self { amounts: vec![T::default(); tiles], touched: Vec::new() }
+    }
 
-/// Also adds the tables that describe the exchanges to `tiles`.
-pub fn traffic(program: &Program, set: &Set, places: &[Place], tiles: &mut [TileMemory]) -> Traffic {
-    let mut traffic = Traffic::default();
-    for wave in &set.waves {
-        for idle in [Access::Write, Access::Read] {
-            let mut loads = None;
-            for (position, port) in set
-                .routed()
-                .filter(|(_, port)| port.access != idle && port.route.table().is_none())
-            {
-                let moves = |&vertex: &usize| {
-                    places[vertex * set.ports.len() + position] != Place::Local && port.bytes(vertex) > 0
-                };
-                let movers: Vec<usize> = wave.clone().filter(moves).collect();
-                if !movers.is_empty() {
-                    let loads = loads.get_or_insert_with(|| Loads {
-                        near: vec![0.0; tiles.len()],
-                        far: vec![0.0; tiles.len()],
-                    });
-                    traffic.tile_bytes.resize(tiles.len(), 0);
-                    add_port(program, set, port, &movers, loads, &mut traffic, tiles);
-                }
-            }
-            if let Some(Loads { near, far }) = loads {
-                traffic.exchanges += 1;
-                traffic.cycles += near.into_iter().chain(far).fold(0.0, f64::max).ceil() as u64;
-            }
+    #[inline]
+    pub fn add(&mut self, tile: usize, amount: T) {
+        if self.amounts[tile] == T::default() && amount != T::default() {
+            self.touched.push(tile);
+        }
+        self.amounts[tile] += amount;
+    }
+
+    #[inline]
+    fn raise_to(&mut self, tile: usize, amount: T) {
+        if amount > self.amounts[tile] {
+            self.add(tile, amount);
+            self.amounts[tile] = amount;
         }
     }
-    traffic
+
+    pub fn drain(&mut self, mut visit: impl FnMut(usize, T)) {
+        self.touched.drain(..).for_each(|tile| visit(tile, std::mem::take(&mut self.amounts[tile])));
+    }
 }
 
-fn add_port(
-    program: &Program,
-    set: &Set,
-    port: &Routed,
-    movers: &[usize],
-    loads: &mut Loads,
-    traffic: &mut Traffic,
-    tiles: &mut [TileMemory],
-) {
-    let (target, route) = (&program.target, &port.route);
-    let (mapping, size) = (program.variables[route.var.id].mapping(), route.var.dtype().size());
-    let row_table = if matches!(route.rows, Rows::Listed(_)) {
-        target.overheads.listed_row
-    } else {
-        0
-    };
-    // The bytes and separate pieces that each shard sends or receives.
-    let mut shards = vec![(0, 0); mapping.tiles().len()];
+/// What one shard sends or receives for one port.
+#[derive(Clone, Copy, Default)]
+struct Served {
+    elements: usize,
+    pieces: usize,
+}
+
+/// Measures one step after another.
+pub struct Surveyor<'a> {
+    program: &'a Program,
+    /// The cycles of the current exchange at the vertices' end, and at the variables'.
+    near: PerTile<f64>,
+    far: PerTile<f64>,
+    /// The buffer that the current superstep needs.
+    wave_buffers: PerTile<usize>,
+    /// The buffer that the latest step needs.
+    pub buffers: PerTile<usize>,
+    /// The tables that describe the exchanges of all steps so far.
+    pub table_bytes: Vec<usize>,
+    /// The bytes of the latest step through each tile, at either end.
+    pub moved: PerTile<u64>,
+    cost: StepCost,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(program: &'a Program, tiles: usize) -> Self {
+        Self {
+            program,
+            near: PerTile::new(tiles),
+            far: PerTile::new(tiles),
+            wave_buffers: PerTile::new(tiles),
+            buffers: PerTile::new(tiles),
+            table_bytes: vec![0; tiles],
+            moved: PerTile::new(tiles),
+            cost: StepCost::default(),
+        }
+    }
+
+    pub fn survey(&mut self, set: &Set) -> StepCost {
+        self.moved.drain(|_, _| {});
+        self.buffers.drain(|_, _| {});
+        for (nth, wave) in set.waves.iter().enumerate() {
+            self.cost.supersteps += 1;
+            if set.vertex.is_some() {
+                self.cost.compute += self.program.target.compute.launch as u64;
+                self.cost.vertices += count(wave) as u64;
+            }
+            if set.folded_lanes() > 1 && set.ends_fold(wave) {
+                self.merge_parts(set, wave);
+            }
+            for is_put in [false, true] {
+                set.routed().for_each(|(position, port)| self.add_port(set, nth, (position, port), is_put));
+                self.close_exchange();
+            }
+            let scratch = set.ports.iter().map(|port| match *port {
+                Port::Scratch(bytes) => bytes.next_multiple_of(ALIGNMENT),
+                Port::Routed(_) => 0,
+            });
+            let working = scratch.sum::<usize>() + set.reserved_bytes.next_multiple_of(ALIGNMENT);
+            if working > 0 {
+                cells_in(wave.clone()).for_each(|cell| self.wave_buffers.add(set.tile(cell), working));
+            }
+            self.wave_buffers.drain(|tile, bytes| self.buffers.raise_to(tile, bytes));
+        }
+        if !set.counts {
+            self.cost += pricing::compute_cost(set, &mut Meter::new(&self.program.target), &[]);
+        }
+        std::mem::take(&mut self.cost)
+    }
+
+    fn close_exchange(&mut self) {
+        let mut busiest: f64 = 0.0;
+        self.near.drain(|_, cycles| busiest = busiest.max(cycles));
+        self.far.drain(|_, cycles| busiest = busiest.max(cycles));
+        if busiest > 0.0 {
+            let exchange = &self.program.target.exchange;
+            self.cost.sync += exchange.sync as u64;
+            self.cost.exchange += exchange.start as u64 + busiest.ceil() as u64;
+        }
+    }
+
+    /// The lanes of a fold swap shares of their parts, and each merges its own.
+    fn merge_parts(&mut self, set: &Set, wave: &Ranges) {
+        let Some((position, fold)) = &set.fold else { return };
+        let target = &self.program.target;
+        let port = set.port(*position);
+        let dtype = port.route.var.dtype();
+        let lanes = set.folded_lanes();
+        let mut meter = Meter::new(target);
+        let mut slowest = 0;
+        for cell in cells_in(all_lanes(set, wave)) {
+            let tile = set.tile(cell);
+            let elements = set.part(port, cell).elements().next_multiple_of(lanes);
+            let bytes = elements * dtype.size();
+            self.near.add(tile, target.transfer_cycles(bytes, 0));
+            self.moved.add(tile, 2 * bytes as u64);
+            self.cost.bytes += bytes as u64;
+            // The inbox lies beside the part.
+            self.buffers.raise_to(tile, 2 * bytes.next_multiple_of(ALIGNMENT));
+            meter.charge(fold.price, dtype, elements);
+            let cycles = meter.take();
+            slowest = slowest.max(cycles);
+            self.cost.all_vertices += cycles;
+            self.cost.vertices += 1;
+        }
+        self.close_exchange();
+        self.cost.supersteps += 1;
+        self.cost.slowest_vertex += slowest;
+        self.cost.compute += target.compute.launch as u64 + slowest;
+    }
+
+    /// Adds one port to the exchange before or after a superstep, and to its buffers.
+    fn add_port(&mut self, set: &Set, nth_wave: usize, (position, port): (usize, &Routed), is_put: bool) {
+        if port.access == if is_put { Access::Read } else { Access::Write } {
+            return;
+        }
+        let (program, route) = (self.program, &port.route);
+        let target = &program.target;
+        let is_folded = set.is_folded(position);
+        let wave = &set.waves[nth_wave];
+        // What does not change from one trip to the next stays where it is.
+        let stays = match route.as_pattern() {
+            _ if is_folded => !set.ends_fold(wave),
+            Some(pattern) => !is_put && wave[0].start > 0 && !pattern.follows_axis(0),
+            None => false,
+        };
+        let is_static = route.table().is_none() && !stays;
+        let takes_buffer = port.access != Access::Update || !is_put;
+        let needs_table = route.as_pattern().is_none() || wave[0].start == 0 && nth_wave < set.cells.grid.trips(0);
+        let row_table = if matches!(route.rows, Rows::Listed(_)) { target.overheads.listed_row } else { 0 };
+        let message = if needs_table || is_folded && nth_wave < set.cells.grid.trips(0) { target.overheads.message } else { 0 };
+        let shares = if is_folded { set.folded_lanes() } else { 1 };
+        let is_copied = Program::is_copied(set, position, port);
+
+        let wave = if is_folded && !stays { &all_lanes(set, wave) } else { wave };
+        let mut movers: Vec<(usize, Part)> = Vec::new();
+        let mut staying: Vec<Range<usize>> = Vec::new();
+        for cell in cells_in(wave.clone()) {
+            let (tile, part) = (set.tile(cell), set.part(port, cell));
+            let place = program.place_of(port, is_copied, &part, tile);
+            if place == Place::Buffer && takes_buffer {
+                self.wave_buffers.add(tile, port.bytes(&part).next_multiple_of(ALIGNMENT));
+            }
+            match place {
+                _ if !is_static || part.elements() == 0 => {}
+                Place::Local => staying.extend(route.span(&part)),
+                Place::Buffer | Place::Through(_) => movers.push((tile, part)),
+            }
+        }
+        if movers.is_empty() {
+            return;
+        }
+        for (nth, (tile, part)) in movers.iter().enumerate() {
+            let bytes = port.bytes(part).div_ceil(shares);
+            let neighbour = movers.get(if tile % 2 == 0 { nth + 1 } else { nth.wrapping_sub(1) });
+            let shares_link = !is_put && neighbour.is_some_and(|(other, same)| *other == tile ^ 1 && same == part);
+            self.near.add(*tile, target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0));
+            self.cost.bytes += bytes as u64;
+            self.moved.add(*tile, bytes as u64);
+            self.table_bytes[*tile] += message + row_table * part.rows.len();
+        }
+
+        let mapping = program.variables[route.var.id].mapping();
+        let union = route.as_pattern().filter(|_| route.is_plain()).and_then(|_| {
+            route.part(&set.cells, wave).region().without_repeats().in_address_order()
+        });
+        let served = match union {
+            Some(union) => {
+                let own = route.part(&set.cells, &alone(first_of(wave))).region();
+                // An operand that several vertices read is sent even if one of them holds it.
+                let is_multicast = (movers.len() + staying.len()) * own.len() >= 2 * union.len();
+                serve_union(mapping, union, own, if is_multicast { &[] } else { &staying })
+            }
+            None => serve_each(mapping, port, &movers),
+        };
+        let size = route.var.dtype().size();
+        for (&tile, served) in mapping.tiles().iter().zip(served).filter(|(_, served)| served.elements > 0) {
+            self.far.add(tile, target.transfer_cycles(served.elements * size, served.pieces));
+            self.moved.add(tile, (served.elements * size) as u64);
+            self.table_bytes[tile] += message + row_table * served.pieces;
+        }
+    }
+}
+
+/// The vertices of the first trip along the first axis, which has every lane.
+fn all_lanes(set: &Set, wave: &Ranges) -> Ranges {
+    let mut lanes = wave.clone();
+    lanes[0] = 0..set.cells.grid.lanes[0];
+    lanes
+}
+
+/// For operands like `own` that together are one region, apart from the spans that stay on their tiles.
+fn serve_union(mapping: &Mapping, union: Region, own: Region, staying: &[Range<usize>]) -> Vec<Served> {
+    let mut served = vec![Served::default(); mapping.tiles().len()];
+    let extent = union.extent();
+    let mut below = 0;
+    for (shard, part) in mapping.split(extent.start as usize..extent.end as usize) {
+        let up_to_end = union.count_below(part.end);
+        served[shard].elements = up_to_end - std::mem::replace(&mut below, up_to_end);
+    }
+    for span in staying {
+        let elements = &mut served[mapping.shard_of(span.start)].elements;
+        *elements = elements.saturating_sub(span.len());
+    }
+    if own.span().is_none() {
+        let own = own.simplified();
+        let piece = if own.strides[3] == 1 { own.shape[3] } else { 1 };
+        served.iter_mut().for_each(|served| served.pieces = served.elements.div_ceil(piece));
+    }
+    served
+}
+
+fn serve_each(mapping: &Mapping, port: &Routed, movers: &[(usize, Part)]) -> Vec<Served> {
+    let route = &port.route;
+    let mut served = vec![Served::default(); mapping.tiles().len()];
     let mut sent = Bits::new(route.var.elements());
     let mut seen = HashSet::new();
-    for &vertex in movers {
-        let (tile, block, bytes) = (set.tiles[vertex], &route.blocks[vertex], port.bytes(vertex));
-        let neighbour = if tile % 2 == 0 {
-            vertex + 1
-        } else {
-            vertex.wrapping_sub(1)
-        };
-        let shares_link = set.tiles.get(neighbour) == Some(&(tile ^ 1)) && route.blocks[neighbour] == *block;
-        loads.near[tile] += target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0);
-        traffic.bytes += bytes as u64;
-        traffic.tile_bytes[tile] += bytes as u64;
-        tiles[tile].exchange += target.overheads.message + row_table * block.rows.len();
-        if !seen.insert(block) {
-            continue;
-        }
-        let pieces = usize::from(route.span(vertex).is_none());
-        route.for_each_span(vertex, &[], |_, span: Range<usize>| {
-            for (shard, part) in mapping.split(span) {
-                let new = sent.insert(part);
-                shards[shard] = (
-                    shards[shard].0 + new * size,
-                    shards[shard].1 + if new > 0 { pieces } else { 0 },
-                );
+    for (_, part) in movers.iter().filter(|(_, part)| port.access != Access::Read || route.is_own_part() || seen.insert(part)) {
+        let is_in_pieces = route.span(part).is_none();
+        route.for_each_span(part, &[], |_, span| {
+            for (shard, stretch) in mapping.split(span) {
+                let new = sent.insert(stretch);
+                served[shard].elements += new;
+                served[shard].pieces += usize::from(is_in_pieces && new > 0);
             }
         });
     }
-    for (&tile, &(bytes, pieces)) in mapping.tiles().iter().zip(&shards).filter(|(_, shard)| shard.0 > 0) {
-        loads.far[tile] += target.transfer_cycles(bytes, pieces);
-        traffic.tile_bytes[tile] += bytes as u64;
-        tiles[tile].exchange += target.overheads.message + row_table * pieces;
-    }
+    served
 }

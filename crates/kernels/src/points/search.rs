@@ -12,12 +12,12 @@ const SHORT_LIST: usize = 32;
 
 vectorized! {
     /// Merges the points nearest to `query` into the sorted list `nearest`, visiting the nearest boxes first.
-    /// `gaps` has room for each box. Returns how many buckets were visited, and how many points entered the list.
-    pub fn search<T: Real>(buckets: Buckets<'_, T>, query: &[T], nearest: &mut [T::Ranked], gaps: &mut [T]) -> (usize, usize) {
+    /// Only entries above `floor` count. `gaps` has room for each box. Returns how many buckets were visited, and how many points entered the list.
+    pub fn search<T: Real>(buckets: Buckets<'_, T>, query: &[T], nearest: &mut [T::Ranked], floor: Option<T::Ranked>, gaps: &mut [T]) -> (usize, usize) {
         match (buckets.shape.slots, query) {
-            (BUCKET, &[x, y, z]) => search_in::<T, BUCKET, GROUP>(buckets, &[x, y, z], nearest, gaps),
-            (BUCKET, _) => search_in::<T, BUCKET, GROUP>(buckets, query, nearest, gaps),
-            _ => search_in::<T, 1, 1>(buckets, query, nearest, gaps),
+            (BUCKET, &[x, y, z]) => search_in::<T, BUCKET, GROUP>(buckets, &[x, y, z], nearest, floor, gaps),
+            (BUCKET, _) => search_in::<T, BUCKET, GROUP>(buckets, query, nearest, floor, gaps),
+            _ => search_in::<T, 1, 1>(buckets, query, nearest, floor, gaps),
         }
     }
 }
@@ -27,6 +27,7 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
     buckets: Buckets<'_, T>,
     query: &[T],
     nearest: &mut [T::Ranked],
+    floor: Option<T::Ranked>,
     gaps: &mut [T],
 ) -> (usize, usize) {
     let gaps = &mut gaps[..buckets.shape.inner_boxes()];
@@ -52,7 +53,7 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
             buckets.distances::<SLOTS>(bucket, query),
             &buckets.ids[bucket * SLOTS..][..SLOTS],
         );
-        let bound = if reach == T::HIGHEST && ids[SLOTS - 1] != NO_POINT {
+        let bound = if reach == T::HIGHEST && floor.is_none() && ids[SLOTS - 1] != NO_POINT {
             bound_on_nearest(&distances, last + 1)
         } else {
             reach
@@ -65,7 +66,7 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
             },
         ) {
             let entry = distances[slot].ranked(ids[slot] as u32);
-            if entry < nearest[last] {
+            if entry < nearest[last] && floor.is_none_or(|floor| entry > floor) {
                 insert(nearest, entry);
                 inserted += 1;
             }

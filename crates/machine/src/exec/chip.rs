@@ -7,7 +7,7 @@ use zellige_data::{Buffer, DType, Element, with_element};
 
 use super::Host;
 use crate::bits::Bits;
-use crate::place::Owner;
+use crate::place::{ALIGNMENT, Owner};
 use crate::{Error, Fault, Placed, Result, Var};
 
 /// The words of each tile.
@@ -30,21 +30,29 @@ pub struct Paused<'a> {
 impl<'a> Paused<'a> {
     pub(super) fn load(placed: &'a Placed, host: Host<'_>, mut memory: TileWords) -> Self {
         let program = &placed.program;
-        let mut shards: Vec<Vec<usize>> = program
-            .variables
-            .iter()
-            .map(|variable| vec![0; variable.mapping.as_ref().map_or(0, |mapping| mapping.tiles().len())])
-            .collect();
-        let mut buffers = vec![Vec::new(); placed.tiles.len()];
-        for (tile, allocations) in placed.allocations.iter().enumerate() {
-            for allocation in allocations {
-                match allocation.owner {
-                    Owner::Shard { var, shard } => shards[var][shard] = allocation.address,
-                    Owner::StepBuffer { step } => buffers[tile].push((step, allocation.address)),
-                }
-            }
+        let mut shards = vec![Vec::new(); program.variables.len()];
+let mut buffers = vec![Vec::new(); placed.tiles.len()];
+// For each variable, the tiles that hold it, in order, with the address of their first shard.
+let mut starts = vec![Vec::new(); program.variables.len()];
+for (tile, allocations) in placed.allocations.iter().enumerate() {
+    for allocation in allocations.iter() {
+        match allocation.owner {
+            Owner::Variable(var) => starts[var as usize].push((tile, allocation.address)),
+            Owner::StepBuffer(step) => buffers[tile].push((step as usize, allocation.address)),
         }
-        memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
+    }
+}
+for (var, variable) in program.variables.iter().enumerate().filter(|(var, _)| placed.liveness.of_value[*var].is_some()) {
+    let mut next = starts[placed.liveness.home[var]].clone();
+    let address = |(&tile, shard): (&usize, Range<usize>)| {
+        let Ok(found) = next.binary_search_by_key(&tile, |&(tile, _)| tile) else { return 0 };
+        let bytes = (shard.len() * variable.handle.dtype().size()).next_multiple_of(ALIGNMENT);
+        next[found].1 += bytes;
+        next[found].1 - bytes
+    };
+    shards[var] = variable.mapping().tiles().iter().zip(variable.mapping().shards()).map(address).collect();
+}
+memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
         let mut chip = Self {
             placed,
             memory,
@@ -53,7 +61,7 @@ impl<'a> Paused<'a> {
             written: Vec::new(),
             step: 0,
         };
-        for (variable, live) in program.variables.iter().zip(&placed.live) {
+        for (variable, live) in program.variables.iter().zip(&placed.liveness.of_value) {
             let (var, first_value) = (variable.handle, host.first_value(variable));
             chip.written
                 .push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
@@ -68,7 +76,7 @@ impl<'a> Paused<'a> {
     }
 
     pub(super) fn stream_out(&self, var: Var) -> Result<Arc<Buffer>> {
-        let mut data = Buffer::recycled(var.bytes());
+        let mut data = zellige_data::recycle(var.bytes());
         for (tile, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()) {
             let site = || self.placed.program.site(self.placed.program.sets.len(), tile);
             self.check_written(var, part.clone())
@@ -137,40 +145,25 @@ impl<'a> Paused<'a> {
 
     /// The live variables on a tile: each one's name, and its elements there. One never written is `None`.
     pub fn tile(&self, tile: usize) -> Vec<(&'a str, Vec<Option<f64>>)> {
-        let live = self
-            .placed
-            .allocations
-            .get(tile)
-            .into_iter()
-            .flatten()
-            .filter(|allocation| allocation.request.live.contains(&self.step));
-        let read = |allocation: &crate::place::Allocation| {
-            let Owner::Shard { var, shard } = allocation.owner else {
-                return None;
-            };
-            let variable = &self.placed.program.variables[var];
-            let values = floats(
-                variable.handle.dtype(),
-                &bytes(&self.memory[tile])[allocation.address..][..allocation.request.bytes],
-            );
-            let known = |(value, position): (f64, usize)| {
-                self.check_written(variable.handle, position..position + 1)
-                    .ok()
-                    .map(|()| value)
-            };
-            Some((
-                &variable.name[..],
-                values
-                    .into_iter()
-                    .zip(variable.mapping().shard(shard))
-                    .map(known)
-                    .collect(),
-            ))
-        };
-        live.filter_map(read).collect()
+        let liveness = &self.placed.liveness;
+let overwriting = liveness.overwritten.get(self.step).copied().flatten();
+let spent = overwriting.map(|port| self.placed.program.sets[self.step].port(port).route.var);
+let mut found = Vec::new();
+for (variable, life) in self.placed.program.variables.iter().zip(&liveness.of_value) {
+    let var = variable.handle;
+    if !life.is_some_and(|life| life.contains(self.step)) || spent == Some(var) {
+        continue;
     }
+    for (_, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|piece| piece.0 == tile) {
+        let known = |(value, position): (f64, usize)| self.check_written(var, position..position + 1).ok().map(|()| value);
+        let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]);
+        found.push((&variable.name[..], values.into_iter().zip(part).map(known).collect()));
+    }
+}
+found
+}
 
-    /// The elements that a tile holds of the live variable with this name.
+/// The elements that a tile holds of the live variable with this name.
     pub fn read(&self, tile: usize, variable: &str) -> Option<Vec<Option<f64>>> {
         self.tile(tile)
             .into_iter()

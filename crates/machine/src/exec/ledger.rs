@@ -1,300 +1,273 @@
 //! Counts the cycles of the program that runs.
 //!
-//! Each worker keeps a [`Tally`] of its vertices, and the [`Ledger`] closes a superstep from the tallies. Only sums
-//! of integers, maxima and unions combine them, so the result does not depend on who ran what.
+//! Each step has a fixed cost from placement. To that the [`Ledger`] adds what depends on run-time values: from each
+//! worker's [`Tally`], from what priced vertices counted, and from the claims of indexed exchanges. Only sums of
+//! integers, maxima and unions combine them, so the result does not depend on who ran what.
 
-use std::ops::{DerefMut, Range};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
 
-use super::indexed::{Checksum, Entries, IndexedPort, Marker, merge_places, note_least};
+use super::indexed::{Asked, Claims, IndexedPort};
 use super::report::{Report, StepCost, TileActivity, add_activity};
-use crate::{Error, Fault, Meter, Placed, Result};
+use crate::set::Set;
+use crate::traffic::{PerTile, Surveyor};
+use crate::{Cell, Error, Fault, Meter, Placed, Result, Step, pricing};
 
-/// What the tables of one indexed port named.
-#[derive(Default)]
-struct Named {
-    places: Vec<u64>,
-    double_put: Option<usize>,
-    checksum: Checksum,
+/// What the ledgers of all runs of a program share.
+pub struct Accounts {
+    pub indexed: Vec<Vec<IndexedPort>>,
+    /// For each section, what its static exchanges move through each tile. Only a profile needs it.
+    static_bytes: Vec<OnceLock<Vec<u64>>>,
 }
 
-impl Named {
-    fn places(&mut self, port: &IndexedPort) -> &mut [u64] {
-        if self.places.len() < port.words() {
-            self.places.resize(port.words(), 0);
+impl Accounts {
+    pub fn new(placed: &Placed) -> Self {
+        let program = &placed.program;
+        Self {
+            indexed: program.sets.iter().map(|set| IndexedPort::all(program, set)).collect(),
+            static_bytes: program.sections.iter().map(|_| OnceLock::new()).collect(),
         }
-        &mut self.places[..port.words()]
+    }
+}
+
+/// What the vertices of one step report through memory that they share.
+#[derive(Default)]
+pub struct Reports {
+    pub counts: Vec<AtomicU32>,
+    /// For each indexed port.
+    pub claims: Vec<Claims>,
+}
+
+impl Reports {
+    pub fn new(set: &Set, indexed: &[IndexedPort]) -> Self {
+        let grid = &set.cells.grid;
+        let counts = if set.counts { grid.pieces(0) * grid.pieces(1) } else { 0 };
+        Self {
+            counts: std::iter::repeat_with(AtomicU32::default).take(counts).collect(),
+            claims: indexed.iter().map(Claims::new).collect(),
+        }
+    }
+}
+
+/// The part of a superstep that some vertices had, if they meter themselves or use an indexed exchange.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub slowest: u64,
+    pub cycles: u64,
+    bytes: u64,
+    /// The most cycles that a vertex spent on gets, and on puts.
+    busiest: [f64; 2],
+}
+
+impl Share {
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.slowest = self.slowest.max(other.slowest);
+        self.cycles += other.cycles;
+        self.bytes += other.bytes;
+        self.busiest = [0, 1].map(|way| self.busiest[way].max(other.busiest[way]));
     }
 }
 
 /// One worker's part of a superstep.
 pub struct Tally {
     pub meter: Meter,
-    slowest: u64,
-    cycles: u64,
-    bytes: u64,
-    /// The current vertex's cycles in gets and in puts, and the most that any vertex had.
-    moving: [f64; 2],
-    busiest: [f64; 2],
-    /// For each indexed port.
-    named: Vec<Named>,
+    pub share: Share,
     /// The first vertex with a fault.
-    fault: Option<(usize, Fault)>,
+    fault: Option<(Cell, Fault)>,
     tiles: Vec<TileActivity>,
 }
 
 impl Tally {
     pub fn new(placed: &Placed) -> Self {
-        let (fault, tiles) = Default::default();
-        let most_ports = placed.program.sets.iter().map(|set| set.ports.len()).max().unwrap_or(0);
-        let named = (0..most_ports).map(|_| Named::default()).collect();
-        let meter = Meter::new(&placed.program.target);
-        Self {
-            meter,
-            slowest: 0,
-            cycles: 0,
-            bytes: 0,
-            moving: [0.0; 2],
-            busiest: [0.0; 2],
-            named,
-            fault,
-            tiles,
-        }
+        Self { meter: Meter::new(&placed.program.target), share: Share::default(), fault: None, tiles: Vec::new() }
     }
 
-    /// Counts a vertex's entries for the `nth` indexed port. The caller must give each to the marker, if there is one.
-    #[inline]
-    pub fn name_rows(
-        &mut self,
-        nth: usize,
-        port: &IndexedPort,
-        (vertex, tile): (usize, usize),
-        entries: Entries<'_>,
-    ) -> Option<Marker<'_>> {
-        let (moved, lane) = (entries.count - entries.skipped, port.lane_of(vertex));
-        let bytes = (moved * port.lanes[lane].row_bytes) as u64;
-        self.moving[usize::from(port.is_put)] += moved as i64 as f64 * port.lanes[lane].row_cycles;
-        self.bytes += bytes;
+    /// Books all the gets, or all the puts, of one vertex.
+    pub fn moved(&mut self, tile: usize, is_put: bool, asked: &[Asked]) {
+        let bytes = asked.iter().map(|asked| (asked.rows * asked.lane.row_bytes) as u64).sum::<u64>();
+        let cycles = asked.iter().map(|asked| asked.rows as f64 * asked.lane.row_cycles).sum();
+        let busiest = &mut self.share.busiest[usize::from(is_put)];
+        *busiest = busiest.max(cycles);
+        self.share.bytes += bytes;
         if let Some(activity) = self.tiles.get_mut(tile) {
             activity.bytes += bytes;
         }
-        let named = &mut self.named[nth];
-        if port.checksum.is_some() {
-            named.checksum = named.checksum.plus(entries.checksum);
-            return None;
-        }
-        named.places(port);
-        Some(Marker {
-            places: &mut named.places,
-            first: lane * port.rows,
-            double_put: &mut named.double_put,
-        })
     }
 
+    /// Books what a vertex charged to the meter, unless its step is priced.
     #[inline]
-    pub fn end_vertex(&mut self, tile: usize, computed: bool) {
-        let cycles = if computed { self.meter.take() } else { 0 };
-        self.slowest = self.slowest.max(cycles);
-        self.cycles += cycles;
-        for (busiest, moving) in self.busiest.iter_mut().zip(std::mem::take(&mut self.moving)) {
-            *busiest = if moving > *busiest { moving } else { *busiest };
-        }
-        if let Some(activity) = self.tiles.get_mut(tile) {
-            activity.busy += cycles;
+    pub fn end_vertex(&mut self, set: &Set, tile: usize) {
+        let cycles = self.meter.take();
+        if set.price.is_none() {
+            self.share.slowest = self.share.slowest.max(cycles);
+            self.share.cycles += cycles;
+            if let Some(activity) = self.tiles.get_mut(tile) {
+                activity.busy += cycles;
+            }
         }
     }
 
-    pub fn fail(&mut self, vertex: usize, fault: Fault) {
-        if self.fault.as_ref().is_none_or(|(first, _)| vertex < *first) {
-            self.fault = Some((vertex, fault));
+    pub fn fail(&mut self, cell: Cell, fault: Fault) {
+        if self.fault.as_ref().is_none_or(|(first, _)| cell < *first) {
+            self.fault = Some((cell, fault));
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.fault.is_some()
     }
 
     /// Moves another worker's part of the superstep into this one.
-    pub fn absorb(&mut self, other: &mut Self, ports: &[IndexedPort]) {
-        self.slowest = self.slowest.max(std::mem::take(&mut other.slowest));
-        self.cycles += std::mem::take(&mut other.cycles);
-        self.bytes += std::mem::take(&mut other.bytes);
-        self.busiest
-            .iter_mut()
-            .zip(std::mem::take(&mut other.busiest))
-            .for_each(|(own, other)| *own = own.max(other));
-        other
-            .fault
-            .take()
-            .into_iter()
-            .for_each(|(vertex, fault)| self.fail(vertex, fault));
-        for ((own, other), port) in self.named.iter_mut().zip(&mut other.named).zip(ports) {
-            own.checksum = own.checksum.plus(std::mem::take(&mut other.checksum));
-            let between = merge_places(own.places(port), other.places(port), port.is_put);
-            between
-                .into_iter()
-                .chain(other.double_put.take())
-                .for_each(|place| note_least(&mut own.double_put, place));
+    pub fn absorb(&mut self, other: &mut Self) {
+        self.share.add(std::mem::take(&mut other.share));
+        if let Some((cell, fault)) = other.fault.take() {
+            self.fail(cell, fault);
         }
     }
 }
 
 /// The accounts of one run.
 pub struct Ledger<'a> {
-    placed: &'a Placed,
-    pub indexed: &'a [Vec<IndexedPort>],
+    pub placed: &'a Placed,
+    pub accounts: &'a Accounts,
+    section: usize,
     report: Report,
-    /// For each tile, its cycles at the variables' end of an indexed exchange.
-    serving: Vec<f64>,
-    logging: bool,
+    /// What the current step has cost beyond its fixed cost.
+    extra: StepCost,
+    meter: Meter,
+    counts: Vec<u32>,
+    is_logging: bool,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(placed: &'a Placed, indexed: &'a [Vec<IndexedPort>], profile: bool) -> Self {
+    pub fn new(placed: &'a Placed, accounts: &'a Accounts, section: usize, profile: bool) -> Self {
         let program = &placed.program;
+        let streamed = program.inputs.iter().chain(&program.outputs).filter(|_| section == 0);
         let report = Report {
-            host_bytes: program
-                .inputs
-                .iter()
-                .chain(&program.outputs)
-                .map(|var| var.bytes() as u64)
-                .sum(),
+            host_bytes: streamed.map(|var| var.bytes() as u64).sum(),
             steps: vec![StepCost::default(); program.sets.len()],
             tiles: vec![TileActivity::default(); if profile { program.target.tiles } else { 0 }],
             ..Report::default()
         };
         Self {
             placed,
-            indexed,
+            accounts,
+            section,
             report,
-            serving: Vec::new(),
-            logging: tracing::enabled!(tracing::Level::TRACE),
+            extra: StepCost::default(),
+            meter: Meter::new(&program.target),
+            counts: Vec::new(),
+            is_logging: tracing::enabled!(tracing::Level::TRACE),
         }
-    }
-
-    pub fn supersteps(&self) -> u64 {
-        self.report.supersteps
     }
 
     pub fn open(&self, tally: &mut Tally) {
-        tally.tiles.clone_from(&self.report.tiles);
+        tally.tiles.clear();
+        tally.tiles.resize(self.report.tiles.len(), TileActivity::default());
     }
 
-    /// Books one superstep of a step, and empties the tally. Returns the cycles of all its vertices.
-    pub fn close(&mut self, step: usize, wave: &Range<usize>, tally: &mut Tally) -> Result<u64> {
-        let (program, ports) = (&self.placed.program, &self.indexed[step]);
-        let (set, target) = (&program.sets[step], &program.target);
-        if let Some((vertex, fault)) = tally.fault.take() {
-            return Err(Error::Fault {
-                site: program.site(step, set.tiles[vertex]),
-                fault,
-            });
+    /// Ends the run with the tally's fault, if it has one.
+    #[inline]
+    pub fn check(&self, step: usize, tally: &mut Tally) -> Result<()> {
+        let program = &self.placed.program;
+        match tally.fault.take() {
+            Some((cell, fault)) => Err(Error::Fault { site: program.site(step, program.sets[step].tile(cell)), fault }),
+            None => Ok(()),
         }
-        for (port, named) in ports.iter().zip(&mut tally.named) {
-            let variable = || program.variables[port.route.var.id].name.clone();
-            if let Some(place) = named.double_put {
-                let fault = Fault::DoublePut {
-                    variable: variable(),
-                    row: place % port.rows,
-                };
-                return Err(Error::Fault {
-                    site: program.site(step, port.tile_of(place)),
-                    fault,
-                });
-            }
-            if port
-                .checksum
-                .is_some_and(|expected| expected != std::mem::take(&mut named.checksum))
-            {
-                let fault = Fault::NotAPermutation { variable: variable() };
-                return Err(Error::Fault {
-                    site: program.site(step, set.tiles[0]),
-                    fault,
-                });
-            }
-        }
+    }
 
-        let mut cost = StepCost {
-            supersteps: 1,
-            bytes: std::mem::take(&mut tally.bytes),
-            ..StepCost::default()
-        };
-        if set.vertex.is_some() {
-            (cost.slowest_vertex, cost.all_vertices) =
-                (std::mem::take(&mut tally.slowest), std::mem::take(&mut tally.cycles));
-            (cost.compute, cost.vertices) = (target.compute.launch as u64 + cost.slowest_vertex, wave.len() as u64);
+    /// Books what one superstep adds to its step's fixed cost. Returns the cycles that its vertices metered.
+    #[inline]
+    pub fn close_superstep(&mut self, step: usize, share: Share, reports: &mut Reports) -> Result<u64> {
+        self.extra.compute += share.slowest;
+        self.extra.slowest_vertex += share.slowest;
+        self.extra.all_vertices += share.cycles;
+        self.extra.bytes += share.bytes;
+        if !reports.claims.is_empty() {
+            self.close_indexed(step, share.busiest, &mut reports.claims)?;
         }
-        let mut exchanges = 0;
-        if wave.start == 0 {
-            let traffic = &self.placed.traffic[step];
-            (exchanges, cost.exchange, cost.bytes) = (traffic.exchanges, traffic.cycles, cost.bytes + traffic.bytes);
+        Ok(share.cycles)
+    }
+
+    /// Charges each named place once, to the tile that holds it.
+    fn close_indexed(&mut self, step: usize, busiest_vertices: [f64; 2], claims: &mut [Claims]) -> Result<()> {
+        let program = &self.placed.program;
+        let ports = &self.accounts.indexed[step];
+        if let Some((port, place)) = ports.iter().zip(&*claims).find_map(|(port, claims)| Some((port, claims.double_put()?))) {
+            let fault = Fault::DoublePut { variable: program.variables[port.var.id].name.clone(), row: place % port.rows };
+            return Err(Error::Fault { site: program.site(step, port.tile_of(place)), fault });
         }
-        for is_put in [false, true]
-            .into_iter()
-            .filter(|&is_put| ports.iter().any(|port| port.is_put == is_put))
-        {
-            let near = std::mem::take(&mut tally.busiest[usize::from(is_put)]);
-            let far = self.serve(
-                ports
-                    .iter()
-                    .zip(&mut tally.named)
-                    .filter(|(port, _)| port.is_put == is_put),
-            );
-            cost.exchange += near.max(far).ceil() as u64;
-            exchanges += 1;
+        let mut serving = PerTile::new(self.placed.tiles.len());
+        for is_put in [false, true].into_iter().filter(|&is_put| ports.iter().any(|port| port.is_put == is_put)) {
+            for (port, claims) in ports.iter().zip(&mut *claims).filter(|(port, _)| port.is_put == is_put) {
+                port.drain(claims, |tile, lane, rows| {
+                    serving.add(tile, rows as f64 * lane.row_cycles);
+                    if let Some(activity) = self.report.tiles.get_mut(tile) {
+                        activity.bytes += (rows * lane.row_bytes) as u64;
+                    }
+                });
+            }
+            let mut busiest = busiest_vertices[usize::from(is_put)];
+            serving.drain(|_, cycles| busiest = busiest.max(cycles));
+            self.extra.sync += program.target.exchange.sync as u64;
+            self.extra.exchange += program.target.exchange.start as u64 + busiest.ceil() as u64;
         }
-        cost.sync = exchanges * target.exchange.sync as u64;
-        cost.exchange += exchanges * target.exchange.start as u64;
-        if self.logging {
+        Ok(())
+    }
+
+    /// Books one run of a step. `counts` is what its vertices counted, and is left at zero.
+    #[inline]
+    pub fn close_step(&mut self, step: usize, counts: &mut [AtomicU32]) {
+        let program = &self.placed.program;
+        let set = &program.sets[step];
+        let mut cost = std::mem::take(&mut self.extra);
+        cost += self.placed.fixed_costs[step];
+        self.counts.clear();
+        if !counts.is_empty() {
+            self.counts.extend(counts.iter_mut().map(|count| std::mem::take(count.get_mut())));
+            cost += pricing::compute_cost(set, &mut self.meter, &self.counts);
+        }
+        if !self.report.tiles.is_empty() {
+            pricing::add_activity(set, &mut self.meter, &self.counts, &mut self.report.tiles);
+        }
+        if self.is_logging && cost.supersteps > 0 {
             let (number, op) = (self.report.supersteps, &program.ops[set.op].name);
-            tracing::trace!(
-                "superstep {number}: {} for {op} on {} tiles, {} cycles",
-                set.name,
-                wave.len(),
-                cost.cycles()
-            );
+            tracing::trace!("superstep {number}: {} for {op} on {} tiles, {} cycles", set.name, set.tiles.len(), cost.cycles());
         }
         self.report.steps[step] += cost;
         self.report.cycles += cost.cycles();
-        self.report.supersteps += 1;
-        Ok(cost.all_vertices)
+        self.report.supersteps += cost.supersteps;
     }
 
-    /// Charges each named place once, to the tile that holds it, and returns the cycles of the busiest tile.
-    fn serve<'n>(&mut self, ports: impl Iterator<Item = (&'n IndexedPort, &'n mut Named)>) -> f64 {
-        let mut busiest = 0.0;
-        self.serving.clear();
-        self.serving.resize(self.placed.tiles.len(), 0.0);
-        for (port, named) in ports {
-            port.drain(named.places(port), |tile, lane, rows| {
-                self.serving[tile] += rows as i64 as f64 * lane.row_cycles;
-                busiest = if self.serving[tile] > busiest {
-                    self.serving[tile]
-                } else {
-                    busiest
-                };
-                if let Some(activity) = self.report.tiles.get_mut(tile) {
-                    activity.bytes += (rows * lane.row_bytes) as u64;
-                }
+    pub fn add_activity(&mut self, tally: &Tally) {
+        if !self.report.tiles.is_empty() {
+            add_activity(&mut self.report.tiles, &tally.tiles);
+        }
+    }
+
+    pub fn finish(mut self) -> Report {
+        if !self.report.tiles.is_empty() {
+            let static_bytes = self.accounts.static_bytes[self.section].get_or_init(|| {
+                let mut bytes = vec![0; self.placed.tiles.len()];
+                let mut surveyor = Surveyor::new(&self.placed.program, bytes.len());
+                self.add_static_bytes(self.placed.program.section(self.section), 1, &mut surveyor, &mut bytes);
+                bytes
             });
-        }
-        busiest
-    }
-
-    pub fn finish(mut self, tallies: impl Iterator<Item = impl DerefMut<Target = Tally>>) -> Report {
-        if self.report.tiles.is_empty() {
-            return self.report;
-        }
-        tallies.for_each(|tally| add_activity(&mut self.report.tiles, &tally.tiles));
-        for ((cost, traffic), set) in self
-            .report
-            .steps
-            .iter()
-            .zip(&self.placed.traffic)
-            .zip(&self.placed.program.sets)
-        {
-            let times = cost.supersteps / set.waves.len() as u64;
-            self.report
-                .tiles
-                .iter_mut()
-                .zip(&traffic.tile_bytes)
-                .for_each(|(tile, bytes)| tile.bytes += times * bytes);
+            self.report.tiles.iter_mut().zip(static_bytes).for_each(|(tile, bytes)| tile.bytes += bytes);
         }
         self.report
+    }
+
+    fn add_static_bytes(&self, flow: &[Step], times: u64, surveyor: &mut Surveyor<'_>, totals: &mut [u64]) {
+        for step in flow {
+            match step {
+                &Step::Once(step) => {
+                    surveyor.survey(&self.placed.program.sets[step]);
+                    surveyor.moved.drain(|tile, bytes| totals[tile] += times * bytes);
+                }
+                Step::Repeat(trips, body) => self.add_static_bytes(body, times * *trips as u64, surveyor, totals),
+            }
+        }
     }
 }

@@ -1,16 +1,12 @@
 //! Runs a verified program. Both executors give the same bits and the same cycles.
 
-mod cache;
 mod checked;
 mod chip;
-mod crew;
 mod fast;
 mod indexed;
 mod ledger;
 mod report;
-mod schedule;
 mod tile;
-mod transfer;
 
 use std::sync::Arc;
 
@@ -21,7 +17,8 @@ pub use chip::Paused;
 pub use report::{Report, StepCost, TileActivity};
 pub use tile::Tile;
 
-use crate::{Error, Placed, Result, Step, Var, verify};
+use crate::{Error, Fault, Placed, Program, Result, SKIP, Var, verify};
+use ledger::{Accounts, Ledger};
 
 /// How a program is run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +41,83 @@ pub struct RunOptions {
     pub trap_non_finite: bool,
 }
 
+/// What else a caller may ask of one run.
+#[derive(Clone, Copy, Default)]
+pub struct Hooks<'a> {
+    /// The [section](Program::start_section) to run.
+    pub section: usize,
+    /// Variables whose values are wanted in [`Run::tapped`]. That costs no cycles and no tile memory.
+    pub taps: &'a [Var],
+    /// Is called between steps, on the caller's thread. If it returns true, the run ends with [`Error::Interrupted`].
+    pub interrupt: Option<&'a dyn Fn() -> bool>,
+}
+
+impl Hooks<'_> {
+    #[inline]
+    fn poll(&self) -> Result<()> {
+        if self.interrupt.is_some_and(|is_interrupted| is_interrupted()) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// Reads each tapped variable once the last step that writes it has run.
+struct Taps {
+    /// The step, and the position among the taps. The earliest comes last.
+    pending: Vec<(usize, usize)>,
+    values: Vec<Option<Arc<Buffer>>>,
+}
+
+impl Taps {
+    fn new(program: &Program, hooks: &Hooks<'_>) -> Self {
+        let mut pending = Vec::new();
+        if !hooks.taps.is_empty() {
+            let mut last_write = vec![0; program.variables.len()];
+            for step in program.section(hooks.section).iter().flat_map(|step| step.sets()) {
+                for (_, port) in program.sets[step].routed().filter(|(_, port)| port.access != crate::set::Access::Read) {
+                    last_write[port.route.var.id] = step + 1;
+                }
+            }
+            let is_computed = |var: Var| matches!(program.variables[var.id].source, crate::program::Source::Vertices);
+            pending.extend(hooks.taps.iter().map(|&var| if is_computed(var) { last_write[var.id] } else { 0 }).zip(0..));
+            pending.sort_unstable_by(|a, b| b.cmp(a));
+        }
+        Self { pending, values: vec![None; hooks.taps.len()] }
+    }
+
+    /// `done` is the position after the latest step.
+    #[inline]
+    fn read(&mut self, done: usize, mut value: impl FnMut(usize) -> Result<Arc<Buffer>>) -> Result<()> {
+        while let Some((_, nth)) = self.pending.pop_if(|(ready, _)| *ready <= done) {
+            self.values[nth] = Some(value(nth)?);
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Vec<Arc<Buffer>> {
+        self.values.into_iter().flatten().collect()
+    }
+}
+
+/// Both executors check the destinations of a delivery before its first step.
+fn check_rising(program: &Program, step: usize, var: Var, destinations: &[i32], rows: usize) -> Result<()> {
+    let mut least = 0;
+    for (position, &row) in named_rows(destinations) {
+        if row < least || row as usize >= rows {
+            let fault = Fault::NotRising { variable: program.variables[var.id].name.clone(), position, row, rows };
+            return Err(Error::Fault { site: program.site(step, program.sets[step].tiles[0]), fault });
+        }
+        least = row + 1;
+    }
+    Ok(())
+}
+
+/// The entries that are not skipped, with their positions. Long stretches of skips cost little.
+fn named_rows(entries: &[i32]) -> impl Iterator<Item = (usize, &i32)> {
+    const STRETCH: usize = 32;
+    let stretches = entries.chunks(STRETCH).enumerate();
+    let used = stretches.filter(|(_, stretch)| stretch.iter().fold(SKIP, |all, &row| all & row) != SKIP);
+    used.flat_map(|(nth, stretch)| (nth * STRETCH..).zip(stretch)).filter(|&(_, &row)| row != SKIP)
+}
+
 /// What a run gives back.
 #[derive(Debug)]
 pub struct Run {
@@ -51,7 +125,9 @@ pub struct Run {
     pub outputs: Vec<Arc<Buffer>>,
     /// The resident variables afterwards. The buffers that the run was given are never changed.
     pub residents: Vec<Arc<Buffer>>,
-    /// What the run cost.
+    /// The variables that [`Hooks::taps`] asked for. An input or a resident variable has its first value.
+pub tapped: Vec<Arc<Buffer>>,
+/// What the run cost.
     pub report: Report,
 }
 
@@ -67,7 +143,7 @@ impl<'a> Host<'a> {
         use crate::program::Source;
         match &variable.source {
             Source::Vertices => None,
-            &Source::Input(position) => Some(&self.inputs[position]),
+            &Source::Input(position) => self.inputs.get(position),
             &Source::Resident(position) => Some(&self.residents[position]),
             Source::Constant(data) => Some(data),
         }
@@ -77,9 +153,10 @@ impl<'a> Host<'a> {
 /// A verified program, with the host memory that runs it.
 pub struct Executable {
     placed: Placed,
-    indexed: Vec<Vec<indexed::IndexedPort>>,
-    fast: Option<fast::Fast>,
-    /// The checked executor's tiles, once it has run.
+    accounts: Accounts,
+/// The fast executor of each section, once it has run.
+fast: Vec<Option<fast::Fast>>,
+/// The checked executor's tiles, once it has run.
     tiles: chip::TileWords,
 }
 
@@ -87,40 +164,36 @@ impl Executable {
     /// Verifies a placed program, which includes that it fits.
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
-        let indexed = placed
-            .program
-            .sets
-            .iter()
-            .map(|set| indexed::IndexedPort::all(&placed.program, set))
-            .collect();
-        Ok(Self {
-            fast: Some(fast::Fast::new(&placed)),
-            placed,
-            indexed,
-            tiles: Vec::new(),
-        })
-    }
+        let mut fast: Vec<_> = placed.program.sections.iter().map(|_| None).collect();
+fast[0] = Some(fast::Fast::new(&placed, 0));
+Ok(Self { accounts: Accounts::new(&placed), fast, placed, tiles: Vec::new() })
+}
 
-    /// The program and its memory.
+/// The program and its memory.
     pub fn placed(&self) -> &Placed {
         &self.placed
     }
 
     /// Runs the program once, on the bytes of its inputs and resident variables.
     pub fn run(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], options: RunOptions) -> Result<Run> {
-        let host = self.host(inputs, residents)?;
-        let ledger = ledger::Ledger::new(&self.placed, &self.indexed, options.profile);
-        if options.executor == Executor::Checked || options.trap_non_finite {
-            return checked::run(&self.placed, host, ledger, options.trap_non_finite, &mut self.tiles);
-        }
-        // A fault can leave the workers' tallies half full, so their memory is only kept after a success.
-        let mut fast = self.fast.take().unwrap_or_else(|| fast::Fast::new(&self.placed));
-        let run = fast.run(&self.placed, host, ledger)?;
-        self.fast = Some(fast);
-        Ok(run)
-    }
+        self.run_with(inputs, residents, options, Hooks::default())
+}
 
-    /// Repeats the program for each set of inputs that `feed` brings, and sends each set of outputs to `drain`.
+/// As [`run`](Self::run), with hooks. A later section takes no inputs, and gives no outputs.
+pub fn run_with(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], options: RunOptions, hooks: Hooks<'_>) -> Result<Run> {
+    let host = self.host(inputs, residents, &hooks)?;
+    let ledger = Ledger::new(&self.placed, &self.accounts, hooks.section, options.profile);
+    if options.executor == Executor::Checked || options.trap_non_finite {
+        return checked::run(host, ledger, hooks, options.trap_non_finite, &mut self.tiles);
+    }
+    // A fault can leave the workers' tallies half full, so their memory is only kept after a success.
+    let mut fast = self.fast[hooks.section].take().unwrap_or_else(|| fast::Fast::new(&self.placed, hooks.section));
+    let run = fast.run(host, ledger, hooks)?;
+    self.fast[hooks.section] = Some(fast);
+    Ok(run)
+}
+
+/// Repeats the program for each set of inputs that `feed` brings, and sends each set of outputs to `drain`.
     /// Resident variables carry over. The result holds their last values and the total cost.
     pub fn stream(
         &mut self,
@@ -131,8 +204,7 @@ impl Executable {
     ) -> Result<Run> {
         let mut total = Run {
             outputs: Vec::new(),
-            residents: residents.to_vec(),
-            report: Report::default(),
+            residents: residents.to_vec(), tapped: Vec::new(), report: Report::default(),
         };
         for inputs in feed {
             let run = self.run(&inputs, &total.residents, options)?;
@@ -147,12 +219,12 @@ impl Executable {
 
     /// Runs this many supersteps on the checked executor, or all if there are fewer, and keeps the tiles' memory.
     pub fn run_until(&self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], supersteps: u64) -> Result<Paused<'_>> {
-        let ledger = ledger::Ledger::new(&self.placed, &self.indexed, false);
-        checked::run_until(&self.placed, self.host(inputs, residents)?, ledger, supersteps)
-    }
+        let ledger = Ledger::new(&self.placed, &self.accounts, 0, false);
+checked::run_until(self.host(inputs, residents, &Hooks::default())?, ledger, supersteps)
+}
 
-    fn host<'a>(&self, inputs: &'a [Arc<Buffer>], residents: &'a [Arc<Buffer>]) -> Result<Host<'a>> {
-        let program = &self.placed.program;
+fn host<'a>(&self, inputs: &'a [Arc<Buffer>], residents: &'a [Arc<Buffer>], hooks: &Hooks<'_>) -> Result<Host<'a>> {
+let program = &self.placed.program;
         let check = |kind: &str, vars: &[Var], buffers: &[Arc<Buffer>]| {
             let (expected, given) = (
                 vars.iter().map(|var| var.bytes()),
@@ -166,16 +238,17 @@ impl Executable {
                 "the program takes {kind} of {expected:?} bytes, but got {given:?}"
             )))
         };
-        check("inputs", &program.inputs, inputs)?;
-        check("resident variables", &program.residents, residents)?;
-        Ok(Host { inputs, residents })
-    }
+        if hooks.section >= program.sections.len() {
+    return Err(Error::BadInput(format!("the program has no section {}", hooks.section)));
 }
-
-/// Visits the steps in the order that they run.
-fn follow<E>(flow: &[Step], visit: &mut impl FnMut(usize) -> Result<(), E>) -> Result<(), E> {
-    flow.iter().try_for_each(|step| match step {
-        &Step::Once(step) => visit(step),
-        Step::Repeat(times, body) => (0..*times).try_for_each(|_| follow(body, visit)),
-    })
+let is_used = |var: &Var| {
+    program.variables.get(var.id).is_some_and(|variable| variable.handle == *var) && self.placed.liveness.of_value[var.id].is_some()
+};
+if !hooks.taps.iter().all(is_used) {
+    return Err(Error::BadInput("a tapped variable is not one that the program uses".into()));
+}
+check("inputs", if hooks.section == 0 { &program.inputs } else { &[] }, inputs)?;
+check("resident variables", &program.residents, residents)?;
+Ok(Host { inputs, residents })
+}
 }

@@ -1,0 +1,259 @@
+//! A blocked product, with a patch of the result in vector registers.
+#![allow(unsafe_code)]
+
+use super::Matrix;
+use crate::{Real, Scratch};
+
+/// The block of the right operand that is packed at a time. It stays in the second-level cache.
+const SHARED_BLOCK: usize = 256;
+const COLUMN_BLOCK: usize = 256;
+/// The most elements in a patch.
+const LARGEST_PATCH: usize = 12 * 64;
+
+/// A vector register.
+trait Vector: Copy {
+    type Element: Real;
+    const LANES: usize;
+    unsafe fn load(from: *const Self::Element) -> Self;
+    unsafe fn store(self, to: *mut Self::Element);
+    unsafe fn splat(element: Self::Element) -> Self;
+    /// `self * factor + sum`
+    unsafe fn multiply_add(self, factor: Self, sum: Self) -> Self;
+}
+
+impl<T: Real> Vector for [T; 4] {
+    type Element = T;
+    const LANES: usize = 4;
+
+    #[inline(always)]
+    unsafe fn load(from: *const T) -> Self {
+        // SAFETY: the caller gives a whole vector.
+        unsafe { from.cast::<Self>().read() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut T) {
+        // SAFETY: the caller gives room for a whole vector.
+        unsafe { to.cast::<Self>().write(self) }
+    }
+
+    #[inline(always)]
+    unsafe fn splat(element: T) -> Self {
+        [element; 4]
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_add(self, factor: Self, mut sum: Self) -> Self {
+        for lane in 0..4 {
+            sum[lane] = self[lane].mul_add(factor[lane], sum[lane]);
+        }
+        sum
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+
+    use super::{Matrix, Vector, blocked};
+
+    macro_rules! vector {
+        ($type:ty, $lanes:literal, $load:ident, $store:ident, $splat:ident, $multiply_add:ident) => {
+            impl Vector for $type {
+                type Element = f32;
+                const LANES: usize = $lanes;
+
+                #[inline(always)]
+                unsafe fn load(from: *const f32) -> Self {
+                    // SAFETY: the caller gives a whole vector, on a processor that has the instruction.
+                    unsafe { $load(from) }
+                }
+
+                #[inline(always)]
+                unsafe fn store(self, to: *mut f32) {
+                    // SAFETY: as above.
+                    unsafe { $store(to, self) }
+                }
+
+                #[inline(always)]
+                unsafe fn splat(element: f32) -> Self {
+                    // SAFETY: as above.
+                    unsafe { $splat(element) }
+                }
+
+                #[inline(always)]
+                unsafe fn multiply_add(self, factor: Self, sum: Self) -> Self {
+                    // SAFETY: as above.
+                    unsafe { $multiply_add(self, factor, sum) }
+                }
+            }
+        };
+    }
+
+    vector!(__m256, 8, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps, _mm256_fmadd_ps);
+    vector!(__m512, 16, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps, _mm512_fmadd_ps);
+
+    #[target_feature(enable = "avx512f")]
+    fn with_avx512(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) {
+        // SAFETY: the processor has these vectors.
+        unsafe {
+            match b.shape[1] {
+                ..=8 => blocked::<__m256, 8, 1>(a, b, out, accumulates),
+                9..=16 => blocked::<__m512, 8, 1>(a, b, out, accumulates),
+                columns if columns.next_multiple_of(32).is_multiple_of(64) => blocked::<__m512, 6, 4>(a, b, out, accumulates),
+                _ => blocked::<__m512, 8, 2>(a, b, out, accumulates),
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2,fma")]
+    fn with_avx2(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) {
+        // SAFETY: the processor has these vectors.
+        unsafe {
+            match b.shape[1] {
+                ..=8 => blocked::<__m256, 8, 1>(a, b, out, accumulates),
+                _ => blocked::<__m256, 6, 2>(a, b, out, accumulates),
+            }
+        }
+    }
+
+    /// Returns whether the processor has vectors for it.
+    pub fn multiply(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) -> bool {
+        let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        // SAFETY: each runs only on a processor that has its features.
+        unsafe {
+            if is_x86_feature_detected!("avx512f") {
+                with_avx512(a, b, out, accumulates);
+            } else if has_avx2 {
+                with_avx2(a, b, out, accumulates);
+            }
+        }
+        has_avx2
+    }
+}
+
+pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+    #[cfg(target_arch = "x86_64")]
+    if T::DTYPE == zellige_data::DType::F32 {
+        let [a, b] = [a, b].map(|Matrix { elements, offset, shape, strides }| Matrix { elements: bytemuck::cast_slice(elements), offset, shape, strides });
+        if x86::multiply(a, b, bytemuck::cast_slice_mut(out), accumulates) {
+            return;
+        }
+    }
+    portable(a, b, out, accumulates);
+}
+
+zellige_data::vectorized! {
+    fn portable<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+        // SAFETY: every processor has arrays.
+        unsafe { blocked::<[T; 4], 4, 2>(a, b, out, accumulates) }
+    }
+}
+
+/// # Safety
+/// The processor must have the vectors.
+#[inline(always)]
+unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    a: Matrix<'_, V::Element>,
+    b: Matrix<'_, V::Element>,
+    out: &mut [V::Element],
+    accumulates: bool,
+) {
+    let ([m, k], n) = (a.shape, b.shape[1]);
+    let width = VECTORS * V::LANES;
+    let reaches = |matrix: &Matrix<'_, V::Element>| matrix.offset + (matrix.shape[0] - 1) * matrix.strides[0] + (matrix.shape[1] - 1) * matrix.strides[1];
+    assert!(b.shape[0] == k && out.len() == m * n && reaches(&a) < a.elements.len() && reaches(&b) < b.elements.len());
+    let mut packed = Scratch::of::<V::Element>(k.min(SHARED_BLOCK) * n.min(COLUMN_BLOCK).next_multiple_of(width));
+    let packed: &mut [V::Element] = packed.elements();
+    let mut edge = Scratch::of::<V::Element>(LARGEST_PATCH);
+    let edge: &mut [V::Element] = edge.elements();
+    for first_column in (0..n).step_by(COLUMN_BLOCK) {
+        let panels = (first_column..n.min(first_column + COLUMN_BLOCK)).step_by(width);
+        for first_shared in (0..k).step_by(SHARED_BLOCK) {
+            let shared = SHARED_BLOCK.min(k - first_shared);
+            let b = b.narrowed(0, first_shared..first_shared + shared);
+            // Whole rows of a narrow matrix are as good as packed.
+            let is_direct = |left: usize| b.strides[1] == 1 && left + width <= n && (b.strides[0] <= 2 * width || m <= 4 * ROWS);
+            for (left, panel) in panels.clone().zip(packed.chunks_mut(shared * width)).filter(|(left, _)| !is_direct(*left)) {
+                b.narrowed(1, left..n.min(left + width)).pack(width, panel);
+            }
+            let goes_on = accumulates || first_shared > 0;
+            for top in (0..m).step_by(ROWS) {
+                let rows = ROWS.min(m - top);
+                let mut a_rows = [a.elements.as_ptr(); ROWS];
+                for (row, start) in a_rows.iter_mut().enumerate() {
+                    *start = start.wrapping_add(a.offset + (top + row.min(rows - 1)) * a.strides[0] + first_shared * a.strides[1]);
+                }
+                for (nth, left) in panels.clone().enumerate() {
+                    let columns = width.min(n - left);
+                    let (panel, pitch) = match is_direct(left) {
+                        true => (b.elements[b.offset + left..].as_ptr(), b.strides[0]),
+                        false => (packed[nth * shared * width..].as_ptr(), width),
+                    };
+                    let corner = &mut out[top * n + left..];
+                    let is_whole = (rows, columns) == (ROWS, width);
+                    for row in (0..rows).filter(|_| goes_on && !is_whole) {
+                        edge[row * width..][..columns].copy_from_slice(&corner[row * n..][..columns]);
+                    }
+                    let (sums, sum_pitch) = if is_whole { (corner.as_mut_ptr(), n) } else { (edge.as_mut_ptr(), width) };
+                    let patch = Patch { a_rows, a_step: a.strides[1], panel, pitch, shared, sums, sum_pitch, goes_on };
+                    // SAFETY: the sizes were checked above, rows past the last repeat it, and a patch that is not whole
+                    // goes through `edge`.
+                    unsafe { patch.run::<V, VECTORS>() };
+                    for row in (0..rows).filter(|_| !is_whole) {
+                        corner[row * n..][..columns].copy_from_slice(&edge[row * width..][..columns]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Patch<T, const ROWS: usize> {
+    a_rows: [*const T; ROWS],
+    a_step: usize,
+    panel: *const T,
+    pitch: usize,
+    shared: usize,
+    sums: *mut T,
+    sum_pitch: usize,
+    goes_on: bool,
+}
+
+impl<T: Real, const ROWS: usize> Patch<T, ROWS> {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
+    unsafe fn run<V: Vector<Element = T>, const VECTORS: usize>(&self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let zero = V::splat(T::ZERO);
+            let mut sums = [[zero; VECTORS]; ROWS];
+            if self.goes_on {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = V::load(self.sums.add(row * self.sum_pitch + vector * V::LANES));
+                    }
+                }
+            }
+            for inner in 0..self.shared {
+                let mut right = [zero; VECTORS];
+                for vector in 0..VECTORS {
+                    right[vector] = V::load(self.panel.add(inner * self.pitch + vector * V::LANES));
+                }
+                for row in 0..ROWS {
+                    let left = V::splat(*self.a_rows[row].add(inner * self.a_step));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = left.multiply_add(right[vector], sums[row][vector]);
+                    }
+                }
+            }
+            // Adding zero clears the sign of a zero, as the other paths do.
+            let one = V::splat(T::ONE);
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector].multiply_add(one, zero).store(self.sums.add(row * self.sum_pitch + vector * V::LANES));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The product of two matrices on one thread.
+//!
+//! Every element is one chain of fused multiply-adds in the order of the shared axis. So its bits do not depend on how
+//! the rows and columns are blocked, nor on the processor, and a gang of vertices gives what each would alone.
+
+mod dense;
+mod sparse;
+
+use zellige_data::{Region, View, vectorized};
+
+use crate::Real;
+
+/// A product of fewer rows than this is not worth packing for.
+const FEW_ROWS: usize = 3;
+
+/// A strided matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix<'a, T> {
+    /// The array that the addresses count in.
+    pub elements: &'a [T],
+    /// The address of the first element.
+    pub offset: usize,
+    /// The rows and the columns.
+    pub shape: [usize; 2],
+    /// The distance between rows, and between columns.
+    pub strides: [usize; 2],
+}
+
+impl<T: Real> Matrix<'_, T> {
+    /// The same elements with rows and columns swapped.
+    pub fn transposed(mut self) -> Self {
+        self.shape.reverse();
+        self.strides.reverse();
+        self
+    }
+
+    /// Some positions along one axis.
+    pub fn narrowed(mut self, axis: usize, positions: std::ops::Range<usize>) -> Self {
+        self.offset += positions.start * self.strides[axis];
+        self.shape[axis] = positions.len();
+        self
+    }
+
+    #[inline(always)]
+    fn at(&self, row: usize, column: usize) -> T {
+        self.elements[self.offset + row * self.strides[0] + column * self.strides[1]]
+    }
+
+    /// Copies it into rows of `pitch`, whose other columns become zero.
+    fn pack(&self, pitch: usize, out: &mut [T]) {
+        let [rows, columns] = self.shape;
+        if pitch == columns {
+            let region = Region { offset: self.offset, shape: [1, 1, rows, columns], strides: [0, 0, self.strides[0] as isize, self.strides[1] as isize] };
+            let view = View { bytes: bytemuck::cast_slice(self.elements), element_size: size_of::<T>(), region, picks: None };
+            return view.copy_to(bytemuck::cast_slice_mut(&mut out[..rows * columns]));
+        }
+        out[..rows * pitch].fill(T::ZERO);
+        for (row, out) in out.chunks_exact_mut(pitch).take(rows).enumerate() {
+            out[..columns].iter_mut().enumerate().for_each(|(column, out)| *out = self.at(row, column));
+        }
+    }
+}
+
+/// Writes `a` times `b` to the row-major `out`, or with `accumulates` goes on from what that holds. No size is 0.
+pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+    if a.shape[0] < FEW_ROWS && b.strides[1] == 1 {
+        row_by_row(a, b, out, accumulates);
+    } else if !sparse::multiply(a, b, out, accumulates) {
+        dense::multiply(a, b, out, accumulates);
+    }
+}
+
+vectorized! {
+    fn row_by_row<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+        let [shared, columns] = b.shape;
+        if !accumulates {
+            out.fill(T::ZERO);
+        }
+        for (row, sums) in out.chunks_exact_mut(columns).enumerate() {
+            for inner in 0..shared {
+                let factor = a.at(row, inner);
+                for (sum, &other) in sums.iter_mut().zip(&b.elements[b.offset + inner * b.strides[0]..][..columns]) {
+                    *sum = factor.mul_add(other, *sum);
+                }
+            }
+        }
+        // A zero that underflowed has a sign that depends on the zeros that were skipped.
+        for sum in out {
+            *sum = *sum + T::ZERO;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zellige_data::random;
+
+    use super::*;
+
+    #[test]
+    fn every_path_gives_the_bits_of_one_chain() {
+        for seed in 0..300 {
+            let draw = |stream: u64, limit: u64| (random::key(seed, stream) % limit) as usize;
+            let [m, k, n] = [0, 1, 2].map(|axis| [1, 2, 7, 16, 33, 70, 300][draw(axis, 7)]);
+            let values = |stream: u64, len: usize| -> Vec<f32> {
+                let share = [1.0, 1.0, 0.02][draw(stream, 3)];
+                let value = |at: u32| random::uniform(random::key(seed, stream), at);
+                (0..len as u32).map(|at| if value(2 * at) < share { value(2 * at + 1) - 0.5 } else { 0.0 }).collect()
+            };
+            let [left, right, start] = [values(3, m * k), values(4, k * n), values(5, m * n)];
+            let matrix = |elements, [rows, columns]: [usize; 2], stream| Matrix {
+                elements,
+                offset: 0,
+                shape: [rows, columns],
+                strides: [[columns, 1], [1, rows]][draw(stream, 2)],
+            };
+            let (a, b) = (matrix(&left[..], [m, k], 6), matrix(&right[..], [k, n], 7));
+            let accumulates = draw(8, 2) == 0;
+            let mut product = start.clone();
+            multiply(a, b, &mut product, accumulates);
+            for (at, got) in product.into_iter().enumerate() {
+                let first = if accumulates { start[at] } else { 0.0 };
+                let chain = (0..k).fold(first, |sum, inner| a.at(at / n, inner).mul_add(b.at(inner, at % n), sum));
+                assert_eq!(got.to_bits(), (chain + 0.0).to_bits(), "{m} by {k} by {n}, seed {seed}");
+            }
+        }
+    }
+}

@@ -1,0 +1,357 @@
+//! Evaluates a formula inside a vertex, a cache-sized chunk at a time.
+
+use std::ops::Range;
+
+use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
+use zellige_data::{AXES, DType, Numerics, Picks, Region, View, random};
+use zellige_kernels::elementwise::{self, Kernel};
+use zellige_kernels::{Scratch, narrow};
+use zellige_machine::{ComputeSet, Follow, In, Ranges, Route, Tile, Viewed, cells_in};
+
+use super::domain::Shaped;
+use super::inputs::{Lookups, TablePattern, key_pattern, pattern_of, seed_pattern};
+use super::{Action, Function, Keys, StoredKeys};
+use crate::builder::{Builder, Site};
+use crate::planning::cuts::stretch_of;
+
+/// The elements in a register.
+const CHUNK: usize = 2048;
+
+/// Where a term's elements come from, before its step exists.
+#[derive(Clone)]
+enum Source {
+    Operand { route: Route, repeats: [bool; AXES], keys: Option<(StoredKeys, Route)> },
+    Splat(u64),
+    Positions { region: Region, random: Option<(Route, u64)> },
+    Kernel(Kernel, Vec<usize>),
+}
+
+/// A formula whose operands have routes.
+#[derive(Clone)]
+pub struct Routed {
+    terms: Vec<(Source, DType)>,
+    shape: [usize; AXES],
+    lookups: Lookups,
+}
+
+impl Routed {
+    /// Under [`Lookups::Stored`], those must have been carried out.
+    pub fn new(builder: &mut Builder<'_>, shaped: &Shaped, lookups: Lookups, site: &Site) -> Self {
+        let Shaped { formula, shape } = shaped;
+        let mut terms = Vec::new();
+        for term in &formula.terms {
+            let source = match &term.action {
+                Action::Load(operand) => {
+                    let mut keys = None;
+                    let (route, pattern) = match &operand.lookup {
+                        None => {
+                            let pattern = pattern_of(&operand.view, *shape);
+                            (builder.route(operand.var, pattern, site), pattern)
+                        }
+                        Some(lookup) => {
+                            let table = TablePattern::of(operand, lookup.width, *shape);
+                            builder.spread(operand.var, lookup.width);
+                            let picked = Route::pattern(operand.var, table.pattern).among(table.rows);
+                            let route = match &lookup.keys {
+                                Keys::Listed(rows) => picked.listed(rows.clone()),
+                                &Keys::Stored(own) => {
+                                    keys = Some((own, builder.route(own.var, key_pattern(own), site)));
+                                    if lookups == Lookups::Indexed { picked } else { Route::pattern(operand.var, table.whole()) }
+                                }
+                            };
+                            (route, table.pattern)
+                        }
+                    };
+                    Source::Operand { route, repeats: pattern.follows.map(|follow| follow == Follow::Whole(1)), keys }
+                }
+                &Action::Splat(word) => Source::Splat(word),
+                Action::Positions(layout, random) => {
+                    let pattern = pattern_of(layout, *shape);
+                    let random = random.map(|random| (builder.route(random.seed, seed_pattern(random), site), random.stream));
+                    Source::Positions { region: Region { offset: pattern.offset, shape: *shape, strides: pattern.strides }, random }
+                }
+                Action::Apply(function, uses) => {
+                    let from = formula.terms[uses[0]].dtype;
+                    Source::Kernel(kernel(*function, [from, term.dtype], uses.len(), builder.numerics()), uses.clone())
+                }
+            };
+            terms.push((source, term.dtype));
+        }
+        Self { terms, shape: *shape, lookups }
+    }
+
+    /// Rows that are packed for each vertex already.
+    pub fn packed(route: Route, dtype: DType) -> Self {
+        let source = Source::Operand { route, repeats: [false; AXES], keys: None };
+        Self { terms: vec![(source, dtype)], shape: [usize::MAX; AXES], lookups: Lookups::Stored }
+    }
+
+    /// If an exchange alone can bring the elements, has it put them at `to`. Otherwise gives the formula back.
+    pub fn fetch(mut self, set: &mut ComputeSet<'_>, to: &Route) -> Option<Self> {
+        let is_exchange = match &self.terms[..] {
+            [(Source::Operand { repeats, keys, .. }, _)] => {
+                (0..AXES).all(|axis| !repeats[axis] || self.shape[axis] == 1) && (keys.is_none() || self.lookups == Lookups::Indexed)
+            }
+            _ => false,
+        };
+        let Some((Source::Operand { route, keys, .. }, _)) = self.terms.pop_if(|_| is_exchange) else { return Some(self) };
+        let from = match keys {
+            Some((_, keys)) => route.indexed(set.read::<i32>(keys).table()),
+            None => route,
+        };
+        set.fetch(from, to.clone());
+        None
+    }
+
+    pub fn connect(self, set: &mut ComputeSet<'_>) -> Evaluator {
+        let mut tables: Vec<(StoredKeys, In<i32>)> = Vec::new();
+        let mut connect = |(source, dtype): (Source, DType)| {
+            let step = match source {
+                Source::Operand { mut route, repeats, keys } => {
+                    let mut keys = keys.map(|(own, keys)| {
+                        let known = tables.iter().find(|(other, _)| *other == own).map(|&(_, port)| port);
+                        known.unwrap_or_else(|| {
+                            tables.push((own, set.read(keys)));
+                            tables[tables.len() - 1].1
+                        })
+                    });
+                    if let Some(table) = keys.take_if(|_| self.lookups == Lookups::Indexed) {
+                        route = route.indexed(table.table());
+                    }
+                    Step::Load { port: set.view(route), repeats, keys }
+                }
+                Source::Splat(word) => Step::Splat(word),
+                Source::Positions { region, random } => Step::Positions { region, random: random.map(|(seed, stream)| (set.read_bytes(seed), stream)) },
+                Source::Kernel(kernel, uses) => Step::Kernel(kernel, uses),
+            };
+            Instruction { step, size: dtype.size() }
+        };
+        Evaluator { instructions: self.terms.into_iter().map(&mut connect).collect(), shape: self.shape }
+    }
+}
+
+fn kernel(function: Function, [from, to]: [DType; 2], arguments: usize, numerics: Numerics) -> Kernel {
+    match function {
+        Function::Unary(function) => elementwise::unary(function, from),
+        Function::Binary(function) => elementwise::binary(function, from),
+        Function::Select => elementwise::select(to),
+        Function::Cast if to == DType::F16 => narrow::kernel(numerics.overflow, arguments > 1),
+        Function::Cast => elementwise::cast(from, to),
+    }
+}
+
+enum Step {
+    /// With `keys`, the port has the whole table.
+    Load { port: Viewed, repeats: [bool; AXES], keys: Option<In<i32>> },
+    Splat(u64),
+    Positions { region: Region, random: Option<(In<u8>, u64)> },
+    Kernel(Kernel, Vec<usize>),
+}
+
+struct Instruction {
+    step: Step,
+    /// The bytes in an element.
+    size: usize,
+}
+
+/// A formula that is connected to a step.
+pub struct Evaluator {
+    instructions: Vec<Instruction>,
+    shape: [usize; AXES],
+}
+
+/// The most terms in a formula. The walk stores one well before that.
+const MOST_TERMS: usize = 64;
+
+impl Evaluator {
+    /// The ports of the operands that are taken element by element.
+    pub fn ports(&self) -> Vec<Viewed> {
+        let port = |instruction: &Instruction| if let Step::Load { port, keys: None, .. } = instruction.step { Some(port) } else { None };
+        self.instructions.iter().filter_map(port).collect()
+    }
+
+    /// Starts on the box of the vertex or gang.
+    pub fn open<'e, 't>(&'e self, tile: &Tile<'t>) -> Reader<'e, 't> {
+        let mut positions = tile.positions();
+        // The grid may have axes that the formula lacks.
+        positions.iter_mut().zip(self.shape).filter(|(_, len)| *len == 1).for_each(|(positions, _)| *positions = 0..1);
+        let mut sizes = positions.each_ref().map(Range::len);
+        let open = |instruction: &Instruction| match instruction.step {
+            Step::Load { port, repeats, keys } => {
+                let mut view = tile.view(port);
+                for axis in (0..AXES).filter(|&axis| repeats[axis]) {
+                    view.region.shape[axis] = positions[axis].len();
+                    view.region.strides[axis] = 0;
+                }
+                view.picks = keys.map(|keys| Picks { keys: tile.read(keys), first: 0 }).or(view.picks);
+                Opened::View(view, None)
+            }
+            Step::Positions { region, random } => {
+                let key = random.map(|(seed, stream)| random::key(pod_read_unaligned(tile.read(seed)), stream));
+                Opened::Positions((0..AXES).fold(region, |region, axis| region.narrowed(axis, positions[axis].clone())), key)
+            }
+            Step::Splat(_) => Opened::Splat { is_filled: false },
+            Step::Kernel(..) => Opened::Computed,
+        };
+        let terms: Vec<Opened<'t>> = self.instructions.iter().map(open).collect();
+        if let [Opened::View(view, _)] = &terms[..] {
+            sizes = view.shape();
+        }
+        let chunk = sizes.iter().product::<usize>().min(CHUNK).next_multiple_of(64);
+        let registers = if terms.len() == 1 { 0 } else { self.instructions.iter().map(|instruction| chunk * instruction.size).sum() };
+        Reader { instructions: &self.instructions, terms, sizes, chunk, registers: Scratch::new(registers), result: None }
+    }
+}
+
+enum Opened<'t> {
+    /// With the region that its register holds.
+    View(View<'t>, Option<Region>),
+    /// With the key of its random numbers.
+    Positions(Region, Option<u64>),
+    Splat { is_filled: bool },
+    Computed,
+}
+
+/// The elements of one box. Its parts are counted from its own corner.
+pub struct Reader<'e, 't> {
+    instructions: &'e [Instruction],
+    terms: Vec<Opened<'t>>,
+    sizes: [usize; AXES],
+    chunk: usize,
+    registers: Scratch,
+    result: Option<Scratch>,
+}
+
+impl<'t> Reader<'_, 't> {
+    pub fn sizes(&self) -> [usize; AXES] {
+        self.sizes
+    }
+
+    pub fn whole(&self) -> Ranges {
+        self.sizes.map(|size| 0..size)
+    }
+
+    /// Some positions along the first axis.
+    pub fn rows(&self, rows: Range<usize>) -> Ranges {
+        let mut part = self.whole();
+        part[0] = rows;
+        part
+    }
+
+    /// The elements of a part, if they lie packed in memory already.
+    pub fn borrow(&self, part: &Ranges) -> Option<&'t [u8]> {
+        if let [Opened::View(view, _)] = &self.terms[..] { view.part(part).as_bytes() } else { None }
+    }
+
+    /// The elements of a part, packed.
+    pub fn get(&mut self, part: &Ranges) -> &[u8] {
+        if let Some(bytes) = self.borrow(part) {
+            return bytes;
+        }
+        let bytes = part.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+        let mut result = self.result.take().filter(|result| result.len() >= bytes).unwrap_or_else(|| Scratch::new(bytes));
+        self.write(part, &mut result[..bytes]);
+        &self.result.insert(result)[..bytes]
+    }
+
+    /// Packs the elements of a part into `out`.
+    pub fn write(&mut self, part: &Ranges, mut out: &mut [u8]) {
+        let shape = part.each_ref().map(Range::len);
+        if out.is_empty() {
+            return;
+        }
+        if self.terms.len() == 1 || shape.iter().product::<usize>() <= self.chunk {
+            return self.evaluate(part, out);
+        }
+        let sizes = stretch_of(shape, self.chunk);
+        for cell in cells_in(std::array::from_fn(|axis| 0..shape[axis].div_ceil(sizes[axis]))) {
+            let chunk: Ranges = std::array::from_fn(|axis| {
+                let start = part[axis].start + cell[axis] * sizes[axis];
+                start..part[axis].end.min(start + sizes[axis])
+            });
+            let bytes = chunk.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+            let (own, later) = std::mem::take(&mut out).split_at_mut(bytes);
+            self.evaluate(&chunk, own);
+            out = later;
+        }
+    }
+
+    /// Each term but the last has a register of its own, so one that only repeats is filled once.
+    fn evaluate(&mut self, part: &Ranges, out: &mut [u8]) {
+        let len = part.iter().map(Range::len).product::<usize>();
+        let last = self.terms.len() - 1;
+        let mut values: [&[u8]; MAX_INLINE] = [&[]; MAX_INLINE];
+        let mut many;
+        let values: &mut [&[u8]] = if last < MAX_INLINE {
+            &mut values
+        } else {
+            many = [&[][..]; MOST_TERMS];
+            &mut many
+        };
+        let mut free = &mut self.registers[..];
+        let mut out = Some(out);
+        for (nth, (instruction, term)) in self.instructions.iter().zip(&mut self.terms).enumerate() {
+            let size = instruction.size;
+            let register = out.take_if(|_| nth == last).unwrap_or_else(|| {
+                let (register, later) = std::mem::take(&mut free).split_at_mut(self.chunk * size);
+                free = later;
+                register
+            });
+            match (term, &instruction.step) {
+                (Opened::View(view, held), _) => {
+                    let view = view.part(part);
+                    if let Some(bytes) = view.as_bytes().filter(|_| nth < last) {
+                        values[nth] = bytes;
+                        continue;
+                    }
+                    if nth == last || view.picks.is_some() || held.replace(view.region) != Some(view.region) {
+                        view.copy_to(&mut register[..len * size]);
+                    }
+                }
+                (Opened::Splat { is_filled }, Step::Splat(word)) => {
+                    if nth == last || !std::mem::replace(is_filled, true) {
+                        fill(register, &bytes_of(word)[..size]);
+                    }
+                }
+                (&mut Opened::Positions(region, key), _) => {
+                    let region = (0..AXES).fold(region, |region, axis| region.narrowed(axis, part[axis].clone()));
+                    positions(region, key, cast_slice_mut(&mut register[..len * size]));
+                }
+                (_, Step::Kernel(kernel, uses)) => {
+                    kernel(&mut register[..len * size], std::array::from_fn(|nth| uses.get(nth).map_or(&[][..], |&used| values[used])));
+                }
+                (Opened::Splat { .. } | Opened::Computed, _) => unreachable!("each term was opened from its own step"),
+            }
+            values[nth] = &register[..len * size];
+        }
+    }
+}
+
+/// Most formulas have fewer terms than this, and clearing room for more would cost a small chunk dearly.
+const MAX_INLINE: usize = 16;
+
+/// Repeats one element.
+pub fn fill(out: &mut [u8], element: &[u8]) {
+    fn with<T: bytemuck::Pod>(out: &mut [u8], element: &[u8]) {
+        cast_slice_mut::<u8, T>(out).fill(pod_read_unaligned(element));
+    }
+    match element.len() {
+        1 => out.fill(element[0]),
+        2 => with::<u16>(out, element),
+        4 => with::<u32>(out, element),
+        _ => with::<u64>(out, element),
+    }
+}
+
+fn positions(region: Region, key: Option<u64>, mut out: &mut [i32]) {
+    region.for_each_run(|run| {
+        let (own, later) = std::mem::take(&mut out).split_at_mut(run.len);
+        out = later;
+        match key {
+            // Random numbers are stored before any view is taken of them.
+            Some(key) if run.stride == 1 => elementwise::uniform(cast_slice_mut(own), key, run.start),
+            Some(key) => own.chunks_mut(1).zip(run.addresses()).for_each(|(own, at)| elementwise::uniform(cast_slice_mut(own), key, at)),
+            None => own.iter_mut().zip(0..).for_each(|(own, nth)| *own = run.start as i32 + nth * run.stride as i32),
+        }
+    });
+}

@@ -1,0 +1,179 @@
+//! Ops on sorted runs that give each member a result: a row goes to a tile once, is done there among its segment, and
+//! goes back to its place. Memory follows the rows, not the largest key.
+//!
+//! A run's first and last segment may go on in other runs. A first step summarises only those, and the second puts the
+//! merged states in place of its own.
+
+use std::ops::Range;
+
+use zellige_kernels::softmax::Softmax;
+use zellige_kernels::summary::{Planes, Summary};
+use zellige_kernels::Segments;
+use zellige_machine::{Pattern, Route, SKIP, Var, View};
+
+use super::carries::{self, Carries, ENDS, slot_pattern};
+use super::plan::work;
+use super::runs::Runs;
+use super::segmentation::Record;
+use super::{OnSegments, Wanted};
+use crate::builder::{Builder, Site};
+use crate::formula::inputs::key_pattern;
+use crate::ops::index::order::Ordered;
+use crate::ops::reducer::{Reducing, SparePlanes};
+
+pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -> Var {
+    let (summary, wanted) = (job.summary(), job.wanted);
+    let totals = if runs.has_carries() { whole_ends(builder, summary, runs) } else { Vec::new() };
+    let records = runs.segmentation.records(builder, &runs.site);
+    let (name, elements) = (builder.name(), job.src.formula.elements);
+    let own_box = Pattern::own_box(job.src.shape);
+    let mut dealt = None;
+    let mut table = None;
+    let (result, mut route) = match runs.order.as_deref() {
+        None if runs.plan.cutting.is_closed => {
+            let result = builder.variable(&name, summary.dtype, elements, job.width());
+            (result, Route::pattern(result, own_box))
+        }
+        None => {
+            let mut grid = runs.site.grid;
+            grid.shape[0] = job.index.rows;
+            grid.sizes[0] = runs.plan.cutting.rows_each.min(job.index.rows);
+            builder.result(&name, summary.dtype, elements, own_box, &Site { grid, tiles: runs.site.tiles.clone() })
+        }
+        Some(Ordered::Network(order)) => {
+            let rows = *dealt.insert(order.borrow().in_runs(builder.program(), &name, summary.dtype, runs.columns(), &runs.tiles));
+            (rows.var(), rows.route())
+        }
+        Some(order @ (Ordered::Listed { .. } | Ordered::Radix { .. })) => {
+            let result = builder.variable(&name, summary.dtype, elements, job.width());
+            let rows = Route::pattern(result, own_box).among(job.index.rows);
+            if let Ordered::Listed { positions, .. } = order {
+                (result, rows.listed(positions.clone()))
+            } else {
+                table = Some(order.positions());
+                (result, rows)
+            }
+        }
+    };
+
+    let own_slots = slot_pattern(runs.segmentation.runs(), &runs.site.grid);
+    let mut set = runs.step(builder, if wanted == Wanted::Totals { "total segments" } else { "normalise segments" });
+    let members = runs.members.clone().connect(&mut set);
+    let record = set.read::<i32>(records);
+    let totals: Vec<_> = totals.iter().map(|&plane| set.view(Route::pattern(plane, own_slots))).collect();
+    if let Some(positions) = table {
+        route = route.indexed(set.read::<i32>(Route::pattern(positions.var, key_pattern(positions))).table());
+    }
+    let out = set.write_bytes(route);
+    set.reserve(summary.planes() * runs.segmentation.capacity * runs.columns()[1] * summary.dtype.size());
+    let prices = runs.prices.clone();
+    set.run(move |tile| {
+        let sizes = tile.positions().map(|positions| positions.len());
+        let record = Record::of(tile.read(record));
+        let segments = Segments { width: sizes[2] * sizes[3], ends: record.ends };
+        let out = tile.write(out);
+        let mut reader = members.open(tile);
+        let mut spare = SparePlanes::new(summary, segments.elements());
+        let whole = |plane: usize| totals.get(plane).map(|&plane| tile.view(plane));
+        let run = Run { summary, segments, rows: reader.get(&reader.whole()), whole: [whole(0), whole(1)] };
+        match wanted {
+            Wanted::Softmax { is_log } => run.softmax(is_log, spare.with([]), out),
+            Wanted::Totals | Wanted::Reduced(_) => run.totals(spare.with([]), out),
+        }
+        let row = run.row_bytes();
+        for (outside, _) in segments.rows().zip(record.keys).filter(|&(_, &key)| key == SKIP) {
+            out[outside.start * row..outside.end * row].fill(0);
+        }
+        prices.charge(tile.meter, sizes);
+        work(tile.meter, (wanted, summary), Reducing { rows: sizes[0], segments: segments.ends.len(), columns: segments.width });
+        Ok(())
+    });
+    match (runs.order.as_deref(), dealt) {
+        (Some(Ordered::Network(order)), Some(dealt)) => {
+            let mut order = order.borrow_mut();
+            let tiles = runs.tiles[..order.plan().nodes() * runs.lanes()].into();
+            order.collect(builder.program(), &name, dealt, &tiles)
+        }
+        _ => result,
+    }
+}
+
+/// One vertex's rows.
+struct Run<'a> {
+    summary: Summary,
+    segments: Segments<'a>,
+    rows: &'a [u8],
+    /// For each plane, the states of the whole first and last segment, if those may go on in other runs.
+    whole: [Option<View<'a>>; 2],
+}
+
+impl Run<'_> {
+    fn row_bytes(&self) -> usize {
+        self.segments.width * self.summary.dtype.size()
+    }
+
+    fn replace_ends(&self, plane: usize, states: &mut [u8]) {
+        let Some(whole) = self.whole[plane] else { return };
+        let row = self.row_bytes();
+        let [_, _, outer, inner] = whole.shape();
+        for (end, segment) in [0, self.segments.ends.len() - 1].into_iter().enumerate() {
+            whole.part(&[0..1, end..end + 1, 0..outer, 0..inner]).copy_to(&mut states[segment * row..][..row]);
+        }
+    }
+
+    fn softmax(&self, is_log: bool, [max, sum, ..]: Planes<'_>, out: &mut [u8]) {
+        let kernel = Softmax { dtype: self.summary.dtype, is_log };
+        kernel.maxima(self.rows, self.segments, max);
+        self.replace_ends(0, max);
+        kernel.exponentiate(self.rows, self.segments, max, sum, out);
+        self.replace_ends(1, sum);
+        kernel.finish(self.rows, self.segments, max, sum, out);
+    }
+
+    fn totals(&self, mut states: Planes<'_>, out: &mut [u8]) {
+        self.summary.summarize(self.rows, self.segments, &mut states);
+        self.replace_ends(0, states[0]);
+        zellige_kernels::softmax::repeat(self.summary.dtype, self.segments, states[0], out);
+    }
+}
+
+/// The rows of the first segment, and of the last if that is another.
+fn end_rows(ends: &[i32]) -> impl Iterator<Item = Range<usize>> {
+    let last = ends.len() - 1;
+    std::iter::once(0..ends[0] as usize).chain((last > 0).then(|| ends[last - 1] as usize..ends[last] as usize))
+}
+
+/// For each plane, the states of the whole segments that each run starts and ends with.
+fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<Var> {
+    let records = runs.segmentation.records(builder, &runs.site);
+    let carries = Carries::new(builder, summary, &runs.site);
+    let mut set = runs.step(builder, "summarise ends");
+    let members = runs.members.clone().connect(&mut set);
+    let record = set.read::<i32>(records);
+    let slots = carries.connect(&mut set);
+    let prices = runs.prices.clone();
+    set.run(move |tile| {
+        let mut sizes = tile.positions().map(|positions| positions.len());
+        let width = sizes[2] * sizes[3];
+        let mut reader = members.open(tile);
+        let mut spare = SparePlanes::new(summary, ENDS * width);
+        let mut states = spare.with([]);
+        let mut own = Reducing { rows: 0, segments: 0, columns: width };
+        for rows in end_rows(Record::of(tile.read(record)).ends) {
+            let skipped = own.segments * width * summary.dtype.size();
+            let mut state = states.each_mut().map(|plane| {
+                let first = skipped.min(plane.len());
+                &mut plane[first..]
+            });
+            summary.summarize(reader.get(&reader.rows(rows.clone())), Segments { width, ends: &[rows.len() as i32] }, &mut state);
+            own.rows += rows.len();
+            own.segments += 1;
+        }
+        slots.fill(tile, &states, own.segments);
+        sizes[0] = own.rows;
+        prices.charge(tile.meter, sizes);
+        own.charge(tile.meter, summary, false);
+        Ok(())
+    });
+    carries::complete(builder, summary, &carries.planes, runs.segmentation.end_keys(), runs.columns()[0], runs.plan.tree)
+}

@@ -1,0 +1,117 @@
+//! Scatter and gather by a run-time index under static exchanges, split as Graphcore's library splits them.
+//!
+//! The exchange cannot depend on a key, so a key goes to every tile that might own its row, and the tile skips those
+//! outside its part of the table. The work is split by keys, by table rows and by columns. One side stays on each
+//! tile, and the other is streamed through it in as many trips as memory needs.
+//!
+//! Under [`Plan::Poplibs`](crate::Plan::Poplibs) the op wants its data in a layout of its own, so that copies come
+//! before and after it, and the split is the one that is fastest without those copies.
+
+pub mod gather;
+pub mod scatter;
+
+use std::ops::Range;
+
+use zellige_data::{DType, Operation};
+use zellige_kernels::{Scratch, table};
+use zellige_machine::{Grid, Pattern, Route, Tile, Var};
+
+use crate::builder::{Builder, Site};
+use crate::planning::Chip;
+use crate::planning::cuts::{halvings, ladder, pieces};
+use crate::planning::exchange::{self, Exchange, Transfer};
+
+/// The lanes that keys, table rows and columns are split into.
+#[derive(Clone, Copy, Debug)]
+struct Split {
+    keys: usize,
+    rows: usize,
+    /// The positions along the first column axis in each lane.
+    columns: usize,
+}
+
+impl Split {
+    /// The splits that use up to `tiles` tiles.
+    fn candidates(keys: usize, rows: usize, width: usize, tiles: usize) -> impl Iterator<Item = Self> {
+        halvings(width).flat_map(move |columns| {
+            let left = (tiles / width.div_ceil(columns)).max(1);
+            ladder(left.min(keys)).flat_map(move |keys| ladder((left / keys).min(rows)).map(move |rows| Self { keys, rows, columns }))
+        })
+    }
+}
+
+/// The 64-bit vectors that hold some elements.
+fn vectors(dtype: DType, elements: usize) -> usize {
+    (elements * dtype.size()).div_ceil(size_of::<u64>())
+}
+
+/// How many of `keys` random keys the busiest of many tiles finds in its one of `parts` parts of the table.
+fn most_hits(keys: usize, parts: usize) -> usize {
+    const DEVIATIONS: f64 = 2.5;
+    let mean = keys as f64 / parts as f64;
+    let elsewhere = 1.0 - 1.0 / parts as f64;
+    keys.min((mean + DEVIATIONS * (mean * elsewhere).sqrt()).ceil() as usize)
+}
+
+/// Reports the keys that each vertex of a gang found in its part of the table. `axes` are those of keys and of rows.
+fn count_hits(tile: &Tile<'_>, grid: &Grid, [key_axis, row_axis]: [usize; 2], keys: &[i32], rows: &Range<usize>) {
+    let own = tile.pieces();
+    // Other columns have the same keys.
+    if own[2].start > 0 || own[3].start > 0 {
+        return;
+    }
+    let mut counts = Scratch::of::<u32>(own[row_axis].len());
+    for (key_piece, keys) in own[key_axis].clone().zip(pieces(0..keys.len(), grid.sizes[key_axis]).map(|own| &keys[own])) {
+        table::count_hits(keys, rows, grid.sizes[row_axis], counts.elements());
+        for (row_piece, &count) in own[row_axis].clone().zip(&*counts.elements::<u32>()) {
+            let mut cell = [0; 2];
+            cell[key_axis] = key_piece;
+            cell[row_axis] = row_piece;
+            tile.count(cell, count as usize);
+        }
+    }
+}
+
+/// A grid without its first axis, which is how a fold's result sees it.
+fn without_first_axis(grid: &Grid) -> Grid {
+    let mut grid = *grid;
+    grid.shape[0] = 1;
+    grid.sizes[0] = 1;
+    grid.lanes[0] = 1;
+    grid
+}
+
+/// What it takes to merge the parts of a fold along a grid's first axis, and to send the result to its variable.
+pub fn fold_estimate(chip: &Chip<'_>, grid: &Grid, result: &[Transfer; 1], dtype: DType) -> Exchange {
+    let merged = without_first_axis(grid);
+    let lanes = grid.lanes[0];
+    let bytes = result[0].block_bytes(grid);
+    if lanes == 1 && result[0].is_in_order(&merged) {
+        return Exchange { cycles: 0.0, bytes };
+    }
+    if lanes == 1 {
+        return Exchange { bytes, ..exchange::estimate(chip.target, &merged, result) };
+    }
+    let merging = chip.target.exchange_cycles(bytes, 0) + chip.compute_cycles(|meter| meter.charge(Operation::Accumulate, dtype, bytes / dtype.size()));
+    let sending = chip.target.exchange_cycles(0, 0) + result[0].holder_cycles(chip.target, &merged).max(chip.target.transfer_cycles(bytes / lanes, 0));
+    Exchange { cycles: merged.supersteps() as f64 * (merging + sending), bytes: 2 * bytes }
+}
+
+/// A new variable for the result of such a fold.
+pub fn folded_result(builder: &mut Builder<'_>, dtype: DType, elements: usize, pattern: Pattern, site: &Site) -> (Var, Route) {
+    let grid = if site.grid.lanes[0] == 1 { without_first_axis(&site.grid) } else { site.grid };
+    builder.result(&builder.name(), dtype, elements, pattern, &Site { grid, tiles: site.tiles.clone() })
+}
+
+/// The library's copy between an op's own layout and that of the tensor.
+fn copy(builder: &mut Builder<'_>, name: &str, site: &Site, from: Route, to: Route, dtype: DType) {
+    let mut set = builder.step(name, site);
+    let from = set.view(from);
+    let to = set.write_bytes(to);
+    set.priced(move |meter, work| meter.charge(Operation::Copy, dtype, work.sizes.iter().product()));
+    set.gangs([true; 4]);
+    set.run(move |tile| {
+        tile.view(from).copy_to(tile.write(to));
+        Ok(())
+    });
+}

@@ -1,0 +1,73 @@
+//! Which tiles a step or a variable gets, so that their memory fills evenly.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use zellige_machine::{Mapping, Target, Var};
+
+/// Less than this on a tile is not worth a message of its own. Graphcore's library has the same rule.
+pub const LEAST_SHARD_BYTES: usize = 128;
+/// Each step leaves its vertex state and its tables on its tiles for good. Once those could be this part of a tile,
+/// a chain of steps moves on.
+const MOST_LEFT_BEHIND: usize = 16;
+/// About what one step leaves.
+const STEP_BYTES: usize = 96;
+
+/// Hands out tiles in turn, round the chip.
+pub struct Placer {
+    tiles: usize,
+    next: usize,
+    /// For the first tile of some steps, how many have stayed there in a row.
+    stayed: HashMap<usize, usize>,
+    most_stayed: usize,
+    whole_chip: Arc<[usize]>,
+}
+
+impl Placer {
+    pub fn new(target: &Target) -> Self {
+        Self {
+            tiles: target.tiles,
+            next: 0,
+            stayed: HashMap::new(),
+            most_stayed: target.tile_bytes / MOST_LEFT_BEHIND / STEP_BYTES,
+            whole_chip: (0..target.tiles).collect(),
+        }
+    }
+
+    /// The next `count` tiles. Past the size of the chip they repeat.
+    pub fn take(&mut self, count: usize) -> Arc<[usize]> {
+        if count == self.tiles {
+            return self.whole_chip.clone();
+        }
+        // Two neighbours that receive the same data share a link, so a step starts on an even tile.
+        let first = if count > 1 { self.next.next_multiple_of(2) } else { self.next };
+        self.next = (first + count) % self.tiles;
+        (first..first + count).map(|tile| tile % self.tiles).collect()
+    }
+
+    /// The tiles on which a step's operand lies, unless too many steps have stayed on them.
+    pub fn stay(&mut self, tiles: &Arc<[usize]>) -> Arc<[usize]> {
+        let stayed = self.stayed.entry(tiles[0]).or_default();
+        *stayed += 1;
+        if *stayed <= self.most_stayed || 2 * tiles.len() > self.tiles {
+            return tiles.clone();
+        }
+        *stayed = 0;
+        self.take(tiles.len())
+    }
+
+    /// An even mapping, in whole rows of `width` where that is even enough.
+    pub fn spread(&mut self, var: Var, width: usize) -> Mapping {
+        let count = holders(self.tiles, var.elements() * var.dtype().size());
+        let least = LEAST_SHARD_BYTES / var.dtype().size();
+        let grain = if width > least && width * count <= var.elements() { width } else { 1 };
+        let mapping = Mapping::even(var.elements(), grain, count);
+        let tiles = self.take(mapping.tiles().len());
+        mapping.on(tiles)
+    }
+}
+
+/// The tiles that a variable is spread over.
+pub fn holders(tiles: usize, bytes: usize) -> usize {
+    (bytes / LEAST_SHARD_BYTES).clamp(1, tiles)
+}

@@ -1,0 +1,190 @@
+//! Decides, once, what the fast executor does for one section of a program, and where each variable lies on the host.
+
+use std::collections::HashMap;
+
+use zellige_data::CACHE_LINE;
+
+use super::calls::Calls;
+use super::forward::{self, Forward};
+use super::groups::Groups;
+use crate::allocate::{Life, Request, allocate};
+use crate::program::Source;
+use crate::set::Access;
+use crate::shortcut::Effect;
+use crate::{Placed, Program, Step, Var};
+
+/// Where a variable lies once it is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    /// It is never written, so the host's buffer serves, or it is not used.
+    Borrowed,
+    Arena(usize),
+    /// In a new buffer, which the host is given afterwards.
+    Handed,
+}
+
+pub enum Action {
+    Step(usize),
+    /// The shortcut at this position stands in for its steps.
+    Shortcut(usize),
+    Repeat(usize, Vec<Action>),
+    /// A loop of one step, whose groups of vertices never meet.
+    Apart { times: usize, step: usize, groups: Groups },
+}
+
+/// An action outside any loop.
+pub struct Stage {
+    /// Variables that a user's vertex is the first to write. They must not show what an earlier run left.
+    pub cleared: Vec<Var>,
+    pub action: Action,
+    /// The position after its last step.
+    pub end: usize,
+}
+
+pub struct Schedule {
+    pub homes: Vec<Home>,
+    /// The variables that have a first value, or a home.
+    pub used: Vec<Var>,
+    pub stages: Vec<Stage>,
+    /// For each step that no shortcut stands in for.
+    pub steps: Vec<Option<Calls>>,
+    pub forwards: HashMap<Var, Forward>,
+    pub arena_bytes: usize,
+    pub staging_bytes: usize,
+    /// Room for the snapshots of one step, or for the second half of its fold.
+    pub spare_bytes: usize,
+}
+
+/// The reads of a step that must see a variable as it was before the step.
+pub fn snapshots(set: &crate::set::Set) -> impl Iterator<Item = (usize, Var)> {
+    let copied = set.routed().filter(|(_, port)| port.access == Access::Read && !port.route.must_be_local && set.writes(port.route.var));
+    copied.map(|(position, port)| (position, port.route.var))
+}
+
+impl Schedule {
+    pub fn new(placed: &Placed, section: usize, threads: usize) -> Self {
+        let program = &placed.program;
+        let mut shortcut_of = vec![None; program.sets.len()];
+        for (nth, shortcut) in program.shortcuts.iter().enumerate() {
+            shortcut_of[shortcut.steps.clone()].fill(Some(nth));
+        }
+        let is_in_shortcut: Vec<bool> = shortcut_of.iter().map(Option::is_some).collect();
+        let forwards = forward::find(program, &is_in_shortcut, program.outputs.iter().copied());
+        let mut schedule = Self {
+            homes: vec![Home::Borrowed; program.variables.len()],
+            used: Vec::new(),
+            stages: Vec::new(),
+            steps: program.sets.iter().map(|_| None).collect(),
+            forwards,
+            arena_bytes: 0,
+            staging_bytes: 0,
+            spare_bytes: 0,
+        };
+        let mut uses = Uses { lives: vec![None; program.variables.len()], is_written: vec![false; program.variables.len()] };
+        for step in program.section(section) {
+            let Some(action) = schedule.action(placed, step, &shortcut_of, threads) else { continue };
+            let mut stage = Stage { cleared: Vec::new(), action, end: step.sets().end };
+            if let Action::Shortcut(nth) = stage.action {
+                stage.end = program.shortcuts[nth].steps.end;
+            }
+            let life = Life { first: step.sets().start, last: stage.end - 1 };
+            uses.add(program, &schedule.forwards, &stage.action, life, &mut stage.cleared);
+            schedule.stages.push(stage);
+        }
+        schedule.find_homes(program, uses, section);
+        schedule
+    }
+
+    fn action(&mut self, placed: &Placed, step: &Step, shortcut_of: &[Option<usize>], threads: usize) -> Option<Action> {
+        let program = &placed.program;
+        match *step {
+            Step::Once(step) => {
+                if let Some(nth) = shortcut_of[step] {
+                    return (program.shortcuts[nth].steps.start == step).then_some(Action::Shortcut(nth));
+                }
+                let set = &program.sets[step];
+                let calls = Calls::new(set, &placed.fixed_costs[step], &self.forwards, threads);
+                let second_half = set.fold.iter().filter(|_| calls.has_second_half()).map(|&(port, _)| set.port(port).route.var);
+                let spare = snapshots(set).map(|(_, var)| var).chain(second_half);
+                self.spare_bytes = self.spare_bytes.max(spare.map(|var| var.bytes().next_multiple_of(CACHE_LINE)).sum());
+                self.staging_bytes = self.staging_bytes.max(calls.staging_bytes);
+                self.steps[step] = Some(calls);
+                Some(Action::Step(step))
+            }
+            Step::Repeat(times, ref body) => {
+                let body: Vec<Action> = body.iter().filter_map(|step| self.action(placed, step, shortcut_of, threads)).collect();
+                if let [Action::Step(step)] = body[..]
+                    && let Some(groups) = self.steps[step].as_ref().and_then(|calls| Groups::of(&program.sets[step], calls))
+                {
+                    return Some(Action::Apart { times, step, groups });
+                }
+                Some(Action::Repeat(times, body))
+            }
+        }
+    }
+
+    fn find_homes(&mut self, program: &Program, uses: Uses, section: usize) {
+        let assigned = program.shortcuts.iter().filter_map(|shortcut| match shortcut.effect {
+            Effect::Assign { value, .. } => Some(value),
+            _ => None,
+        });
+        let outputs = program.outputs.iter().copied().filter(|_| section == 0);
+        for var in outputs.chain(program.residents.iter().copied()).chain(assigned).filter(|var| uses.is_written[var.id]) {
+            self.homes[var.id] = Home::Handed;
+        }
+        let mut in_arena = Vec::new();
+        for (id, variable) in program.variables.iter().enumerate() {
+            let Some(life) = uses.lives[id] else { continue };
+            self.used.push(variable.handle);
+            if uses.is_written[id] && self.homes[id] == Home::Borrowed {
+                let has_first_value = !matches!(variable.source, Source::Vertices);
+                let life = if has_first_value { life.with(Life::at(0)) } else { life };
+                in_arena.push((id, Request { bytes: variable.handle.bytes().next_multiple_of(CACHE_LINE), life }));
+            }
+        }
+        in_arena.sort_by_key(|(_, request)| request.life.order());
+        let requests: Vec<Request> = in_arena.iter().map(|&(_, request)| request).collect();
+        let addresses = allocate(&requests, |most_live| most_live + most_live / 4);
+        in_arena.iter().zip(addresses.starts).for_each(|(&(id, _), offset)| self.homes[id] = Home::Arena(offset));
+        self.arena_bytes = addresses.end;
+    }
+}
+
+/// What the actions do with each variable on the host.
+struct Uses {
+    lives: Vec<Option<Life>>,
+    is_written: Vec<bool>,
+}
+
+impl Uses {
+    fn touch(&mut self, var: Var, life: Life) {
+        self.lives[var.id] = Some(self.lives[var.id].map_or(life, |own| own.with(life)));
+    }
+
+    fn add(&mut self, program: &Program, forwards: &HashMap<Var, Forward>, action: &Action, life: Life, cleared: &mut Vec<Var>) {
+        match *action {
+            Action::Step(step) | Action::Apart { step, .. } => {
+                let set = &program.sets[step];
+                for (_, port) in set.routed() {
+                    let forward = forwards.get(&port.route.var);
+                    let var = forward.map_or(port.route.var, |forward| forward.home);
+                    forward.into_iter().for_each(|forward| self.touch(forward.positions, life));
+                    self.touch(var, life);
+                    let is_new = port.access != Access::Read && !std::mem::replace(&mut self.is_written[var.id], true);
+                    if is_new && !set.is_audited && matches!(program.variables[var.id].source, Source::Vertices) {
+                        cleared.push(var);
+                    }
+                }
+            }
+            Action::Shortcut(nth) => {
+                let effect = &program.shortcuts[nth].effect;
+                effect.reads().into_iter().filter(|var| !forwards.contains_key(var)).for_each(|var| self.touch(var, life));
+                for var in effect.writes().into_iter().filter(|var| !forwards.contains_key(var)) {
+                    self.touch(var, life);
+                    self.is_written[var.id] = true;
+                }
+            }
+            Action::Repeat(_, ref body) => body.iter().for_each(|action| self.add(program, forwards, action, life, cleared)),
+        }
+    }
+}

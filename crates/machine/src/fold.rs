@@ -1,0 +1,48 @@
+//! Results that several vertices each compute a part of.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use zellige_data::Operation;
+
+use crate::In;
+
+/// Combines the second operand into the first, element by element.
+pub type Merge = Arc<dyn Fn(&mut [u8], &[u8]) + Send + Sync>;
+
+/// Combines into a total the rows of a part that some keys name, and leaves those rows of the part neutral. The range
+/// has the keys that the rows stand for.
+pub type Drain = Arc<dyn Fn(&mut [u8], &mut [u8], &[i32], Range<usize>) + Send + Sync>;
+
+/// How far the grouping of a fold decides its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    /// Each grouping rounds differently, as in a sum of floats.
+    Fixed,
+    /// Any grouping that keeps the order gives the same bits.
+    Associative,
+    /// Any grouping in any order does.
+    Free,
+}
+
+/// How the vertices along a grid's first axis make one result.
+///
+/// Each lane keeps a part, which its first trip starts and its later trips add to. In a further superstep the lanes
+/// then exchange shares of their parts, and each merges its share: the first half of the parts in order, the second
+/// half in order, and then the two.
+#[derive(Clone)]
+pub struct Fold {
+    /// The function.
+    pub merge: Merge,
+    /// What it costs for each element.
+    pub price: Operation,
+    /// What may be regrouped.
+    pub grouping: Grouping,
+    /// Keys, outside whose rows a vertex leaves its part neutral. The rows follow the grid's second axis.
+    pub touched: Option<(In<i32>, Drain)>,
+}
+
+/// The lanes of the two halves of a fold. The second is empty for one lane.
+pub(crate) fn halves(lanes: usize) -> [Range<usize>; 2] {
+    [0..lanes.div_ceil(2), lanes.div_ceil(2)..lanes]
+}

@@ -1,0 +1,381 @@
+//! The shapes of the two networks, and what they cost.
+
+use zellige_data::{DType, Operation};
+
+use super::hop::move_work;
+use crate::{Meter, Target};
+
+/// The instructions for each item in one level of merging: a load, two comparisons, a branch and a store.
+const MERGE_STEP: usize = 5;
+/// The instructions that put one item into its bucket: its load, its digit, the bucket's count, and two stores.
+const ROUTE_STEP: usize = 8;
+/// The most sequences that one level of a sort merges, and the most buckets in one hop of a delivery.
+const WIDEST: usize = 40;
+
+/// The bytes of a key with its position, or of a destination with its rank.
+pub(super) const ITEM_BYTES: usize = 8;
+
+/// What some steps of a network take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NetworkCost {
+    /// From start to end.
+    pub cycles: f64,
+    /// The most data on one tile at a time.
+    pub tile_bytes: usize,
+}
+
+/// One hop, as a planner sees it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct HopSize {
+    /// The slots that a node receives, and the separate pieces that they come in.
+    pub received: usize,
+    pub pieces: usize,
+    /// The slots that it fills.
+    pub kept: usize,
+}
+
+fn cost_of(target: &Target, hops: &[HopSize], slot_bytes: usize, work: impl Fn(&mut Meter, HopSize)) -> NetworkCost {
+    let mut meter = Meter::new(target);
+    let mut cost = NetworkCost::default();
+    for &hop in hops {
+        let exchange = if hop.pieces == 0 { 0.0 } else { target.exchange_cycles(hop.received * slot_bytes, hop.pieces) };
+        cost.cycles += exchange + target.compute.launch + target.compute.vertex + meter.cycles_of(|meter| work(meter, hop));
+        cost.tile_bytes = cost.tile_bytes.max((hop.received + 2 * hop.kept) * slot_bytes);
+    }
+    cost
+}
+
+fn cost_of_rows(target: &Target, hops: &[HopSize], dtype: DType, columns: usize) -> NetworkCost {
+    cost_of(target, hops, columns * dtype.size(), |meter, hop| move_work(meter, dtype, hop.kept, columns))
+}
+
+/// A merge sort over many tiles, by Rajasekaran's (l, m)-merge.
+///
+/// Each node sorts its own run. A level then merges `fan_in` sorted sequences into one. Node `j` of the group takes
+/// every element whose position is `j` modulo the group's size, and merges those. Interleaving any `p` such results
+/// leaves each element within `fan_in * p` places of its own, so a node that takes a window a little wider than its
+/// run finds all of its elements there. That is repeated until the group is one sequence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SortPlan {
+    rows: usize,
+    rows_each: usize,
+    /// The sequences that each level merges. Each divides `rows_each`.
+    fan_ins: Vec<usize>,
+}
+
+/// What a node reads in one stage of a sort.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stage {
+    /// Its own run of the input.
+    Own,
+    /// One residue of a group. The results that are interleaved first must be neighbours, so the residue is the node's
+    /// number with its digits reversed. The radices are the fan-ins up to this level.
+    Unshuffle { level: usize },
+    /// A window of each of `parts` neighbouring sequences, which are `nodes_each` nodes long.
+    Interleave { fan_in: usize, parts: usize, nodes_each: usize },
+}
+
+/// The slots that a node reads: `pieces` stretches of `len`, each `pitch` after the one before.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    pub first: usize,
+    pub pieces: usize,
+    pub pitch: usize,
+    pub len: usize,
+    /// How many of them, once in order, belong to the nodes before.
+    pub skipped: usize,
+}
+
+impl Window {
+    pub fn slots(&self) -> usize {
+        self.pieces * self.len
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+impl SortPlan {
+    /// The sensible plans for this many keys on about `nodes` nodes, and no more.
+    pub fn candidates(rows: usize, nodes: usize) -> Vec<Self> {
+        let mut plans = vec![Self::new(rows, Vec::new())];
+        plans.retain(|_| nodes == 1);
+        for levels in 1..=nodes.max(1).ilog2().min(5) {
+            let root = (nodes as f64).powf(1.0 / f64::from(levels)).round() as usize;
+            for fan_in in (root.saturating_sub(1).max(2)..=root + 1).filter(|&fan_in| fan_in <= WIDEST) {
+                let below = fan_in.pow(levels - 1);
+                let most = (nodes / below).min(WIDEST);
+                // A last level that shares its factors with the others needs less padding.
+                let dividing = (2..=most).rfind(|&last| fan_in.is_multiple_of(last) || last.is_multiple_of(fan_in));
+                for last in [dividing, Some(most).filter(|&most| most >= 2 && Some(most) != dividing)].into_iter().flatten() {
+                    let mut fan_ins = vec![fan_in; levels as usize - 1];
+                    fan_ins.push(last);
+                    plans.push(Self::new(rows, fan_ins));
+                }
+            }
+        }
+        plans.dedup();
+        plans
+    }
+
+    fn new(rows: usize, fan_ins: Vec<usize>) -> Self {
+        let grain = fan_ins.iter().fold(1, |grain, &fan_in| grain / gcd(grain, fan_in) * fan_in);
+        let rows_each = rows.div_ceil(fan_ins.iter().product()).max(1).next_multiple_of(grain);
+        Self { rows, rows_each, fan_ins }
+    }
+
+    /// The keys.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The keys on each node. The last nodes may have only padding.
+    pub fn rows_each(&self) -> usize {
+        self.rows_each
+    }
+
+    /// The nodes.
+    pub fn nodes(&self) -> usize {
+        self.fan_ins.iter().product()
+    }
+
+    /// The hops that a row takes.
+    pub fn hops(&self) -> usize {
+        self.stages().len() - 1
+    }
+
+    pub(super) fn stages(&self) -> Vec<Stage> {
+        let mut stages = vec![Stage::Own];
+        for (level, &fan_in) in self.fan_ins.iter().enumerate() {
+            stages.push(Stage::Unshuffle { level });
+            let mut nodes_each = 1;
+            for &parts in &self.fan_ins[..=level] {
+                stages.push(Stage::Interleave { fan_in, parts, nodes_each });
+                nodes_each *= parts;
+            }
+        }
+        stages
+    }
+
+    pub(super) fn window(&self, stage: Stage, node: usize) -> Window {
+        let each = self.rows_each;
+        match stage {
+            Stage::Own => {
+                let rows = super::piece(node, each, self.rows);
+                Window { first: rows.start, pieces: 1, pitch: 0, len: rows.len(), skipped: 0 }
+            }
+            Stage::Unshuffle { level } => {
+                let radices = &self.fan_ins[..=level];
+                let group: usize = radices.iter().product();
+                let mut digits = node % group;
+                let mut residue = 0;
+                for &radix in radices {
+                    residue = residue * radix + digits % radix;
+                    digits /= radix;
+                }
+                Window { first: node / group * group * each + residue, pieces: each, pitch: group, len: 1, skipped: 0 }
+            }
+            Stage::Interleave { fan_in, parts, nodes_each } => {
+                let group = parts * nodes_each;
+                let window = interleaved(fan_in, parts, nodes_each * each, node % group * each, each);
+                Window { first: node / group * group * each + window.first, ..window }
+            }
+        }
+    }
+
+    /// The sorted sequences that a stage's window consists of.
+    pub(super) fn sequences(&self, stage: Stage) -> usize {
+        match stage {
+            Stage::Own => self.rows_each,
+            Stage::Unshuffle { level } => self.fan_ins[level],
+            Stage::Interleave { parts, .. } => parts,
+        }
+    }
+
+    pub(super) fn hop_size(&self, stage: Stage) -> HopSize {
+        let nodes = match stage {
+            Stage::Own | Stage::Unshuffle { .. } => 1,
+            // Windows differ only near the ends of a group.
+            Stage::Interleave { fan_in, parts, nodes_each } => (parts * nodes_each).min(2 + fan_in * parts / self.rows_each),
+        };
+        let windows = (0..nodes).map(|node| self.window(stage, node));
+        let widest = windows.max_by_key(Window::slots).expect("a stage has a node");
+        let pieces = if matches!(stage, Stage::Own) { 0 } else { widest.pieces };
+        HopSize { received: widest.slots(), pieces, kept: self.rows_each }
+    }
+
+    /// What sorting the keys takes.
+    pub fn sort_cost(&self, target: &Target) -> NetworkCost {
+        let mut total = NetworkCost::default();
+        for stage in self.stages() {
+            let sequences = self.sequences(stage);
+            let cost = cost_of(target, &[self.hop_size(stage)], ITEM_BYTES, |meter, hop| merge_work(meter, hop, sequences));
+            total.cycles += cost.cycles;
+            total.tile_bytes = total.tile_bytes.max(cost.tile_bytes);
+        }
+        NetworkCost { tile_bytes: total.tile_bytes + self.table_bytes(), ..total }
+    }
+
+    /// The tables that stay on each node while the order is in use.
+    pub fn table_bytes(&self) -> usize {
+        (self.hops() + 3) * self.rows_each * size_of::<i32>()
+    }
+
+    /// What it takes for rows to follow the keys, with this many columns on each tile.
+    pub fn move_cost(&self, target: &Target, dtype: DType, columns: usize) -> NetworkCost {
+        let hops: Vec<HopSize> = self.stages().into_iter().map(|stage| self.hop_size(stage)).collect();
+        cost_of_rows(target, &hops, dtype, columns)
+    }
+}
+
+/// The window that holds the `count` ranks from `rank` on, in `parts` sequences of `len` that are residues of `fan_in`
+/// sorted ones.
+///
+/// Of the elements below any rank `k`, part `a` has from `(k - fan_in * a) / parts` to
+/// `(k + fan_in * (parts - 1 - a)) / parts`. So the window starts a little earlier in each part than in the one before.
+fn interleaved(fan_in: usize, parts: usize, len: usize, rank: usize, count: usize) -> Window {
+    let [fan_in, parts, len, rank, count] = [fan_in, parts, len, rank, count].map(|number| number as isize);
+    let least = |part: isize| (rank - fan_in * part + parts - 1).div_euclid(parts);
+    let most = |part: isize| (rank + count + fan_in * (parts - 1 - part)) / parts;
+    let mut skew = (fan_in + parts / 2) / parts;
+    let mut start = (0..parts).map(|part| least(part) + skew * part).min().unwrap_or(0);
+    let mut end = (0..parts).map(|part| most(part) + skew * part).max().unwrap_or(0);
+    if start < skew * (parts - 1) || end > len {
+        skew = 0;
+        start = least(parts - 1).max(0);
+        end = most(0).min(len);
+    }
+    let before = parts * start - skew * parts * (parts - 1) / 2;
+    Window {
+        first: start as usize,
+        pieces: parts as usize,
+        pitch: (len - skew) as usize,
+        len: (end - start) as usize,
+        skipped: (rank - before) as usize,
+    }
+}
+
+/// A tournament over the sequences, which starts from a binary search in each for the items that are not its own.
+pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize) {
+    let levels = sequences.next_power_of_two().ilog2() as usize;
+    let halo = hop.received.saturating_sub(hop.kept);
+    let searching = if halo == 0 { 0 } else { sequences * (halo / sequences + 1).next_power_of_two().ilog2() as usize };
+    meter.instructions(MERGE_STEP * levels * (hop.kept + searching));
+    meter.charge(Operation::Copy, DType::I32, hop.kept);
+}
+
+/// A butterfly that delivers rows whose destinations rise.
+///
+/// Rows first go to the node that is their rank modulo the number of nodes, one digit in each hop, and from there to
+/// the node that holds their destination. Neighbouring nodes have neighbouring ranks at both ends, so every bucket
+/// gets an even share, and has a small fixed size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeliveryPlan {
+    /// The slots on each node at the start, and the rows of the result that each holds at the end.
+    pub(super) slots_each: usize,
+    pub(super) rows_each: usize,
+    /// The slots that can be in use at all.
+    pub(super) most_used: usize,
+    pub(super) rows: usize,
+    pub(super) radices: Vec<usize>,
+}
+
+/// One hop of a delivery.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    /// The digit of the node's number that changes: its weight and radix.
+    pub weight: usize,
+    pub radix: usize,
+    /// The slots in a bucket.
+    pub capacity: usize,
+    /// The new digit is that of the row's rank, not that of its destination's node.
+    pub by_rank: bool,
+}
+
+impl DeliveryPlan {
+    /// The sensible plans from `runs` runs of `slots_each` slots to a matrix of `rows`, on at most `most_nodes` nodes.
+    pub fn candidates(runs: usize, slots_each: usize, rows: usize, most_nodes: usize) -> Vec<Self> {
+        let mut plans = Vec::new();
+        for levels in 0..=runs.next_power_of_two().ilog2().min(4) {
+            let mut found = None;
+            factorise(runs, most_nodes, levels, &mut Vec::new(), &mut found);
+            plans.extend(found.map(|radices: Vec<usize>| {
+                let rows_each = rows.div_ceil(radices.iter().product()).max(1);
+                Self { slots_each, rows_each, most_used: rows.min(runs * slots_each), rows, radices }
+            }));
+        }
+        plans
+    }
+
+    /// The nodes.
+    pub fn nodes(&self) -> usize {
+        self.radices.iter().product()
+    }
+
+    pub(super) fn turns(&self) -> Vec<Turn> {
+        let turns = |each: usize, by_rank: bool| {
+            self.radices.iter().scan(1, move |weight, &radix| {
+                let capacity = (*weight * each).min(self.most_used).div_ceil(*weight * radix).max(1);
+                let turn = Turn { weight: *weight, radix, capacity, by_rank };
+                *weight *= radix;
+                Some(turn)
+            })
+        };
+        let mut outwards: Vec<Turn> = turns(self.rows_each, false).collect();
+        outwards.reverse();
+        turns(self.slots_each, true).chain(outwards).collect()
+    }
+
+    /// The last has no turn, and puts the rows in their places.
+    pub(super) fn hop_sizes(&self) -> Vec<HopSize> {
+        let mut next = HopSize { received: self.slots_each, pieces: 0, kept: self.rows_each };
+        let mut hops = Vec::new();
+        for turn in self.turns() {
+            hops.push(HopSize { kept: turn.radix * turn.capacity, ..next });
+            next = HopSize { received: turn.radix * turn.capacity, pieces: turn.radix, ..next };
+        }
+        hops.push(next);
+        hops
+    }
+
+    /// What finding the routes takes.
+    pub fn route_cost(&self, target: &Target) -> NetworkCost {
+        let cost = cost_of(target, &self.hop_sizes(), ITEM_BYTES, route_work);
+        let ranking = target.exchange_cycles(size_of::<i32>() * self.nodes(), 0)
+            + target.compute_cycles(|meter| count_work(meter, self.slots_each + self.nodes()));
+        NetworkCost { cycles: cost.cycles + ranking, ..cost }
+    }
+
+    /// What it takes for rows to follow the routes, with this many columns on each tile.
+    pub fn move_cost(&self, target: &Target, dtype: DType, columns: usize) -> NetworkCost {
+        cost_of_rows(target, &self.hop_sizes(), dtype, columns)
+    }
+}
+
+/// Finds `levels` more radices, in falling order and with the least sum, whose product is from `least` to `most`.
+fn factorise(least: usize, most: usize, levels: u32, radices: &mut Vec<usize>, best: &mut Option<Vec<usize>>) {
+    let product: usize = radices.iter().product();
+    if levels == 0 {
+        let is_better = best.as_ref().is_none_or(|best| radices.iter().sum::<usize>() < best.iter().sum());
+        if product >= least && is_better {
+            *best = Some(radices.clone());
+        }
+        return;
+    }
+    let lowest = ((least as f64 / product as f64).powf(1.0 / f64::from(levels)) as usize).max(2);
+    for radix in lowest..=radices.last().copied().unwrap_or(WIDEST).min(most / product).min(2 * lowest + 1) {
+        radices.push(radix);
+        factorise(least, most, levels - 1, radices, best);
+        radices.pop();
+    }
+}
+
+pub(super) fn route_work(meter: &mut Meter, hop: HopSize) {
+    meter.instructions(ROUTE_STEP * hop.received);
+    meter.charge(Operation::Copy, DType::I32, 3 * hop.kept);
+}
+
+pub(super) fn count_work(meter: &mut Meter, words: usize) {
+    meter.charge(Operation::Accumulate, DType::I32, 2 * words);
+}
