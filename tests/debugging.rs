@@ -150,7 +150,7 @@ fn the_trap_stops_at_the_first_nan_with_the_op_the_tile_and_the_line() {
         panic!("it should trap")
     };
     assert_eq!(
-        (&site.op.name[..], site.tile, site.op.source.unwrap().line()),
+        (&site.op.name[..], site.tile, site.op.source.as_ref().unwrap().line),
         ("sqrt", 0, line)
     );
     assert!(matches!(fault, Fault::NotFinite { position: 1, value, .. } if value.is_nan()));

@@ -1,6 +1,7 @@
 //! Aligned bytes. Large buffers ask for huge pages and are reused, since page faults cost more than arithmetic.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -8,7 +9,7 @@ use memmap2::MmapMut;
 
 const MAPPED_FROM: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
-const MOST_SPARES: usize = 64;
+const MOST_SPARES: usize = 256;
 
 static SPARES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 
@@ -19,30 +20,58 @@ fn spares() -> MutexGuard<'static, Vec<MmapMut>> {
 enum Storage {
     Heap(Vec<u64>),
     Mapped(MmapMut),
+    Borrowed(Box<dyn Lender>),
 }
 
-/// Bytes that are aligned for every element type.
+/// Memory that belongs to the caller.
+trait Lender: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+struct Lent<Owner, T>(Owner, PhantomData<fn() -> T>);
+
+impl<T: bytemuck::NoUninit, Owner: AsRef<[T]> + Send + Sync> Lender for Lent<Owner, T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self.0.as_ref())
+    }
+}
+
+/// Bytes that are aligned for their elements.
 pub struct Buffer {
     storage: Storage,
     len: usize,
 }
 
-impl Buffer {
-    /// A buffer with arbitrary contents, for a caller that will overwrite them.
-    pub fn recycled(len: usize) -> Self {
-        if len < MAPPED_FROM {
-            return Self::zeroed(len);
-        }
+/// A buffer that may hold what an earlier one did, for zellige's own crates, which overwrite all of it.
+pub fn recycle(len: usize) -> Buffer {
+    if len >= MAPPED_FROM {
         let capacity = capacity_for(len);
         let mut spares = spares();
         if let Some(found) = spares.iter().rposition(|spare| spare.len() == capacity) {
-            return Self {
+            return Buffer {
                 storage: Storage::Mapped(spares.remove(found)),
                 len,
             };
         }
-        drop(spares);
-        Self::zeroed(len)
+    }
+    Buffer::zeroed(len)
+}
+
+impl Buffer {
+    /// The elements of a vector, a shared slice or any other owner, where they lie. Writing makes a copy first.
+    pub fn borrowing<T: bytemuck::NoUninit>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
+        match size_of_val(owner.as_ref()) {
+            0 => Self::zeroed(0),
+            len => Self {
+                storage: Storage::Borrowed(Box::new(Lent(owner, PhantomData))),
+                len,
+            },
+        }
+    }
+
+    /// Whether the bytes belong to the owner that [`Buffer::borrowing`] was given.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.storage, Storage::Borrowed(_))
     }
 
     /// A buffer of zeros.
@@ -60,7 +89,7 @@ impl Buffer {
 
     /// A copy of some elements.
     pub fn from_slice<T: bytemuck::NoUninit>(elements: &[T]) -> Self {
-        let mut buffer = Self::recycled(size_of_val(elements));
+        let mut buffer = recycle(size_of_val(elements));
         buffer.copy_from_slice(bytemuck::cast_slice(elements));
         buffer
     }
@@ -121,15 +150,20 @@ impl Deref for Buffer {
         match &self.storage {
             Storage::Heap(words) => &bytemuck::cast_slice(words)[..self.len],
             Storage::Mapped(memory) => &memory[..self.len],
+            Storage::Borrowed(lender) => &lender.bytes()[..self.len],
         }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
+        if self.is_borrowed() {
+            *self = self.clone();
+        }
         match &mut self.storage {
             Storage::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
             Storage::Mapped(memory) => &mut memory[..self.len],
+            Storage::Borrowed(_) => unreachable!("it has just been copied"),
         }
     }
 }

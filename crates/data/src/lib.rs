@@ -5,16 +5,28 @@ mod buffer;
 mod dtype;
 mod function;
 mod layout;
+mod numerics;
+pub mod pool;
 pub mod random;
+mod region;
+mod source;
+mod view;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, recycle};
 pub use dtype::{DType, Element};
-pub use function::{Binary, Reduction, Unary};
+pub use function::{Binary, Operation, Reduction, Unary};
 pub use half::f16;
 pub use layout::{Layout, Run};
+pub use numerics::{Numerics, Overflow};
+pub use region::{AXES, Region};
+pub use source::Source;
+pub use view::{Picks, View, prefetch};
 
 /// The most elements in one tensor, so that a position always fits an `i32`.
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// The bytes in a line of the host's caches.
+pub const CACHE_LINE: usize = 64;
 
 /// Compiles a function once for each vector instruction set, and picks one at run time.
 ///
@@ -22,10 +34,11 @@ pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 #[macro_export]
 macro_rules! vectorized {
     ($($function:item)*) => {$(
-        #[multiversion::multiversion(targets(
-            "x86_64+avx512f+avx512bw+avx512dq+avx512vl+avx2+fma+bmi1+bmi2+popcnt+lzcnt",
-            "x86_64+avx2+fma+bmi1+bmi2+popcnt+lzcnt",
-        ))]
+        #[multiversion::multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+popcnt+lzcnt"))]
         $function
     )*};
 }
+
+/// The mark of zellige's own vertices, which write all that is later read. It is not part of the public interface.
+#[derive(Clone, Copy, Debug)]
+pub struct Audited;

@@ -71,7 +71,7 @@ impl Stored {
                 held - claimed
             )));
         }
-        let mut data = Buffer::recycled(ty.bytes());
+        let mut data = zellige_data::recycle(ty.bytes());
         self.fill(source, &mut data)?;
         if self.scalar == Scalar::U64
             && let Some(&wrapped) = data.elements::<i64>().iter().find(|&&element| element < 0)

@@ -1,7 +1,10 @@
 //! Reverse-mode differentiation. Each op's rule stands beside the op.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
 use crate::tracer::{call, ensure, on_behalf_of, with_tracer};
-use crate::{Graph, NodeId, Op, Origin, Value, ops};
+use crate::{Graph, Node, NodeId, Op, Origin, Value, ops};
 
 /// A node as its gradient rule sees it.
 pub(crate) struct Backward<'a> {
@@ -10,79 +13,113 @@ pub(crate) struct Backward<'a> {
     pub output: Value,
     /// The gradient of the output.
     pub upstream: Value,
+    /// Where each part of a concatenation starts, worked out once for all of them.
+    pub starts: OnceCell<Vec<usize>>,
 }
 
 /// Adds the nodes that carry `upstream`, the gradient of `output`, back to each of `sources`.
 ///
-/// A source that the output does not depend on gets zeros.
+/// A source that the output does not depend on gets zeros. The results are ordinary values, which have gradients
+/// in their turn.
 #[track_caller]
 pub fn gradients(output: Value, upstream: Value, sources: &[Value]) -> Vec<Value> {
     call("gradient", || {
-        ensure!(output.dtype().is_float(), "{} has no gradient", output.ty());
+        for value in sources.iter().chain([&output]) {
+            ensure!(value.dtype().is_float(), "{} has no gradient", value.ty());
+        }
         ensure!(
             output.ty() == upstream.ty(),
             "the upstream gradient is {}, but the output is {}",
             upstream.ty(),
             output.ty()
         );
-        let graph = with_tracer(|tracer| tracer.graph.clone());
-        sources.iter().for_each(|source| {
-            ensure!(source.dtype().is_float(), "{} has no gradient", source.ty());
-        });
-        let wanted = carrying(&graph, sources.iter().map(|source| source.id()));
+        let source_ids: Vec<NodeId> = sources.iter().map(|source| source.id()).collect();
+        let wanted = with_tracer(|tracer| leading_to(&tracer.graph, &source_ids));
 
-        let mut totals: Vec<Option<Value>> = vec![None; graph.nodes.len()];
+        let mut totals: Vec<Option<Value>> = vec![None; wanted.len()];
         totals[output.id().index()] = Some(upstream.snapshot());
-        let mut backward_origins = vec![None; graph.origins.len()];
-        for (id, node) in graph.iter().rev().filter(|(_, node)| node.op != Op::Detach) {
+        let mut backward_origins = HashMap::new();
+        for id in (0..=output.id().0).rev().map(NodeId) {
             let Some(upstream) = totals[id.index()] else { continue };
-            let origin = *backward_origins[node.origin].get_or_insert_with(|| backward_of(&graph.origins[node.origin]));
+            let node = Value::of(id).node();
+            if !passes_gradient(&node) {
+                continue;
+            }
+            let origin = *backward_origins
+                .entry(node.origin)
+                .or_insert_with(|| backward_of(node.origin));
             let inputs: Vec<Value> = node.inputs.iter().copied().map(Value::of).collect();
             let backward = Backward {
                 op: &node.op,
                 inputs: &inputs,
                 output: Value::of(id),
                 upstream,
+                starts: OnceCell::new(),
             };
-            for (position, input) in node
-                .inputs
-                .iter()
-                .enumerate()
-                .filter(|(_, input)| wanted[input.index()])
-            {
-                on_behalf_of(origin, || {
-                    let part = ops::gradient(&backward, position);
-                    let total = &mut totals[input.index()];
-                    *total = Some(total.map_or(part, |total| total + part).snapshot());
-                });
+            for (position, input) in node.inputs.iter().enumerate() {
+                if wanted[input.index()] {
+                    on_behalf_of(origin, || {
+                        let part = ops::gradient(&backward, position);
+                        let total = &mut totals[input.index()];
+                        *total = Some(total.map_or(part, |total| total + part).snapshot());
+                    });
+                }
             }
         }
-        sources
-            .iter()
-            .map(|source| totals[source.id().index()].unwrap_or_else(|| source.full_like(0.0)))
-            .collect()
+        let total = |source: &Value| totals[source.id().index()].unwrap_or_else(|| source.full_like(0.0));
+        sources.iter().map(total).collect()
     })
 }
 
-/// For each node, whether a gradient passes through it to one of `sources`.
-pub(crate) fn carrying(graph: &Graph, sources: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
-    let mut carries = vec![false; graph.nodes.len()];
-    sources.into_iter().for_each(|source| carries[source.index()] = true);
-    for (id, node) in graph
-        .iter()
-        .filter(|(_, node)| node.ty.dtype.is_float() && node.op != Op::Detach)
-    {
-        carries[id.index()] |= node.inputs.iter().any(|input| carries[input.index()]);
+impl Value {
+    /// Whether a gradient of this value reaches another.
+    pub fn has_gradient_for(self, other: Self) -> bool {
+        let root = self.id();
+        let other = other.id();
+        with_tracer(|tracer| {
+            let known = tracer.gradient_reach.take().filter(|(asked, _)| *asked == root);
+            let reach = known.unwrap_or_else(|| (root, reached_from(&tracer.graph, root)));
+            let (_, reached) = tracer.gradient_reach.insert(reach);
+            reached.get(other.index()) == Some(&true)
+        })
     }
-    carries
 }
 
-fn backward_of(forward: &Origin) -> usize {
+fn passes_gradient(node: &Node) -> bool {
+    node.ty.dtype.is_float() && node.op != Op::Detach
+}
+
+/// For each node, whether a gradient passes through it to one of `sources`.
+fn leading_to(graph: &Graph, sources: &[NodeId]) -> Vec<bool> {
+    let mut leads = vec![false; graph.nodes.len()];
+    for source in sources {
+        leads[source.index()] = true;
+    }
+    for (id, node) in graph.iter().filter(|(_, node)| passes_gradient(node)) {
+        leads[id.index()] |= node.inputs.iter().any(|input| leads[input.index()]);
+    }
+    leads
+}
+
+/// For each node up to `root`, whether the gradient of `root` reaches it.
+fn reached_from(graph: &Graph, root: NodeId) -> Vec<bool> {
+    let mut reached = vec![false; root.index() + 1];
+    reached[root.index()] = true;
+    for (index, node) in graph.nodes[..=root.index()].iter().enumerate().rev() {
+        if reached[index] && passes_gradient(node) {
+            for input in &node.inputs {
+                reached[input.index()] = true;
+            }
+        }
+    }
+    reached
+}
+
+fn backward_of(forward: usize) -> usize {
     with_tracer(|tracer| {
-        tracer.graph.origins.push(Origin {
+        tracer.add_origin(Origin {
             backward: true,
-            ..forward.clone()
-        });
-        tracer.graph.origins.len() - 1
+            ..tracer.graph.origins[forward].clone()
+        })
     })
 }

@@ -1,7 +1,7 @@
 //! What a trace assumed about the values of its inputs.
 
 use rayon::prelude::*;
-use zellige_data::{Element, Layout, vectorized, with_element};
+use zellige_data::{Element, Layout, pool, vectorized, with_element};
 
 use crate::Tensor;
 
@@ -42,13 +42,24 @@ pub(crate) fn implied_segments(index: &Tensor, view: &Layout) -> usize {
         let view = view.simplified();
         let runs = view.runs(0..view.len()).map(|run| match run.stride {
             0 => elements[run.start],
-            1 if run.len > 2 * SHARE => elements[run.start..][..run.len].par_chunks(SHARE).map(greatest).max().unwrap_or(-1),
-            1 => greatest(&elements[run.start..][..run.len]),
+            1 => greatest_in_parallel(&elements[run.start..][..run.len]),
             _ => run.addresses().fold(-1, |most, address| most.max(elements[address])),
         });
         runs.fold(-1, Ord::max).to_i64()
     });
     usize::try_from(greatest).map_or(0, |greatest| greatest + 1)
+}
+
+fn greatest_in_parallel<T: Element + Ord + From<i8>>(elements: &[T]) -> T {
+    let Some(pool) = (elements.len() > 2 * SHARE).then(pool::get).flatten() else {
+        return greatest(elements);
+    };
+    pool.install(|| {
+        elements
+            .par_chunks(SHARE)
+            .map(greatest)
+            .reduce(|| T::from(-1), Ord::max)
+    })
 }
 
 vectorized! {

@@ -1,10 +1,10 @@
 //! The tensor graph.
 
+use std::hash::{Hash, Hasher};
 use std::ops::{Index, Range};
-use std::panic::Location;
 use std::sync::Arc;
 
-use zellige_data::{Binary, DType, Layout, Reduction, Unary};
+use zellige_data::{Binary, DType, Layout, Numerics, Reduction, Source, Unary};
 
 use crate::ops::Custom;
 use crate::{Guard, Parameter, Tensor};
@@ -83,9 +83,13 @@ pub enum Check {
         limit: usize,
         /// Values may not decrease along the last axis.
         sorted: bool,
+        /// -1 is allowed too.
+        allows_skip: bool,
     },
     /// Neither NaN nor infinite.
     Finite,
+    /// A bool that is true.
+    True,
 }
 
 impl Check {
@@ -93,7 +97,9 @@ impl Check {
     pub fn complaint(self, value: f64) -> String {
         match self {
             Self::Finite => "is not finite".into(),
-            Self::Index { .. } if value < 0.0 => "is negative".into(),
+            Self::True => "is false".into(),
+            Self::Index { allows_skip: true, .. } if value < -1.0 => "is below -1".into(),
+            Self::Index { allows_skip: false, .. } if value < 0.0 => "is negative".into(),
             Self::Index { limit, .. } if value >= limit as f64 => format!("is not below {limit}"),
             Self::Index { .. } => "is less than the entry before it".into(),
         }
@@ -114,8 +120,17 @@ pub struct Search {
     pub radius: Option<f64>,
 }
 
+/// Tracing refuses a radius of NaN.
+impl Eq for Search {}
+
+impl Hash for Search {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.x, &self.y).hash(state);
+    }
+}
+
 /// What a node computes. Sizes that the node's type gives are not repeated here.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// One of the call's inputs.
     Input(usize),
@@ -165,6 +180,14 @@ pub enum Op {
     Softmax(Grouping),
     /// The logarithm of the softmax within each segment.
     LogSoftmax(Grouping),
+    /// A stable sort, in which NaN is greatest and -0 equals 0. Result 0 is the values, and result 1 their i64
+    /// positions before the sort.
+    Sort {
+        /// The axis that is sorted.
+        axis: usize,
+        /// The greatest comes first.
+        descending: bool,
+    },
     /// This many farthest points from each cloud, given the points and each cloud's first pick.
     Fps(Clouds, Arc<[usize]>),
     /// The nearest neighbours, padded with -1.
@@ -190,20 +213,34 @@ impl Op {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     /// The op that was called.
-    pub op: &'static str,
+    pub op: Arc<str>,
     /// The scopes around the call and the name given to its result, joined by `/`.
     pub label: String,
     /// The line that made the call.
-    pub source: &'static Location<'static>,
+    pub source: Source,
     /// The node belongs to the call's gradient.
     pub backward: bool,
 }
 
-/// One op with its operands.
+impl Origin {
+    /// A call of `op` in the module with the path `label`.
+    pub fn new(op: impl Into<Arc<str>>, label: impl Into<String>, source: Source) -> Self {
+        Self {
+            op: op.into(),
+            label: label.into(),
+            source,
+            backward: false,
+        }
+    }
+}
+
+/// One result of an op. The results of one op are sibling nodes, with the same op and inputs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     /// What is computed.
     pub op: Op,
+    /// Which of the op's results this is.
+    pub result: usize,
     /// Earlier nodes that it is computed from.
     pub inputs: Vec<NodeId>,
     /// The type of the result.
@@ -213,7 +250,7 @@ pub struct Node {
 }
 
 /// What an output of a graph is for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Returned by the model, at this position.
     Result(usize),
@@ -244,6 +281,12 @@ pub struct Graph {
     pub origins: Vec<Origin>,
     /// What tracing assumed about the inputs' values.
     pub guards: Vec<Guard>,
+    /// The i64 scalar that random numbers are drawn from. It is among the states only if some are.
+    pub seed: Option<Parameter>,
+    /// How f16 is computed.
+    pub numerics: Numerics,
+    /// Under stochastic rounding, the position of the seed in [`Graph::states`].
+    pub rounding_seed: Option<usize>,
 }
 
 impl Graph {
@@ -253,6 +296,12 @@ impl Graph {
             .iter()
             .enumerate()
             .map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// The nodes that a call must compute: its outputs, and its checks, whether or not their results are used.
+    pub fn roots(&self) -> impl Iterator<Item = NodeId> {
+        let checks = self.iter().filter(|(_, node)| matches!(node.op, Op::Check(..)));
+        self.outputs.iter().map(|&(_, id)| id).chain(checks.map(|(id, _)| id))
     }
 
     /// For each node, how many nodes and outputs use it.

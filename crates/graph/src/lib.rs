@@ -1,8 +1,9 @@
 //! Host tensors and the tensor graph: ops with their shape and gradient rules, tracing, and passes.
 //!
-//! Ops are called on [`Value`]s inside [`trace`]. An op that is given bad arguments ends the trace, which then
+//! Ops are called on [`Value`]s inside [`trace()`]. An op that is given bad arguments ends the trace, which then
 //! returns the [`Error`], so that models need no `?` and can use operators.
 
+mod constants;
 mod error;
 mod gradient;
 mod guard;
@@ -12,6 +13,7 @@ mod parameter;
 pub mod passes;
 mod print;
 mod tensor;
+mod trace;
 mod tracer;
 mod value;
 mod verify;
@@ -20,7 +22,8 @@ pub use error::{Error, Result};
 pub use gradient::gradients;
 pub use guard::Guard;
 pub use ir::{Check, Clouds, Graph, Grouping, Node, NodeId, Op, Origin, Role, Search, Type};
-pub use parameter::Parameter;
+pub use parameter::{Claim, Parameter};
 pub use tensor::Tensor;
-pub use tracer::{Evaluator, TraceOptions, attempt, fail, is_training, output, overwritten, scope, scope_at, trace};
+pub use trace::{Evaluator, Trace, TraceOptions, input, trace};
+pub use tracer::{attempt, attributed, call, fail, is_training, output, outputs, overwritten, refuse, scope, scope_at};
 pub use value::{Operand, Value};

@@ -47,6 +47,9 @@ impl Display for Op {
 impl Display for Node {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         write!(f, "{}", self.op)?;
+        if self.result > 0 {
+            write!(f, ".{}", self.result)?;
+        }
         self.inputs.iter().try_for_each(|input| write!(f, " {input}"))?;
         write!(f, " : {}", self.ty)
     }

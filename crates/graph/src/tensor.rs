@@ -1,6 +1,7 @@
 //! Tensors on the host.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use zellige_data::{Buffer, DType, Element, random, with_element};
@@ -36,10 +37,15 @@ impl Tensor {
         Ok(Self { ty, data })
     }
 
+    /// A tensor of the caller's elements, where they lie. Changing the tensor makes a copy first.
+    pub fn borrowing<T: Element>(shape: &[usize], owner: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Self> {
+        Self::from_buffer(Type::new(T::DTYPE, shape), Buffer::borrowing(owner))
+    }
+
     /// A tensor whose elements are a function of their row-major position.
     pub fn from_fn<T: Element>(shape: &[usize], mut element: impl FnMut(usize) -> T) -> Self {
         let ty = Type::new(T::DTYPE, shape);
-        let mut data = Buffer::recycled(ty.bytes());
+        let mut data = zellige_data::recycle(ty.bytes());
         data.elements_mut()
             .iter_mut()
             .enumerate()
@@ -171,7 +177,7 @@ impl Tensor {
         let mut ty = row(first);
         ty.shape
             .insert(0, parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum());
-        let (mut data, mut end) = (Buffer::recycled(ty.bytes()), 0);
+        let (mut data, mut end) = (zellige_data::recycle(ty.bytes()), 0);
         for part in parts {
             data[end..][..part.data.len()].copy_from_slice(&part.data);
             end += part.data.len();
@@ -198,6 +204,21 @@ fn convert<S: Element, T: Element>(element: S) -> T {
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         self.ty == other.ty && (Arc::ptr_eq(&self.data, &other.data) || self.data[..] == other.data[..])
+    }
+}
+
+impl Eq for Tensor {}
+
+/// Of a large tensor only evenly spaced samples are hashed.
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const SAMPLE_BYTES: usize = 64;
+        const SAMPLES: usize = 1024;
+        self.ty.hash(state);
+        let spacing = self.data.len().div_ceil(SAMPLE_BYTES * SAMPLES).max(1);
+        for sample in self.data.chunks(SAMPLE_BYTES).step_by(spacing) {
+            state.write(sample);
+        }
     }
 }
 

@@ -1,31 +1,24 @@
 //! Records the ops that a model calls.
 //!
-//! The trace in progress belongs to the thread. A refusal unwinds to [`trace`] without running the panic hook,
-//! and comes out of it as an ordinary error.
+//! The trace in progress belongs to the thread. A refusal unwinds to [`Trace::enter`](crate::Trace::enter) without
+//! running the panic hook, and comes out of it as an ordinary error.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use zellige_data::MAX_ELEMENTS;
+use zellige_data::{MAX_ELEMENTS, Source};
 
-use crate::{Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, Type, Value};
+use crate::constants::Constants;
+use crate::{Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value};
 
-/// Computes one node of a graph on the host, to fold constants.
-pub type Evaluator = fn(&Origin, &Node, &[&Tensor]) -> Result<Tensor>;
-
-/// What a trace needs besides the model.
-#[derive(Clone)]
-pub struct TraceOptions {
-    /// Computes values that are known at compile time.
-    pub evaluate: Evaluator,
-    /// Whether layers such as dropout act as in training.
-    pub training: bool,
-    /// The i64 scalar that random ops draw from, and advance on each call.
-    pub seed: Option<Parameter>,
+struct Scope {
+    name: String,
+    source: Source,
 }
 
+/// A graph under construction, with the tables that keep each step of tracing independent of its size.
 pub(crate) struct Tracer {
     pub id: u32,
     pub graph: Graph,
@@ -36,73 +29,107 @@ pub(crate) struct Tracer {
     pub origin: Option<usize>,
     /// For each tensor that was passed as `out`, the result that took its place.
     pub overwritten: HashMap<NodeId, NodeId>,
-    pub names: Vec<(String, NodeId)>,
+    pub names: HashMap<String, NodeId>,
+    pub parameters: HashMap<Parameter, NodeId>,
+    /// The first parameter with each name.
+    pub parameter_names: HashMap<String, NodeId>,
+    pub constants: Constants,
+    /// The node that was last asked about, and the nodes that its gradient reaches.
+    pub gradient_reach: Option<(NodeId, Vec<bool>)>,
     pub random_streams: u64,
-    scopes: Vec<(String, &'static Location<'static>)>,
+    /// The position of each role in the graph's outputs.
+    roles: HashMap<Role, usize>,
+    scopes: Vec<Scope>,
+}
+
+impl Tracer {
+    /// A tracer that adds to `graph`.
+    pub fn new(mut graph: Graph, options: TraceOptions) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let nodes = std::mem::take(&mut graph.nodes);
+        let roles = graph.outputs.iter().map(|(role, _)| role.clone()).zip(0..).collect();
+        let mut tracer = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            host: vec![None; graph.inputs.len()],
+            graph,
+            options,
+            origin: None,
+            overwritten: HashMap::new(),
+            names: HashMap::new(),
+            parameters: HashMap::new(),
+            parameter_names: HashMap::new(),
+            constants: Constants::default(),
+            gradient_reach: None,
+            random_streams: 0,
+            roles,
+            scopes: Vec::new(),
+        };
+        for node in nodes {
+            tracer.push(node);
+        }
+        tracer
+    }
+
+    fn push(&mut self, node: Node) -> NodeId {
+        let id = NodeId(self.graph.nodes.len() as u32);
+        if let Op::State(position) = node.op {
+            let parameter = &self.graph.states[position];
+            self.parameters.insert(parameter.clone(), id);
+            self.parameter_names.entry(parameter.name().into()).or_insert(id);
+        }
+        if let Op::Uniform(stream) = node.op {
+            self.random_streams = self.random_streams.max(stream);
+        }
+        self.constants.add(id, &node);
+        self.graph.nodes.push(node);
+        id
+    }
+
+    pub fn add_origin(&mut self, origin: Origin) -> usize {
+        self.graph.origins.push(origin);
+        self.graph.origins.len() - 1
+    }
+
+    fn origin_of_call(&self, op: &str, source: Source) -> Origin {
+        let names: Vec<&str> = self.scopes.iter().map(|scope| &scope.name[..]).collect();
+        // A layer's ops are put down to the line that called the layer, unless they are in that same file.
+        let layer = self.scopes.first().filter(|scope| scope.source.file != source.file);
+        Origin::new(op, names.join("/"), layer.map_or(source, |scope| scope.source.clone()))
+    }
 }
 
 thread_local! {
-    static TRACERS: RefCell<Vec<Tracer>> = const { RefCell::new(Vec::new()) };
+    pub(crate) static TRACERS: RefCell<Vec<Tracer>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(crate) fn with_tracer<R>(action: impl FnOnce(&mut Tracer) -> R) -> R {
     TRACERS.with_borrow_mut(|tracers| action(tracers.last_mut().expect("ops can only be called inside a model")))
 }
 
-/// Runs `model` on symbolic inputs and returns the graph of what it called. It marks results with [`output`].
-///
-/// An input's value is only read where it decides a shape, and the graph's guards record that.
-pub fn trace(inputs: &[(Type, Option<Tensor>)], options: TraceOptions, model: impl FnOnce(&[Value])) -> Result<Graph> {
-    let (types, host): (Vec<_>, _) = inputs.iter().cloned().unzip();
-    let graph = record(
-        Graph {
-            inputs: types.clone(),
-            ..Graph::default()
-        },
-        options,
-        host,
-        || {
-            let input = |(position, ty)| call("input", || emit(Op::Input(position), &[], ty));
-            model(&types.into_iter().enumerate().map(input).collect::<Vec<_>>());
-        },
-    )?;
-    graph.verify("tracing").map(|()| graph)
-}
-
-/// Adds to `graph` the nodes that `build` emits.
-pub(crate) fn record(
-    graph: Graph,
-    options: TraceOptions,
-    host: Vec<Option<Tensor>>,
-    build: impl FnOnce(),
-) -> Result<Graph> {
-    static NEXT_ID: AtomicU32 = AtomicU32::new(0);
-    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-    let (overwritten, names, scopes) = Default::default();
-    let tracer = Tracer {
-        id,
-        graph,
-        options,
-        host,
-        origin: None,
-        overwritten,
-        names,
-        random_streams: 0,
-        scopes,
-    };
-    TRACERS.with_borrow_mut(|tracers| tracers.push(tracer));
-    let outcome = catch_unwind(AssertUnwindSafe(|| attempt(build)));
-    let graph = TRACERS
-        .with_borrow_mut(Vec::pop)
-        .map(|tracer| tracer.graph)
-        .unwrap_or_default();
-    outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| graph)
-}
-
 /// Ends the trace with an error.
 pub fn fail(error: Error) -> ! {
     resume_unwind(Box::new(error))
 }
+
+/// Ends the trace, because the op that is being called cannot take its arguments.
+pub fn refuse(reason: String) -> ! {
+    fail(Error::BadArgument {
+        op: current_op(),
+        reason,
+    })
+}
+
+/// Refuses the op that is being called unless a condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($reason:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            $crate::refuse(format!($($reason)*));
+        }
+    };
+}
+pub(crate) use crate::ensure;
 
 /// Runs part of a model, and returns an op's refusal instead of ending the trace with it.
 pub fn attempt<R>(part: impl FnOnce() -> R) -> Result<R> {
@@ -119,12 +146,16 @@ pub fn attempt<R>(part: impl FnOnce() -> R) -> Result<R> {
 /// Names the ops that `part` calls, for errors and profiles. Scopes nest.
 #[track_caller]
 pub fn scope<R>(name: &str, part: impl FnOnce() -> R) -> R {
-    scope_at(Location::caller(), name, part)
+    scope_at(Source::caller(), name, part)
 }
 
 /// As [`scope`], for ops that another line of the user's asked for.
-pub fn scope_at<R>(source: &'static Location<'static>, name: &str, part: impl FnOnce() -> R) -> R {
-    with_tracer(|tracer| tracer.scopes.push((name.into(), source)));
+pub fn scope_at<R>(source: impl Into<Source>, name: &str, part: impl FnOnce() -> R) -> R {
+    let scope = Scope {
+        name: name.into(),
+        source: source.into(),
+    };
+    with_tracer(|tracer| tracer.scopes.push(scope));
     let result = part();
     with_tracer(|tracer| tracer.scopes.pop());
     result
@@ -139,9 +170,19 @@ pub fn is_training() -> bool {
 pub fn output(role: Role, value: Value) {
     let id = value.id();
     with_tracer(|tracer| {
-        tracer.graph.outputs.retain(|(other, _)| *other != role);
-        tracer.graph.outputs.push((role, id));
+        let outputs = &mut tracer.graph.outputs;
+        let position = *tracer.roles.entry(role.clone()).or_insert_with(|| {
+            outputs.push((role, id));
+            outputs.len() - 1
+        });
+        outputs[position].1 = id;
     });
+}
+
+/// The outputs so far.
+pub fn outputs() -> Vec<(Role, Value)> {
+    let outputs = with_tracer(|tracer| tracer.graph.outputs.clone());
+    outputs.into_iter().map(|(role, id)| (role, Value::of(id))).collect()
 }
 
 /// Whether a value has been passed to an op as `out`.
@@ -149,35 +190,21 @@ pub fn overwritten(value: Value) -> bool {
     value.id() != value.first_id()
 }
 
-/// Attributes the nodes that `build` emits to the caller's line, unless this is part of another op.
+/// Makes what `build` calls one op with this name, at the caller's line, unless it is part of another op.
 #[track_caller]
-pub(crate) fn call<R>(op: &'static str, build: impl FnOnce() -> R) -> R {
-    let source = Location::caller();
+pub fn call<R>(op: &str, build: impl FnOnce() -> R) -> R {
+    let location = std::panic::Location::caller();
     let origin = with_tracer(|tracer| {
-        tracer.origin.unwrap_or_else(|| {
-            let label = tracer
-                .scopes
-                .iter()
-                .map(|scope| &scope.0[..])
-                .collect::<Vec<_>>()
-                .join("/");
-            // A layer's ops are put down to the line that called the layer, unless they are in that same file.
-            let source = tracer
-                .scopes
-                .first()
-                .map(|scope| scope.1)
-                .filter(|outer| outer.file() != source.file())
-                .unwrap_or(source);
-            tracer.graph.origins.push(Origin {
-                op,
-                label,
-                source,
-                backward: false,
-            });
-            tracer.graph.origins.len() - 1
-        })
+        tracer
+            .origin
+            .unwrap_or_else(|| tracer.add_origin(tracer.origin_of_call(op, location.into())))
     });
     on_behalf_of(origin, build)
+}
+
+/// Makes what `build` calls one op of an imported program, with that program's name, module path and line.
+pub fn attributed<R>(origin: Origin, build: impl FnOnce() -> R) -> R {
+    on_behalf_of(with_tracer(|tracer| tracer.add_origin(origin)), build)
 }
 
 pub(crate) fn on_behalf_of<R>(origin: usize, build: impl FnOnce() -> R) -> R {
@@ -188,21 +215,21 @@ pub(crate) fn on_behalf_of<R>(origin: usize, build: impl FnOnce() -> R) -> R {
 }
 
 pub(crate) fn current_op() -> String {
-    with_tracer(|tracer| {
-        tracer
-            .origin
-            .map_or("model".into(), |origin| tracer.graph.origins[origin].to_string())
+    with_tracer(|tracer| match tracer.origin {
+        Some(origin) => tracer.graph.origins[origin].to_string(),
+        None => "model".into(),
     })
 }
 
 pub(crate) fn emit(op: Op, inputs: &[Value], ty: Type) -> Value {
+    emit_result(op, 0, inputs, ty)
+}
+
+/// Adds the node for one of an op's results.
+pub(crate) fn emit_result(op: Op, result: usize, inputs: &[Value], ty: Type) -> Value {
     // An empty tensor is held to the limit too, so that its strides cannot overflow.
-    if ty
-        .shape
-        .iter()
-        .fold(1, |count: usize, &size| count.saturating_mul(size.max(1)))
-        > MAX_ELEMENTS
-    {
+    let sizes = ty.shape.iter().map(|&size| size.max(1));
+    if sizes.fold(1, usize::saturating_mul) > MAX_ELEMENTS {
         fail(Error::TooLarge {
             op: current_op(),
             result: ty,
@@ -211,25 +238,13 @@ pub(crate) fn emit(op: Op, inputs: &[Value], ty: Type) -> Value {
     let inputs = inputs.iter().map(|input| input.id()).collect();
     with_tracer(|tracer| {
         let origin = tracer.origin.expect("every op is inside a call");
-        tracer.graph.nodes.push(Node { op, inputs, ty, origin });
-        tracer.value(NodeId(tracer.graph.nodes.len() as u32 - 1))
+        let id = tracer.push(Node {
+            op,
+            result,
+            inputs,
+            ty,
+            origin,
+        });
+        tracer.value(id)
     })
 }
-
-pub(crate) fn refuse(reason: String) -> ! {
-    fail(Error::BadArgument {
-        op: current_op(),
-        reason,
-    })
-}
-
-/// Refuses the current op unless a condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($reason:tt)*) => {
-        let holds: bool = $condition;
-        if !holds {
-            $crate::tracer::refuse(format!($($reason)*));
-        }
-    };
-}
-pub(crate) use ensure;

@@ -1,14 +1,10 @@
 //! Symbolic tensors.
 
-use std::collections::HashMap;
+use zellige_data::{DType, Element, with_element};
 
-use zellige_data::{DType, Element, Layout, with_element};
-
-use crate::gradient::carrying;
-use crate::guard::implied_segments;
 use crate::ops::constant;
-use crate::tracer::{Tracer, call, emit, ensure, fail, on_behalf_of, refuse, with_tracer};
-use crate::{Guard, Node, NodeId, Op, Parameter, Tensor, Type};
+use crate::tracer::{Tracer, emit, ensure, on_behalf_of, refuse, with_tracer};
+use crate::{Node, NodeId, Op, Parameter, Tensor, Type};
 
 /// A tensor inside a model: its type is known, and its elements exist only when the model runs.
 #[derive(Clone, Copy, Debug)]
@@ -27,16 +23,26 @@ impl Tracer {
             frozen: false,
         }
     }
+
+    /// The node that has taken the place of one that was passed as `out`, or else that node.
+    fn latest(&mut self, first: NodeId) -> NodeId {
+        let mut latest = first;
+        while let Some(&next) = self.overwritten.get(&latest) {
+            latest = next;
+        }
+        if latest != first {
+            self.overwritten.insert(first, latest);
+        }
+        latest
+    }
 }
 
 impl Value {
     pub(crate) fn id(self) -> NodeId {
-        let latest = with_tracer(|tracer| {
-            let mut id = self.id;
-            while let Some(&next) = tracer.overwritten.get(&id).filter(|_| !self.frozen) {
-                id = next;
-            }
-            (tracer.id == self.trace).then_some(id)
+        let latest = with_tracer(|tracer| match self.frozen {
+            _ if tracer.id != self.trace => None,
+            true => Some(self.id),
+            false => Some(tracer.latest(self.id)),
         });
         latest.unwrap_or_else(|| refuse("a value comes from another model or an earlier compilation".into()))
     }
@@ -52,9 +58,29 @@ impl Value {
         }
     }
 
-    pub(crate) fn node(self) -> Node {
+    fn read<R>(self, part: impl FnOnce(&Node) -> R) -> R {
         let id = self.id();
-        with_tracer(|tracer| tracer.graph[id].clone())
+        with_tracer(|tracer| part(&tracer.graph[id]))
+    }
+
+    pub(crate) fn node(self) -> Node {
+        self.read(Node::clone)
+    }
+
+    /// What `op` was applied to, if this value is its result.
+    pub(crate) fn undoing(self, op: &Op) -> Option<Self> {
+        self.read(|node| (node.op == *op).then(|| node.inputs[0])).map(Self::of)
+    }
+
+    /// The position among the graph's states, if this is one.
+    pub(crate) fn state(self) -> Option<usize> {
+        self.read(|node| {
+            if let Op::State(position) = node.op {
+                Some(position)
+            } else {
+                None
+            }
+        })
     }
 
     pub(crate) fn overwrite(self, result: Self) {
@@ -71,12 +97,12 @@ impl Value {
 
     /// The element type and shape.
     pub fn ty(self) -> Type {
-        self.node().ty
+        self.read(|node| node.ty.clone())
     }
 
     /// The element type.
     pub fn dtype(self) -> DType {
-        self.ty().dtype
+        self.read(|node| node.ty.dtype)
     }
 
     /// The size of each axis.
@@ -86,7 +112,7 @@ impl Value {
 
     /// The number of axes.
     pub fn rank(self) -> usize {
-        self.shape().len()
+        self.read(|node| node.ty.shape.len())
     }
 
     /// The size of one axis, counted from the end if `dim` is negative.
@@ -125,129 +151,26 @@ impl Value {
     pub fn alias(self, name: &str) -> Self {
         ensure!(Self::find(name).is_none(), "two tensors are named {name:?}");
         // Later ops look through an expansion, which would leave them out of its gradient.
-        let value = match self.node() {
-            Node {
-                op: Op::Expand,
-                ty,
-                origin,
-                ..
-            } if ty.dtype.is_float() => on_behalf_of(origin, || emit(Op::Reshape, &[self], ty)),
+        let value = match self.undoing(&Op::Expand) {
+            Some(_) if self.dtype().is_float() => {
+                on_behalf_of(self.read(|node| node.origin), || emit(Op::Reshape, &[self], self.ty()))
+            }
             _ => self,
         };
         let id = value.id();
-        with_tracer(|tracer| tracer.names.push((name.into(), id)));
+        with_tracer(|tracer| tracer.names.insert(name.into(), id));
         value
     }
 
     /// The value or parameter with this name, as it was when it was named.
     pub fn find(name: &str) -> Option<Self> {
-        let (named, parameter) = with_tracer(|tracer| {
-            let named = tracer.names.iter().find(|(other, _)| other == name).map(|&(_, id)| id);
-            (
-                named,
-                tracer.graph.states.iter().find(|state| state.name() == name).cloned(),
-            )
-        });
-        named.map(Self::of).or_else(|| parameter?.traced())
-    }
-
-    /// The elements, now. Every input that they depend on becomes a compile-time constant, and a call that gives
-    /// it a new value compiles again. Weights and random numbers cannot be read.
-    #[track_caller]
-    pub fn to_constant(self) -> Tensor {
-        call("to_constant", || {
-            let mut known = HashMap::new();
-            let mut pending = vec![self.id()];
-            while let Some(&id) = pending.last() {
-                let node = Self::of(id).node();
-                if let Some(&missing) = node.inputs.iter().find(|input| !known.contains_key(*input)) {
-                    pending.push(missing);
-                    continue;
-                }
-                let inputs: Vec<&Tensor> = node.inputs.iter().map(|input| &known[input]).collect();
-                known.insert(id, evaluate_now(id, &node, &inputs));
-                pending.pop();
-            }
-            known[&self.id()].clone()
-        })
-    }
-
-    /// Whether a gradient of this value reaches another.
-    pub fn has_gradient_for(self, other: Self) -> bool {
-        let (id, other) = (self.id(), other.id());
-        with_tracer(|tracer| carrying(&tracer.graph, [other])[id.index()])
-    }
-
-    /// Whether the value depends on constants alone.
-    pub fn is_constant(self) -> bool {
-        let id = self.id();
-        with_tracer(|tracer| {
-            let ancestors = tracer.graph.ancestors([id]);
-            let varies = |node: &Node| matches!(node.op, Op::Input(_) | Op::State(_));
-            !tracer
-                .graph
-                .iter()
-                .any(|(id, node)| ancestors[id.index()] && varies(node))
-        })
+        let id = with_tracer(|tracer| tracer.names.get(name).or(tracer.parameter_names.get(name)).copied());
+        id.map(Self::of)
     }
 
     /// The value before it was expanded, which has the same rank and stretches to the same elements.
     pub fn unexpanded(self) -> Self {
-        let node = self.node();
-        if node.op == Op::Expand {
-            Self::of(node.inputs[0]).unexpanded()
-        } else {
-            self
-        }
-    }
-
-    /// `max(index) + 1`, for an index that is a constant or a view of an input.
-    pub(crate) fn implied_segments(self) -> usize {
-        if self.is_constant() {
-            let index = self.to_constant();
-            return implied_segments(&index, &Layout::dense(index.shape()));
-        }
-        let Some((input, view)) = self.view_of_input() else {
-            refuse("the index is computed on the device, so the number of segments must be stated".into())
-        };
-        let segments = implied_segments(&host_input(input), &view);
-        with_tracer(|tracer| tracer.graph.guards.push(Guard::Segments(input, view, segments)));
-        segments
-    }
-
-    fn view_of_input(self) -> Option<(usize, Layout)> {
-        let node = self.node();
-        if let Op::Input(position) = node.op {
-            return Some((position, Layout::dense(&node.ty.shape)));
-        }
-        let (input, view) = Self::of(*node.inputs.first()?).view_of_input()?;
-        Some((input, node.op.view(&view, &node.ty.shape)?))
-    }
-}
-
-fn host_input(position: usize) -> Tensor {
-    let value = with_tracer(|tracer| tracer.host[position].clone());
-    value.unwrap_or_else(|| {
-        refuse(format!(
-            "the values of input {position} decide a shape, so its type is not enough"
-        ))
-    })
-}
-
-fn evaluate_now(id: NodeId, node: &Node, inputs: &[&Tensor]) -> Tensor {
-    let (evaluate, origin) = with_tracer(|tracer| (tracer.options.evaluate, tracer.graph.origins[node.origin].clone()));
-    match node.op {
-        Op::Input(position) => {
-            let value = host_input(position);
-            tracing::info!("input {position} ({origin}) becomes a compile-time constant");
-            with_tracer(|tracer| {
-                tracer.graph.guards.push(Guard::Constant(position, value.clone()));
-                tracer.graph.nodes[id.index()].op = Op::Constant(value.clone());
-            });
-            value
-        }
-        Op::State(_) => refuse("a value that decides a shape depends on a weight or a random number".into()),
-        _ => evaluate(&origin, node, inputs).unwrap_or_else(|error| fail(error)),
+        self.undoing(&Op::Expand).map_or(self, Self::unexpanded)
     }
 }
 
@@ -278,7 +201,7 @@ impl Operand for &Parameter {
     }
 
     fn own_dtype(&self) -> Option<DType> {
-        Some(self.get().dtype())
+        Some(self.ty().dtype)
     }
 }
 

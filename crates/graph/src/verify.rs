@@ -24,18 +24,21 @@ impl Graph {
         let ty = &node.ty;
         match (&node.op, &inputs[..]) {
             (&Op::Input(position), []) => self.inputs.get(position) == Some(ty),
-            (&Op::State(position), []) => self.states.get(position).is_some_and(|state| state.get().ty() == ty),
+            (&Op::State(position), []) => self.states.get(position).is_some_and(|state| state.ty() == ty),
             (Op::Constant(tensor), []) => tensor.ty() == ty,
             (Op::Iota, []) => ty.dtype == DType::I32,
             (Op::Uniform(_), [seed]) => **seed == Type::new(DType::I64, &[]) && ty.dtype == DType::F32,
-            (Op::Unary(function), [x]) => *x == ty && (function.is_exact() || ty.dtype.is_float()),
+            (Op::Unary(function), [x]) => *x == ty && function.takes(ty.dtype),
             (Op::Binary(function), [a, b]) => {
-                a == b && *ty == Type::new(if function.is_comparison() { DType::Bool } else { a.dtype }, &a.shape)
+                a == b
+                    && function.takes(a.dtype)
+                    && *ty == Type::new(if function.is_comparison() { DType::Bool } else { a.dtype }, &a.shape)
             }
             (Op::Select, [mask, a, b]) => **mask == Type::new(DType::Bool, &ty.shape) && *a == ty && *b == ty,
             (Op::Cast, [x]) => x.shape == ty.shape,
             (Op::Reshape, [x]) => x.dtype == ty.dtype && x.elements() == ty.elements(),
             (Op::Detach | Op::Check(Check::Finite, _), [x]) => *x == ty,
+            (Op::Check(Check::True, _), [x]) => *x == ty && ty.dtype == DType::Bool,
             (Op::Permute(order), [x]) => x.dtype == ty.dtype && order.iter().map(|&axis| &x.shape[axis]).eq(&ty.shape),
             (Op::Expand, [x]) => x.dtype == ty.dtype && stretches(x, ty),
             (&Op::Slice(axis, start, step), [x]) => is_slice(ty, x, axis, start, step),
@@ -62,6 +65,9 @@ impl Graph {
             }
             (Op::Softmax(by) | Op::LogSoftmax(by), [src, rest @ ..]) => {
                 *src == ty && ty.dtype.is_float() && groups(by, src, rest)
+            }
+            (&Op::Sort { axis, .. }, [x]) => {
+                axis < x.shape.len() && x.shape == ty.shape && [x.dtype, DType::I64].get(node.result) == Some(&ty.dtype)
             }
             (Op::Fps(clouds, counts), [points, starts]) => {
                 points.shape.len() == 2 && starts.shape == [clouds.len()] && ty.shape == [counts.iter().sum::<usize>()]

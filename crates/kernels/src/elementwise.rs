@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use zellige_data::{Binary, DType, Element, Unary, f16, random, vectorized, with_element};
 
 use crate::number::{Number, Real};
-use crate::{with_number, with_real, with_word};
+use crate::{math, with_number, with_real, with_word};
 
 /// Fills its first slice from as many of the others as it needs, which have as many elements.
 pub type Kernel = fn(&mut [u8], [&[u8]; 3]);
@@ -21,6 +21,10 @@ vectorized! {
         for ((out, &a), &b) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)).zip(cast_slice(b)) {
             *out = function(a, b);
         }
+    }
+
+    fn any_beyond(values: &[f32], limit: f32) -> bool {
+        values.iter().fold(false, |found, value| found | (value.abs() > limit))
     }
 
     fn choose<T: Pod>(out: &mut [T], mask: &[u8], yes: &[T], no: &[T]) {
@@ -44,7 +48,7 @@ vectorized! {
         }
     }
 
-fn random_floats(out: &mut [f32], key: u64, first: u32) {
+    fn random_floats(out: &mut [f32], key: u64, first: u32) {
         for (nth, out) in out.iter_mut().enumerate() {
             *out = random::uniform(key, first.wrapping_add(nth as u32));
         }
@@ -75,6 +79,13 @@ macro_rules! kernel {
     };
 }
 
+/// The kernel of a function that is too rare to vectorise.
+macro_rules! from_library {
+    ($type:ty, $function:ident) => {
+        |out, [a, ..]| one_by_one::<$type>(out, a, libm::$function)
+    };
+}
+
 /// The kernel of a function of one element.
 pub fn unary(function: Unary, dtype: DType) -> Kernel {
     if dtype.is_float() {
@@ -96,7 +107,8 @@ fn exact_unary<T: Number>(function: Unary) -> Kernel {
             x
         }),
         Unary::Relu => kernel!(|x: T| x.greatest(T::ZERO)),
-        _ => copy,
+        Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => copy,
+        _ => unreachable!("{function:?} takes only floats"),
     }
 }
 
@@ -107,6 +119,8 @@ fn real_unary<T: Real>(function: Unary) -> Kernel {
         Unary::Sign | Unary::Relu => exact_unary::<T>(function),
         Unary::Floor => kernel!(|x: T| x.floor()),
         Unary::Ceil => kernel!(|x: T| x.ceil()),
+        Unary::Round => kernel!(|x: T| T::from_f64(Element::to_f64(x).round_ties_even())),
+        Unary::Trunc => kernel!(|x: T| x.trunc()),
         Unary::Exp => kernel!(|x: T| x.vector_exp()),
         Unary::Expm1 => kernel!(|x: T| x.vector_expm1()),
         Unary::Log => kernel!(|x: T| x.vector_ln()),
@@ -126,8 +140,38 @@ fn real_unary<T: Real>(function: Unary) -> Kernel {
             (shrunk / (shrunk + T::ONE + T::ONE)).copysign(x)
         }),
         Unary::Sigmoid => kernel!(|x: T| T::ONE / (T::ONE + (-x).vector_exp())),
-        Unary::Sin => kernel!(|x: T| x.sin()),
-        Unary::Cos => kernel!(|x: T| x.cos()),
+        Unary::Sin if T::DTYPE == DType::F32 => |out, [a, ..]| periodic(out, a, math::periodic::sin, libm::sin),
+        Unary::Cos if T::DTYPE == DType::F32 => |out, [a, ..]| periodic(out, a, math::periodic::cos, libm::cos),
+        Unary::Sin => from_library!(T, sin),
+        Unary::Cos => from_library!(T, cos),
+        Unary::Tan => from_library!(T, tan),
+        Unary::Asin => from_library!(T, asin),
+        Unary::Acos => from_library!(T, acos),
+        Unary::Atan => from_library!(T, atan),
+        Unary::Sinh => from_library!(T, sinh),
+        Unary::Cosh => from_library!(T, cosh),
+        Unary::Asinh => from_library!(T, asinh),
+        Unary::Acosh => from_library!(T, acosh),
+        Unary::Atanh => from_library!(T, atanh),
+    }
+}
+
+fn one_by_one<T: Element>(out: &mut [u8], a: &[u8], function: fn(f64) -> f64) {
+    for (out, &a) in cast_slice_mut::<u8, T>(out).iter_mut().zip(cast_slice::<u8, T>(a)) {
+        *out = T::from_f64(function(a.to_f64()));
+    }
+}
+
+/// Applies `near` to every f32, and then `anywhere` to the rare ones that are beyond its reach.
+fn periodic(out: &mut [u8], a: &[u8], near: impl Fn(f32) -> f32, anywhere: fn(f64) -> f64) {
+    map(out, a, near);
+    let a: &[f32] = cast_slice(a);
+    if any_beyond(a, math::periodic::REACH) {
+        for (out, &x) in cast_slice_mut::<u8, f32>(out).iter_mut().zip(a) {
+            if x.abs() > math::periodic::REACH {
+                *out = anywhere(x.into()) as f32;
+            }
+        }
     }
 }
 
@@ -139,6 +183,11 @@ pub fn binary(function: Binary, dtype: DType) -> Kernel {
         Binary::Mul => kernel!(|a, b: T| a.times(b)),
         Binary::Div => kernel!(|a, b: T| a.over(b)),
         Binary::FloorDiv => kernel!(|a, b: T| a.floor_over(b)),
+        Binary::Rem => kernel!(|a, b: T| a.rest(b)),
+        Binary::Atan2 => with_real!(dtype, R => kernel!(|a, b: R| a.atan2(b))),
+        Binary::BitAnd => |out, [a, b, _]| zip(out, a, b, |a: u32, b| a & b),
+        Binary::BitOr => |out, [a, b, _]| zip(out, a, b, |a: u32, b| a | b),
+        Binary::BitXor => |out, [a, b, _]| zip(out, a, b, |a: u32, b| a ^ b),
         Binary::Pow => kernel!(|a, b: T| a.power(b)),
         Binary::Min => kernel!(|a, b: T| a.least(b)),
         Binary::Max => kernel!(|a, b: T| a.greatest(b)),

@@ -132,9 +132,55 @@ macro_rules! functions {
 functions!(single, f32, i32, 6, 4, -1.904_654_2e-9);
 functions!(double, f64, i64, 12, 10, 2.319_046_813_846_299_6e-17);
 
+/// The sine and cosine of an f32, within one ULP. They write x as n π + r in f64, and sum the Taylor series of sin r.
+pub mod periodic {
+    use std::f64::consts::{FRAC_1_PI, PI};
+
+    /// Up to here, π in two parts leaves r all the digits that f32 needs.
+    pub const REACH: f32 = 1e9;
+    const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
+    /// Adding this rounds to an integer, which is left in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    /// 1, -1/3!, 1/5! and so on.
+    const TAYLOR: [f64; 7] = {
+        let mut terms = [1.0; 7];
+        let mut n = 1;
+        while n < terms.len() {
+            terms[n] = -terms[n - 1] / (2 * n * (2 * n + 1)) as f64;
+            n += 1;
+        }
+        terms
+    };
+
+    /// `sin(x + half_turns * π)`
+    #[inline(always)]
+    fn shifted_sine(x: f32, half_turns: f64) -> f32 {
+        let x = f64::from(x);
+        let rounded = x.mul_add(FRAC_1_PI, half_turns) + ROUNDER;
+        let n = rounded - ROUNDER - half_turns;
+        let r = n.mul_add(-PI_REST, n.mul_add(-PI, x));
+        let mut series = TAYLOR[TAYLOR.len() - 1];
+        for term in (0..TAYLOR.len() - 1).rev() {
+            series = series.mul_add(r * r, TAYLOR[term]);
+        }
+        let sign_if_odd = rounded.to_bits() << 63;
+        f64::from_bits((r * series).to_bits() ^ sign_if_odd) as f32
+    }
+
+    #[inline(always)]
+    pub fn sin(x: f32) -> f32 {
+        shifted_sine(x, 0.0)
+    }
+
+    #[inline(always)]
+    pub fn cos(x: f32) -> f32 {
+        shifted_sine(x, 0.5)
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::{double, single};
+    use super::{double, periodic, single};
 
     fn arguments() -> impl Iterator<Item = f64> {
         let magnitudes =
@@ -142,6 +188,26 @@ mod tests {
                 .map(|step| 1.0013f64.powi(step))
                 .chain([0.0, 1e-42, 1e-310, 3e38, f64::INFINITY]);
         magnitudes.flat_map(|x| [x, -x]).chain([f64::NAN])
+    }
+
+    #[test]
+    fn sine_and_cosine_are_within_one_ulp_up_to_their_reach() {
+        let near_zeros = (1..20_000).map(|n| f64::from(n * n) * std::f64::consts::FRAC_PI_2);
+        for x in arguments()
+            .chain(near_zeros)
+            .map(|x| x as f32)
+            .filter(|x| x.abs() <= periodic::REACH)
+        {
+            for (got, want) in [
+                (periodic::sin(x), f64::from(x).sin()),
+                (periodic::cos(x), f64::from(x).cos()),
+            ] {
+                assert!(
+                    got.to_bits().abs_diff((want as f32).to_bits()) <= 1,
+                    "{x}: {got} for {want}"
+                );
+            }
+        }
     }
 
     #[test]

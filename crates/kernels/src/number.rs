@@ -19,6 +19,8 @@ pub trait Number: Element {
     fn times(self, other: Self) -> Self;
     fn over(self, other: Self) -> Self;
     fn floor_over(self, other: Self) -> Self;
+    /// The remainder, with the sign of `self`.
+    fn rest(self, other: Self) -> Self;
     fn power(self, exponent: Self) -> Self;
 
     #[inline(always)]
@@ -65,6 +67,10 @@ macro_rules! integers {
             fn floor_over(self, other: Self) -> Self {
                 let rounded_up = other != 0 && self.wrapping_rem(other) != 0 && (self < 0) != (other < 0);
                 self.over(other) - Self::from(rounded_up)
+            }
+            #[inline(always)]
+            fn rest(self, other: Self) -> Self {
+                if other == 0 { 0 } else { self.wrapping_rem(other) }
             }
             fn power(self, exponent: Self) -> Self {
                 let (mut result, mut square, mut bits): (Self, _, _) = (1, self, exponent.unsigned_abs());
@@ -135,7 +141,18 @@ macro_rules! reals {
             }
             #[inline(always)]
             fn floor_over(self, other: Self) -> Self {
-                (self / other).floor()
+                if other == 0.0 {
+                    return self / other;
+                }
+                // The quotient itself may round up to an integer that it is below.
+                let rest = self % other;
+                let rounded_up = rest != 0.0 && (rest < 0.0) != (other < 0.0);
+                let quotient = ((self - rest) / other).round() - Self::from(u8::from(rounded_up));
+                if quotient == 0.0 { quotient.copysign(self / other) } else { quotient }
+            }
+            #[inline(always)]
+            fn rest(self, other: Self) -> Self {
+                self % other
             }
             #[inline(always)]
             fn power(self, exponent: Self) -> Self {
@@ -173,7 +190,8 @@ macro_rules! reals {
                 math::$math::decay(self)
             }
             #[inline(always)]
-            fn vector_expm1(self) -> Self { math::$math::expm1(self)
+            fn vector_expm1(self) -> Self {
+                math::$math::expm1(self)
             }
             #[inline(always)]
             fn vector_ln(self) -> Self {

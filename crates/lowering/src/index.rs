@@ -57,13 +57,23 @@ impl Lowering<'_> {
         };
         let own = self.spans(&values, spans.clone());
         let (size, tiles) = (spans[0].len(), self.tiles(spans.len()));
-        let Check::Index { limit, sorted } = rule else {
+        let Check::Index {
+            limit,
+            sorted,
+            allows_skip,
+        } = rule
+        else {
             let mut set = self.program.compute_set("check values", &tiles);
             let own = set.read_bytes(own);
             set.run(move |tile| {
                 let values = tile.read(own);
                 check_work(tile.meter, values.len() / dtype.size());
-                first_non_finite(dtype, values).map_or(Ok(()), |nth| Err(fault(values, nth, tile.index() * size + nth)))
+                (if rule == Check::True {
+                    values.iter().position(|&value| value == 0)
+                } else {
+                    first_non_finite(dtype, values)
+                })
+                .map_or(Ok(()), |nth| Err(fault(values, nth, tile.index() * size + nth)))
             });
             return values.into();
         };
@@ -82,6 +92,13 @@ impl Lowering<'_> {
             let (values, keys, first) = (tile.read(own), tile.write(own_keys), tile.index() * size);
             check_work(tile.meter, keys.len());
             let mut broken = to_keys(dtype, values, limit, keys);
+            if allows_skip {
+                broken = with_element!(dtype, T => {
+                    let values = bytemuck::cast_slice::<u8, T>(values);
+                    keys.iter_mut().zip(values).for_each(|(key, &value)| *key = Element::to_i64(value) as i32);
+                    values.iter().position(|&value| !(-1..limit as i64).contains(&Element::to_i64(value)))
+                });
+            }
             if sorted {
                 let mut previous = [0];
                 to_keys(dtype, tile.read(before), limit, &mut previous);

@@ -95,7 +95,7 @@ pub fn compile(traced: &Graph, settings: &Settings, evaluate: Evaluator) -> Resu
         sorts_at_run_time: settings.uses_indexed_exchange(),
         evaluate,
     };
-    let graph = optimize(traced, &context)?;
+    let graph = optimize(traced, &context)?.graph;
     if let Some(program) = hopeless(&graph, target) {
         return Ok(Compiled {
             placed: program.place()?,

@@ -39,7 +39,7 @@ pub fn describe(origin: &Origin) -> OpInfo {
     OpInfo {
         name,
         label: origin.label.clone(),
-        source: Some(origin.source),
+        source: Some(origin.source.clone()),
         plan: Vec::new(),
     }
 }

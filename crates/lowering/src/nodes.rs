@@ -100,6 +100,10 @@ impl Lowering<'_> {
             Op::Fps(ref clouds, ref counts) => self.fps([next(), next()], first_type.shape[1], clouds, counts).into(),
             Op::Neighbors(ref search) => self.neighbors([next(), next()], first_type.shape[1], search, ty).into(),
             Op::Custom(ref op) => self.custom(op, node, inputs)?.into(),
+            Op::Sort { .. } => {
+                let (op, reason) = (node.op.to_string(), "it has no tile program".into());
+                return Err(zellige_graph::Error::BadArgument { op, reason }.into());
+            }
             Op::Arg(..) => unreachable!("the passes write arg in terms of reductions"),
         })
     }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::panic::Location;
 use std::sync::Arc;
 
 use zellige_data::{Buffer, DType};
@@ -67,7 +66,7 @@ pub struct OpInfo {
     /// The user's name for this use of it.
     pub label: String,
     /// The line that called it.
-    pub source: Option<&'static Location<'static>>,
+    pub source: Option<zellige_data::Source>,
     /// What the planner chose for it.
     pub plan: Vec<String>,
 }
@@ -78,8 +77,7 @@ impl fmt::Display for OpInfo {
         if !self.label.is_empty() {
             write!(f, " in {}", self.label)?;
         }
-        self.source
-            .map_or(Ok(()), |source| write!(f, " at {}:{}", source.file(), source.line()))
+        self.source.as_ref().map_or(Ok(()), |source| write!(f, " at {source}"))
     }
 }
 

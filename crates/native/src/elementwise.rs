@@ -50,6 +50,8 @@ pub fn float_unary(function: Unary, x: f64) -> f64 {
         Unary::Relu => float_binary(Binary::Max, x, 0.0),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Trunc => x.trunc(),
         Unary::Exp => x.exp(),
         Unary::Expm1 => x.exp_m1(),
         Unary::Log => x.ln(),
@@ -59,6 +61,15 @@ pub fn float_unary(function: Unary, x: f64) -> f64 {
         Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
+        Unary::Tan => x.tan(),
+        Unary::Asin => x.asin(),
+        Unary::Acos => x.acos(),
+        Unary::Atan => x.atan(),
+        Unary::Sinh => x.sinh(),
+        Unary::Cosh => x.cosh(),
+        Unary::Asinh => libm::asinh(x),
+        Unary::Acosh => libm::acosh(x),
+        Unary::Atanh => libm::atanh(x),
     }
 }
 
@@ -68,7 +79,8 @@ fn integer_unary(function: Unary, x: i64) -> i64 {
         Unary::Abs => x.wrapping_abs(),
         Unary::Sign => x.signum(),
         Unary::Relu => x.max(0),
-        _ => x,
+        Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => x,
+        _ => unreachable!("{function:?} takes only floats"),
     }
 }
 
@@ -78,12 +90,29 @@ pub fn float_binary(function: Binary, a: f64, b: f64) -> f64 {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
-        Binary::FloorDiv => (a / b).floor(),
+        Binary::FloorDiv => floor_quotient(a, b),
+        Binary::Rem => a % b,
+        Binary::Atan2 => a.atan2(b),
         Binary::Pow => a.powf(b),
         Binary::Min | Binary::Max if a.is_nan() || b.is_nan() => f64::NAN,
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),
-        comparison => compare(comparison, a, b).into(),
+        Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => compare(function, a, b).into(),
+        Binary::BitAnd | Binary::BitOr | Binary::BitXor => unreachable!("{function:?} takes only integers"),
+    }
+}
+
+/// The floor of the exact quotient, which `a / b` may round up to the next integer.
+fn floor_quotient(a: f64, b: f64) -> f64 {
+    if b == 0.0 {
+        return a / b;
+    }
+    let rest = a % b;
+    let towards_zero = ((a - rest) / b).round();
+    if rest != 0.0 && (rest < 0.0) != (b < 0.0) {
+        towards_zero - 1.0
+    } else {
+        towards_zero
     }
 }
 
@@ -92,7 +121,8 @@ pub fn integer_binary(function: Binary, a: i64, b: i64) -> i64 {
         Binary::Add => a.wrapping_add(b),
         Binary::Sub => a.wrapping_sub(b),
         Binary::Mul => a.wrapping_mul(b),
-        Binary::Div | Binary::FloorDiv if b == 0 => 0,
+        Binary::Div | Binary::FloorDiv | Binary::Rem if b == 0 => 0,
+        Binary::Rem => a.wrapping_rem(b),
         Binary::Div => a.wrapping_div(b),
         Binary::FloorDiv => (i128::from(a) * i128::from(b.signum())).div_euclid(i128::from(b).abs()) as i64,
         Binary::Pow if b < 0 && a != 1 && a != -1 => 0,
@@ -103,7 +133,11 @@ pub fn integer_binary(function: Binary, a: i64, b: i64) -> i64 {
         }),
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),
-        comparison => compare(comparison, a, b).into(),
+        Binary::BitAnd => a & b,
+        Binary::BitOr => a | b,
+        Binary::BitXor => a ^ b,
+        Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => compare(function, a, b).into(),
+        Binary::Atan2 => unreachable!("{function:?} takes only floats"),
     }
 }
 
@@ -112,6 +146,7 @@ fn compare<T: PartialOrd>(comparison: Binary, a: T, b: T) -> bool {
         Binary::Eq => a == b,
         Binary::Ne => a != b,
         Binary::Lt => a < b,
-        _ => a <= b,
+        Binary::Le => a <= b,
+        _ => unreachable!("{comparison:?} is no comparison"),
     }
 }

@@ -8,6 +8,7 @@ mod points;
 mod rearrange;
 mod rounding;
 mod segments;
+mod sort;
 
 use zellige_data::{DType, Element, random, with_element};
 use zellige_graph::{Check, Error, Graph, Node, NodeId, Op, Origin, Result, Tensor, Type};
@@ -45,6 +46,10 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tens
         Op::Arg(reduction, by) => segments::arg(*reduction, by, inputs, ty),
         Op::Softmax(by) => segments::softmax(by, inputs, false),
         Op::LogSoftmax(by) => segments::softmax(by, inputs, true),
+        &Op::Sort { axis, descending } => match sort::positions(inputs[0], axis, descending) {
+            positions if node.result == 0 => sort::values(inputs[0], axis, &positions),
+            positions => positions,
+        },
         Op::Fps(clouds, counts) => points::fps(inputs[0], clouds, counts, inputs[1]),
         Op::Neighbors(search) => points::neighbors(inputs[0], inputs[1], search, ty.shape[1]),
         Op::Custom(op) => match op.0.native(inputs).map_err(refuse)? {
@@ -130,8 +135,13 @@ fn check<'a>(origin: &Origin, rule: Check, argument: &'static str, tensor: &'a T
     let line = tensor.shape().last().copied().unwrap_or(1);
     let broken = (0..values.len()).find(|&position| match rule {
         Check::Finite => !values[position].is_finite(),
-        Check::Index { limit, sorted } => {
-            !(0.0..limit as f64).contains(&values[position])
+        Check::True => values[position] == 0.0,
+        Check::Index {
+            limit,
+            sorted,
+            allows_skip,
+        } => {
+            !(-f64::from(allows_skip)..limit as f64).contains(&values[position])
                 || sorted && position % line > 0 && values[position] < values[position - 1]
         }
     });

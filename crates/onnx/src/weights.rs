@@ -112,7 +112,7 @@ impl Weights {
                 "{length} bytes are needed from byte {offset}, but there are {held}"
             )));
         }
-        let mut data = Buffer::recycled(len);
+        let mut data = zellige_data::recycle(len);
         file.seek(SeekFrom::Start(offset))?;
         file.read_exact(&mut data)?;
         self.files.insert(path);

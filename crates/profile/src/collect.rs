@@ -115,7 +115,7 @@ fn chip(target: &Target) -> Chip {
 }
 
 fn describe(op: &OpInfo) -> Op {
-    let source = op.source.map(|source| format!("{}:{}", source.file(), source.line()));
+    let source = op.source.as_ref().map(ToString::to_string);
     Op {
         name: op.name.clone(),
         label: op.label.clone(),

@@ -200,5 +200,5 @@ fn first_op(graph: &Graph, options: &Options, inputs: &[Tensor], states: &[Tenso
         .chunks(NODES_AT_ONCE)
         .find_map(|nodes| differing(nodes).unwrap_or_else(|_| one_by_one(nodes)))?;
     let origin = &graph.origins[graph[first].origin];
-    Some(format!("{origin} at {}:{}", origin.source.file(), origin.source.line()))
+    Some(format!("{origin} at {}", origin.source))
 }

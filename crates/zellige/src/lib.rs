@@ -21,6 +21,7 @@ mod iterations;
 pub mod log;
 mod model;
 pub mod nn;
+pub mod ops;
 mod optimizer;
 mod options;
 mod padding;
@@ -37,7 +38,7 @@ pub use weights::Weights;
 pub use zellige_data::{Buffer, DType, Element, Layout, Reduction, f16};
 pub use zellige_graph::passes::Passes;
 pub use zellige_graph::{
-    Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, fail, gradients, is_training, ops, scope,
+    Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, fail, gradients, is_training, scope,
 };
 pub use zellige_lowering::{CustomOp, Plan, custom};
 pub use zellige_machine::{Executor, Target};

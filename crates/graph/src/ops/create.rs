@@ -52,15 +52,19 @@ pub(crate) fn positions(shape: &[usize], axis: usize) -> Value {
 #[track_caller]
 pub fn uniform(shape: &[usize]) -> Value {
     call("uniform", || {
-        let (seed, stream) = with_tracer(|tracer| {
-            tracer.random_streams += 1;
-            (tracer.options.seed.clone(), tracer.random_streams)
-        });
-        let seed = seed.unwrap_or_else(|| refuse("this trace has no random seed".into()));
-        if stream == 1 {
-            seed.assign(seed.value() + 1);
-        }
-        emit(Op::Uniform(stream), &[seed.value()], Type::new(DType::F32, shape))
+        let seed = advancing_seed();
+        let stream = with_tracer(|tracer| tracer.random_streams + 1);
+        emit(Op::Uniform(stream), &[seed], Type::new(DType::F32, shape))
+    })
+}
+
+/// The random seed of this call. The next call has another.
+pub(crate) fn advancing_seed() -> Value {
+    let seed = with_tracer(|tracer| tracer.graph.seed.clone());
+    let seed = seed.unwrap_or_else(|| refuse("this trace has no random seed".into()));
+    seed.traced().unwrap_or_else(|| {
+        seed.assign(seed.value() + 1);
+        seed.value()
     })
 }
 

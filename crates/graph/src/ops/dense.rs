@@ -88,6 +88,11 @@ impl Value {
         logsumexp LogSumExp "`log(sum(exp(x)))` along some axes."
     }
 
+    /// A scalar as a vector of one element, and any other value as it is.
+    pub(super) fn as_vector(self) -> Self {
+        if self.rank() == 0 { self.reshape(&[1]) } else { self }
+    }
+
     /// As in torch, an op along `dim` takes a scalar as a vector of one element.
     pub(super) fn as_vector_if_scalar(self, op: impl FnOnce(Self) -> Self) -> Self {
         if self.rank() > 0 {

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
-use zellige_data::{Binary, DType, Unary};
+use zellige_data::{Binary, DType, Unary, binary_functions, unary_functions};
 
 use crate::gradient::Backward;
 use crate::ops::constant;
@@ -10,36 +10,59 @@ use crate::ops::shape::broadcast;
 use crate::tracer::{call, emit, ensure};
 use crate::{Op, Operand, Type, Value};
 
-macro_rules! unary_methods {
-    ($($name:ident $function:ident $doc:literal)*) => {$(
-        #[doc = $doc]
-        #[track_caller]
-        pub fn $name(self) -> Self {
-            call(stringify!($name), || self.unary(Unary::$function))
-        }
-    )*};
-}
+macro_rules! define_unary {
+    (|$x:ident, $y:ident, $g:ident| $($variant:ident $method:ident $types:ident $prices:tt $doc:literal => $gradient:expr;)*) => {
+        impl Value {$(
+            #[doc = $doc]
+            #[track_caller]
+            pub fn $method(self) -> Self {
+                call(stringify!($method), || self.unary(Unary::$variant))
+            }
+        )*}
 
-macro_rules! binary_methods {
-    ($($name:ident |$a:ident, $b:ident| $function:ident($left:ident, $right:ident) $doc:literal)*) => {$(
-        #[doc = $doc]
-        #[track_caller]
-        pub fn $name(self, other: impl Operand) -> Self {
-            call(stringify!($name), || {
-                self.with_operand(other, |$a, $b| $left.binary(Binary::$function, $right))
-            })
+        fn unary_gradient(function: Unary, $x: Value, $y: Value, $g: Value) -> Value {
+            match function {
+                $(Unary::$variant => $gradient,)*
+            }
         }
-    )*};
+    };
+}
+unary_functions!(define_unary);
+
+macro_rules! define_binary {
+    (|$a:ident, $b:ident, $y:ident, $g:ident|
+        $($variant:ident $method:ident $types:ident $prices:tt $doc:literal => $of_a:expr, $of_b:expr;)*) => {
+        impl Value {$(
+            #[doc = $doc]
+            #[track_caller]
+            pub fn $method(self, other: impl Operand) -> Self {
+                call(stringify!($method), || self.with_operand(other, |a, b| a.binary(Binary::$variant, b)))
+            }
+        )*}
+
+        fn binary_gradient(function: Binary, position: usize, [$a, $b]: [Value; 2], $y: Value, $g: Value) -> Value {
+            match function {$(
+                Binary::$variant if position == 0 => $of_a,
+                Binary::$variant => $of_b,
+            )*}
+        }
+    };
+}
+binary_functions!(define_binary);
+
+/// Refuses a value whose element type a function does not take.
+pub(super) fn ensure_taken(takes: impl Fn(DType) -> bool, value: Value) {
+    let complaint = match (takes(DType::F32), takes(DType::I32)) {
+        (true, false) => "but must be a float",
+        (false, _) => "but must be an integer",
+        (true, true) => "which has no arithmetic; cast it first",
+    };
+    ensure!(takes(value.dtype()), "the operand is {}, {complaint}", value.ty());
 }
 
 impl Value {
     fn unary(self, function: Unary) -> Self {
-        let dtype = self.dtype();
-        ensure!(
-            dtype.is_float() || dtype.is_integer() && function.is_exact(),
-            "{} must be a float",
-            self.ty()
-        );
+        ensure_taken(|dtype| function.takes(dtype), self);
         emit(Op::Unary(function), &[self], self.ty())
     }
 
@@ -55,8 +78,8 @@ impl Value {
         }
     }
 
-    /// Computes in f32 what would overflow or round too often in f16.
-    fn widened(self, function: impl FnOnce(Self) -> Self) -> Self {
+    /// Applies `function`, in f32 if this is f16, for what would overflow or round too often otherwise.
+    pub fn widened(self, function: impl FnOnce(Self) -> Self) -> Self {
         if self.dtype() != DType::F16 {
             return function(self);
         }
@@ -75,6 +98,7 @@ impl Value {
             self.ty(),
             other.ty()
         );
+        ensure_taken(|dtype| function.takes(dtype), self);
         let [a, b] = broadcast([self, other]);
         let dtype = if function.is_comparison() {
             DType::Bool
@@ -84,34 +108,27 @@ impl Value {
         emit(Op::Binary(function), &[a, b], Type::new(dtype, &a.shape()))
     }
 
-    unary_methods! {
-        abs Abs "The absolute value."
-        sign Sign "-1, 0 or 1."
-        relu Relu "`max(x, 0)`, with gradient 0 at 0."
-        floor Floor "Rounds down."
-        ceil Ceil "Rounds up."
-        exp Exp "`e^x`"
-        expm1 Expm1 "`e^x - 1`, accurate near 0."
-        log Log "The natural logarithm."
-        log1p Log1p "`log(1 + x)`, accurate near 0."
-        sqrt Sqrt "The square root."
-        tanh Tanh "The hyperbolic tangent."
-        sigmoid Sigmoid "`1 / (1 + e^-x)`"
-        sin Sin "The sine."
-        cos Cos "The cosine."
+    /// Where this value is greater.
+    #[track_caller]
+    pub fn gt(self, other: impl Operand) -> Self {
+        call("gt", || self.with_operand(other, |a, b| b.lt(a)))
     }
 
-    binary_methods! {
-        floor_div |a, b| FloorDiv(a, b) "The quotient, rounded down."
-        pow |a, b| Pow(a, b) "This value to a power."
-        minimum |a, b| Min(a, b) "The smaller of each pair, or NaN if either is."
-        maximum |a, b| Max(a, b) "The larger of each pair, or NaN if either is."
-        eq |a, b| Eq(a, b) "Where the two are equal."
-        ne |a, b| Ne(a, b) "Where the two differ."
-        lt |a, b| Lt(a, b) "Where this value is less."
-        le |a, b| Le(a, b) "Where this value is less or equal."
-        gt |a, b| Lt(b, a) "Where this value is greater."
-        ge |a, b| Le(b, a) "Where this value is greater or equal."
+    /// Where this value is greater or equal.
+    #[track_caller]
+    pub fn ge(self, other: impl Operand) -> Self {
+        call("ge", || self.with_operand(other, |a, b| b.le(a)))
+    }
+
+    /// What [`floor_div`](Self::floor_div) leaves, which has the sign of `divisor`.
+    #[track_caller]
+    pub fn remainder(self, divisor: impl Operand) -> Self {
+        call("remainder", || {
+            self.with_operand(divisor, |a, b| {
+                let rest = a.fmod(b);
+                where_(rest.ne(0) & rest.lt(0).ne(b.lt(0)), rest + b, rest)
+            })
+        })
     }
 
     /// The same values in another element type. A float becomes an integer by dropping its fraction.
@@ -135,7 +152,13 @@ impl Value {
     /// Where the value is neither NaN nor infinite.
     #[track_caller]
     pub fn is_finite(self) -> Self {
-        call("is_finite", || self.abs().lt(f64::INFINITY))
+        call("is_finite", || {
+            if self.dtype().is_float() {
+                self.abs().lt(f64::INFINITY)
+            } else {
+                self.eq(self)
+            }
+        })
     }
 
     /// `x * x`
@@ -222,10 +245,7 @@ macro_rules! arithmetic_operators {
             type Output = Value;
             #[track_caller]
             fn $name(self, other: T) -> Value {
-                call(stringify!($name), || {
-                    ensure!(self.dtype() != DType::Bool, "{} has no arithmetic; cast it first", self.ty());
-                    self.with_operand(other, |a, b| a.binary(Binary::$trait, b))
-                })
+                call(stringify!($name), || self.with_operand(other, |a, b| a.binary(Binary::$trait, b)))
             }
         }
 
@@ -273,41 +293,18 @@ impl BitOr for Value {
 }
 
 pub(super) fn gradient(node: &Backward<'_>, position: usize) -> Value {
-    let (x, y, g) = (node.inputs[position], node.output, node.upstream);
+    let &Backward {
+        inputs,
+        output,
+        upstream,
+        ..
+    } = node;
     match *node.op {
-        Op::Unary(function) => match function {
-            Unary::Neg => -g,
-            Unary::Abs => g * x.sign(),
-            Unary::Sign | Unary::Floor | Unary::Ceil => g.full_like(0.0),
-            Unary::Relu => where_(y.le(0.0), 0.0, g),
-            Unary::Exp => g * y,
-            Unary::Expm1 => g * (y + 1.0),
-            Unary::Log => g / x,
-            Unary::Log1p => g / (x + 1.0),
-            Unary::Sqrt => g / (y * 2.0),
-            Unary::Tanh => g * (1.0 - y.square()),
-            Unary::Sigmoid => g * y * (1.0 - y),
-            Unary::Sin => g * x.cos(),
-            Unary::Cos => -g * x.sin(),
-        },
-        Op::Binary(function) => {
-            let other = node.inputs[1 - position];
-            match (function, position) {
-                (Binary::Add, _) | (Binary::Sub, 0) => g,
-                (Binary::Sub, _) => -g,
-                (Binary::Mul, _) => g * other,
-                (Binary::Div, 0) => g / other,
-                (Binary::Div, _) => -g * y / x,
-                (Binary::Pow, 0) => where_(other.eq(0.0), 0.0, g * other * x.pow(other - 1.0)),
-                (Binary::Pow, _) => where_(other.eq(0.0) & x.ge(0.0), 0.0, g * y * other.log()),
-                // A tie shares the gradient, as in torch.
-                (Binary::Min, _) => where_(x.gt(other), 0.0, where_(x.eq(other), g * 0.5, g)),
-                (Binary::Max, _) => where_(x.lt(other), 0.0, where_(x.eq(other), g * 0.5, g)),
-                _ => g.full_like(0.0),
-            }
-        }
-        Op::Select if position == 1 => where_(node.inputs[0], g, 0.0),
-        Op::Select => where_(node.inputs[0], 0.0, g),
-        _ => g.cast(x.dtype()),
+        Op::Unary(function) => unary_gradient(function, inputs[0], output, upstream),
+        Op::Binary(function) => binary_gradient(function, position, [inputs[0], inputs[1]], output, upstream),
+        Op::Select if position == 1 => where_(inputs[0], upstream, 0.0),
+        Op::Select => where_(inputs[0], 0.0, upstream),
+        Op::Cast => upstream.cast(inputs[0].dtype()),
+        _ => unreachable!("{} is not elementwise", node.op),
     }
 }

@@ -4,6 +4,7 @@ use zellige_data::{DType, Reduction};
 
 use crate::gradient::Backward;
 use crate::ops::create::positions;
+use crate::ops::elementwise::ensure_taken;
 use crate::ops::shape::with_size;
 use crate::ops::{ones, where_};
 use crate::tracer::{emit, ensure};
@@ -33,6 +34,21 @@ impl Groups {
         }
     }
 
+    /// The segments of positions along `axis` that an op has computed, and that therefore need no check.
+    pub fn of_positions(axis: usize, positions: Value) -> Self {
+        let shape = positions.shape();
+        Self {
+            by: Grouping {
+                axis,
+                size: shape[axis],
+                sorted: false,
+                partial: false,
+            },
+            index: Some(positions.cast(DType::I32)),
+            shape,
+        }
+    }
+
     /// The groups of a node that has these inputs and members.
     pub fn of(by: Grouping, inputs: &[Value], members: Value) -> Self {
         Self {
@@ -58,18 +74,7 @@ impl Groups {
     }
 
     pub fn reduce_onto(&self, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
-        let needs_float = matches!(reduction, Reduction::LogSumExp | Reduction::Std { .. });
-        ensure!(
-            src.dtype().is_float() || !needs_float,
-            "src is {}, but must be a float",
-            src.ty()
-        );
-        let ordered = matches!(reduction, Reduction::Min | Reduction::Max);
-        ensure!(
-            src.dtype() != DType::Bool || ordered,
-            "src is {}, which has no arithmetic; cast it first",
-            src.ty()
-        );
+        ensure_taken(|dtype| reduction.takes(dtype), src);
         emit(
             Op::Reduce(reduction, self.by),
             &self.operands(src, out),
@@ -205,16 +210,20 @@ fn reduction_gradients(
     }
 }
 
-/// Zeros, infinities and NaNs cannot be divided out of a product, so they are multiplied apart.
+/// Zeros, infinities and NaNs cannot be divided out of a product, so each member counts those among the others.
 fn product_of_others(groups: &Groups, src: Value) -> Value {
-    let ordinary = src.is_finite() & src.ne(0.0);
     let total = |reduction, members| groups.spread(groups.reduce(reduction, members));
-    let factor = where_(ordinary, src, 1.0);
-    let other_specials = total(Reduction::Sum, (!ordinary).cast(DType::I32)).gt((!ordinary).cast(DType::I32));
-    let specials = where_(other_specials, total(Reduction::Mul, where_(ordinary, 1.0, src)), 1.0);
-    where_(
-        specials.eq(0.0),
-        specials,
-        total(Reduction::Mul, factor) / factor * specials,
-    )
+    let among_others = |holds: Value| {
+        let own = holds.cast(DType::I32);
+        total(Reduction::Sum, own).gt(own)
+    };
+    let is_infinite = src.abs().eq(f64::INFINITY);
+    let has_zero = among_others(src.eq(0.0));
+    let has_infinity = among_others(is_infinite);
+    let is_nan = among_others(src.is_nan()) | (has_zero & has_infinity);
+
+    let factor = where_(is_infinite, src.sign(), where_(src.is_nan() | src.eq(0.0), 1.0, src));
+    let ordinary = total(Reduction::Mul, factor) / factor;
+    let infinite = where_(has_infinity, ordinary * f64::INFINITY, ordinary);
+    where_(is_nan, f64::NAN, where_(has_zero, 0.0, infinite))
 }

@@ -3,19 +3,20 @@
 mod create;
 mod custom;
 mod dense;
-mod edge;
 mod elementwise;
 pub(crate) mod groups;
+mod keys;
 mod matmul;
 mod points;
 mod scatter;
 mod shape;
+mod sort;
 
 pub use create::{arange, constant, dropout, full, ones, uniform, zeros};
 pub use custom::{Custom, Definition, custom};
 pub use dense::{Dims, onnx_log_softmax, onnx_softmax};
-pub use edge::{EdgeType, HeteroGraph, HomoGraph, NormBy, Relation, edge_softmax};
 pub use elementwise::where_;
+pub use keys::{Keys, require};
 pub use points::{Batch, Fps, fps, knn, radius};
 pub use scatter::{
     Destination, Segments, gather, gather_coo, gather_csr, index_select, scatter, scatter_add, scatter_log_softmax,
@@ -23,7 +24,7 @@ pub use scatter::{
     segment_coo, segment_csr, softmax,
 };
 pub use shape::concat;
-pub(crate) use {create::positions, shape::inverse};
+pub(crate) use {create::advancing_seed, create::positions, shape::inverse};
 
 use crate::gradient::Backward;
 use crate::{Op, Value};
@@ -37,8 +38,18 @@ pub(crate) fn gradient(node: &Backward<'_>, position: usize) -> Value {
         }
         Op::MatMul => matmul::gradient(node, position),
         Op::Gather(_) | Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_) => groups::gradient(node, position),
+        &Op::Sort { axis, .. } => sort::gradient(node, axis),
         Op::Custom(op) => op.gradient(node, position),
         Op::Check(..) => node.upstream,
-        other => unreachable!("{other} has no float input and float output"),
+        Op::Input(_)
+        | Op::State(_)
+        | Op::Constant(_)
+        | Op::Iota
+        | Op::Uniform(_)
+        | Op::Detach
+        | Op::PtrToIndex
+        | Op::Arg(..)
+        | Op::Fps(..)
+        | Op::Neighbors(_) => unreachable!("no gradient passes through {}", node.op),
     }
 }

@@ -73,6 +73,7 @@ fn sorted_entries(list: Value, argument: &'static str, limit: i64) -> Vec<usize>
             let rule = Check::Index {
                 limit: limit as usize,
                 sorted: true,
+                allows_skip: false,
             };
             refuse_entry(argument, position, entry, rule.complaint(entry as f64));
         }

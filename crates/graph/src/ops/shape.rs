@@ -2,7 +2,7 @@
 
 use crate::gradient::Backward;
 use crate::tracer::{call, emit, ensure, refuse};
-use crate::{Node, Op, Type, Value};
+use crate::{Op, Type, Value};
 
 /// The shape that NumPy's rules stretch all of `shapes` to.
 pub(crate) fn common_shape(shapes: &[Vec<usize>]) -> Vec<usize> {
@@ -58,13 +58,8 @@ impl Value {
             }
             // An index that is reshaped and back is the same node again, so that its users share one sort. A float
             // keeps each step, since the gradient of any may be asked for.
-            match self.node() {
-                Node {
-                    op: Op::Reshape,
-                    inputs,
-                    ty,
-                    ..
-                } if ty.dtype.is_integer() => Self::of(inputs[0]).reshape(shape),
+            match self.undoing(&Op::Reshape) {
+                Some(original) if self.dtype().is_integer() => original.reshape(shape),
                 _ => self.rearranged(Op::Reshape, shape),
             }
         })
@@ -194,6 +189,14 @@ impl Value {
         self.strided(dim, range.start, 1, range.len())
     }
 
+    /// The positions along `dim` in reverse order.
+    #[track_caller]
+    pub fn flip(self, dim: isize) -> Self {
+        call("flip", || {
+            self.strided(dim, self.size(dim).saturating_sub(1), -1, self.size(dim))
+        })
+    }
+
     /// One position along `dim`, without that axis.
     #[track_caller]
     pub fn select(self, dim: isize, position: usize) -> Self {
@@ -246,8 +249,13 @@ pub(super) fn gradient(node: &Backward<'_>, position: usize) -> Value {
         Op::Slice(axis, start, step) => g.rearranged(Op::Unslice(axis, start, step), &shape),
         Op::Unslice(axis, start, step) => g.strided(axis as isize, start, step, shape[axis]),
         Op::Concat(axis) => {
-            let start = node.inputs[..position].iter().map(|part| part.shape()[axis]).sum();
-            g.strided(axis as isize, start, 1, shape[axis])
+            let starts = node.starts.get_or_init(|| {
+                let sizes = node.inputs.iter().map(|part| part.shape()[axis]);
+                sizes
+                    .scan(0, |end, size| Some(std::mem::replace(end, *end + size)))
+                    .collect()
+            });
+            g.strided(axis as isize, starts[position], 1, shape[axis])
         }
         _ => g.reshape(&shape),
     }

@@ -1,54 +1,43 @@
 //! Removes nodes that repeat others or that nothing needs.
 
 use std::collections::HashMap;
-use std::mem::discriminant;
 
-use super::{Context, copy, rewrite};
-use crate::{Graph, Node, NodeId, Op, Result, Value};
+use super::{Context, Optimized, copy, rewrite};
+use crate::{Graph, Node, NodeId, Op, Result, Type, Value};
 
-pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Graph> {
-    let mut seen: HashMap<_, Vec<(Op, Value)>> = HashMap::new();
+/// All that decides a node's value.
+#[derive(PartialEq, Eq, Hash)]
+struct Computation {
+    op: Op,
+    result: usize,
+    inputs: Vec<NodeId>,
+    ty: Type,
+}
+
+pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Optimized> {
+    let mut seen: HashMap<Computation, Value> = HashMap::with_capacity(graph.nodes.len());
     rewrite(graph, context, |node, inputs| {
-        let ids: Vec<NodeId> = inputs.iter().map(|input| input.id()).collect();
-        let alike = seen.entry((discriminant(&node.op), ids, node.ty.clone())).or_default();
-        alike
-            .iter()
-            .find(|(op, _)| *op == node.op)
-            .map(|&(_, value)| value)
-            .or_else(|| {
-                let value = copy(node, inputs);
-                alike.push((node.op.clone(), value));
-                Some(value)
-            })
+        let computation = Computation {
+            op: node.op.clone(),
+            result: node.result,
+            inputs: inputs.iter().map(|input| input.id()).collect(),
+            ty: node.ty.clone(),
+        };
+        Some(*seen.entry(computation).or_insert_with(|| copy(node, inputs)))
     })
 }
 
-/// Checks stay, so that bad input is refused whether or not its result is used.
-pub fn dead_code(graph: &Graph, _: &Context) -> Result<Graph> {
-    let checks = graph
-        .iter()
-        .filter(|(_, node)| matches!(node.op, Op::Check(..)))
-        .map(|(id, _)| id);
-    let live = graph.ancestors(graph.outputs.iter().map(|&(_, id)| id).chain(checks));
-    let mut renumbered = Vec::new();
-    let mut nodes = Vec::new();
-    for (node, live) in graph.nodes.iter().zip(live) {
-        renumbered.push(NodeId(nodes.len() as u32));
-        if live {
-            nodes.push(Node {
-                inputs: node.inputs.iter().map(|input| renumbered[input.index()]).collect(),
-                ..node.clone()
-            });
+pub fn dead_code(traced: &Graph, _: &Context) -> Result<Optimized> {
+    let mut graph = traced.without_nodes();
+    let mut node_of: Vec<Option<NodeId>> = Vec::with_capacity(traced.nodes.len());
+    for (node, is_live) in traced.nodes.iter().zip(traced.ancestors(traced.roots())) {
+        node_of.push(is_live.then_some(NodeId(graph.nodes.len() as u32)));
+        if is_live {
+            let inputs = node.inputs.iter().filter_map(|input| node_of[input.index()]).collect();
+            graph.nodes.push(Node { inputs, ..node.clone() });
         }
     }
-    let outputs = graph
-        .outputs
-        .iter()
-        .map(|(role, id)| (role.clone(), renumbered[id.index()]))
-        .collect();
-    Ok(Graph {
-        nodes,
-        outputs,
-        ..graph.clone()
-    })
+    let renumbered = |(role, id): &(crate::Role, NodeId)| Some((role.clone(), node_of[id.index()]?));
+    graph.outputs = traced.outputs.iter().filter_map(renumbered).collect();
+    Ok(Optimized { graph, node_of })
 }

@@ -2,12 +2,12 @@
 
 use zellige_data::Reduction;
 
-use super::{Context, rewrite};
+use super::{Context, Optimized, rewrite};
 use crate::ops::groups::Groups;
 use crate::ops::where_;
 use crate::{Graph, Op, Result, Value};
 
-pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
+pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
     rewrite(graph, context, |node, inputs| {
         let (Op::Reduce(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = node.op else {
             return None;

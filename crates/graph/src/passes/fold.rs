@@ -1,43 +1,49 @@
 //! Computes at compile time what depends on constants alone.
 
-use super::{Context, rewrite};
+use zellige_data::{DType, Numerics};
+
+use super::{Context, Optimized, copy, rewrite};
+use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::constant;
-use crate::{Graph, Op, Result};
+use crate::{Graph, Node, Op, Result};
 
 /// A result may be this large even if it comes from smaller constants.
 const FREE_ELEMENTS: usize = 16;
-/// Nothing is folded through a larger tensor than this, unless it was given as a constant.
-const MOST_ELEMENTS: usize = 1 << 24;
 
 /// A result that is larger than the constants behind it is left to the device, which can often avoid storing it.
-pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
-    // For each node that depends on constants alone, the elements of the largest.
-    let mut largest_source: Vec<Option<usize>> = Vec::new();
+pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
+    let mut allowances: Vec<Option<usize>> = Vec::with_capacity(graph.nodes.len());
     rewrite(graph, context, |node, inputs| {
-        let own = match node.op {
-            Op::Input(_) | Op::State(_) | Op::Custom(_) => None,
-            Op::Constant(_) => Some(node.ty.elements()),
-            _ => Some(0),
-        };
-        let sources = node.inputs.iter().map(|input| largest_source[input.index()]);
-        let grows = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
-        let largest = sources.fold(own, |largest, source| Some(largest?.max(source?)));
-        let largest = largest.filter(|&largest| node.ty.elements() <= largest.max(MOST_ELEMENTS));
-        largest_source.push(largest.map(|largest| {
-            if grows {
-                node.ty.elements().max(largest)
-            } else {
-                largest
-            }
-        }));
-
-        let allowed = largest_source.last().copied().flatten()?.max(FREE_ELEMENTS);
-        if inputs.is_empty() || node.op == Op::Expand || node.ty.elements() > allowed {
+        let allowed = allowance(graph, node, &allowances);
+        allowances.push(allowed);
+        if inputs.is_empty() || node.op == Op::Expand || node.ty.elements() > allowed?.max(FREE_ELEMENTS) {
             return None;
         }
         tracing::trace!("Folding constant node: {node}");
-        let values: Vec<_> = inputs.iter().map(|input| input.to_constant()).collect();
-        let folded = (context.evaluate)(&graph.origins[node.origin], node, &values.iter().collect::<Vec<_>>());
-        Some(constant(folded.unwrap_or_else(|error| crate::fail(error))))
+        Some(constant(copy(node, inputs).to_constant()))
     })
+}
+
+/// If the host can compute a node, the elements of the largest constant that it comes from.
+fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<usize> {
+    let elements = node.ty.elements();
+    if let Op::Constant(_) = node.op {
+        return Some(elements);
+    }
+    let is_view = matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Expand | Op::Slice(..));
+    let rounds_on_the_chip = node.ty.dtype == DType::F16 && graph.numerics != Numerics::default() && !is_view;
+    if rounds_on_the_chip || matches!(node.op, Op::Input(_) | Op::State(_) | Op::Custom(_)) {
+        return None;
+    }
+    let largest = node
+        .inputs
+        .iter()
+        .try_fold(0, |largest, input| Some(earlier[input.index()]?.max(largest)))?;
+    let given: usize = node.inputs.iter().map(|&input| graph[input].ty.elements()).sum();
+    if elements > given.min(largest).max(MOST_COMPUTED_ELEMENTS) {
+        return None;
+    }
+    // These build indices, which are worth knowing at compile time.
+    let may_grow = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
+    Some(if may_grow { elements.max(largest) } else { largest })
 }

@@ -7,8 +7,10 @@ mod normalize;
 mod rows;
 mod scatter;
 
-use crate::tracer::{emit, on_behalf_of, record};
-use crate::{Evaluator, Graph, Node, Result, TraceOptions, Value, output};
+use std::borrow::Cow;
+
+use crate::tracer::{emit_result, on_behalf_of};
+use crate::{Evaluator, Graph, Node, NodeId, Result, Trace, TraceOptions, Value, output};
 
 /// The optional passes. Turning one off changes cycles and memory, and results only by rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,11 +66,20 @@ pub struct Context {
     pub evaluate: Evaluator,
 }
 
-type Pass = fn(&Graph, &Context) -> Result<Graph>;
+/// A graph after some passes.
+#[derive(Clone, Debug)]
+pub struct Optimized {
+    /// The graph.
+    pub graph: Graph,
+    /// For each node before the passes, the node that has the same type and value, if any.
+    pub node_of: Vec<Option<NodeId>>,
+}
+
+type Pass = fn(&Graph, &Context) -> Result<Optimized>;
 
 /// Runs the passes. Afterwards every indexed op moves whole rows of a matrix by a column of keys, reductions are
 /// in a type of at least 32 bits, and there is no `out` and no [`Op::Arg`](crate::Op::Arg).
-pub fn optimize(traced: &Graph, context: &Context) -> Result<Graph> {
+pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let on = context.passes;
     let pipeline: [(&'static str, bool, Pass); 10] = [
         (
@@ -98,14 +109,21 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Graph> {
         ),
         ("dead_code", on.dead_code, cleanup::dead_code),
     ];
-    let mut graph = traced.clone();
-    for (name, _, pass) in pipeline.into_iter().filter(|pass| pass.1) {
-        let before = graph.nodes.len();
-        graph = pass(&graph, context)?;
-        graph.verify(name)?;
-        tracing::trace!("pass {name}: {before} nodes to {}", graph.nodes.len());
+    let mut graph = Cow::Borrowed(traced);
+    let mut node_of: Vec<_> = traced.iter().map(|(id, _)| Some(id)).collect();
+    for (name, _, pass) in pipeline.into_iter().filter(|&(_, is_on, _)| is_on) {
+        let next = pass(&graph, context)?;
+        next.graph.verify(name)?;
+        tracing::trace!("pass {name}: {} nodes to {}", graph.nodes.len(), next.graph.nodes.len());
+        for id in &mut node_of {
+            *id = id.and_then(|id| next.node_of[id.index()]);
+        }
+        graph = Cow::Owned(next.graph);
     }
-    Ok(graph)
+    Ok(Optimized {
+        graph: graph.into_owned(),
+        node_of,
+    })
 }
 
 /// Builds a new graph, node by node. `replace` gets each node with its inputs in the new graph, and returns what
@@ -114,37 +132,48 @@ fn rewrite(
     graph: &Graph,
     context: &Context,
     mut replace: impl FnMut(&Node, &[Value]) -> Option<Value>,
-) -> Result<Graph> {
-    let empty = Graph {
-        nodes: Vec::new(),
-        outputs: Vec::new(),
-        ..graph.clone()
+) -> Result<Optimized> {
+    let options = TraceOptions {
+        evaluate: context.evaluate,
+        training: false,
+        seed: None,
     };
-    record(
-        empty,
-        TraceOptions {
-            evaluate: context.evaluate,
-            training: false,
-            seed: None,
-        },
-        Vec::new(),
-        || {
-            let mut values: Vec<Value> = Vec::with_capacity(graph.nodes.len());
-            for node in &graph.nodes {
-                let inputs: Vec<Value> = node.inputs.iter().map(|input| values[input.index()]).collect();
-                values.push(on_behalf_of(node.origin, || {
-                    replace(node, &inputs).unwrap_or_else(|| copy(node, &inputs))
-                }));
-            }
-            graph
-                .outputs
-                .iter()
-                .for_each(|(role, id)| output(role.clone(), values[id.index()]));
-        },
-    )
+    let mut trace = Trace::resume(graph.without_nodes(), options);
+    let node_of = trace.enter(|| {
+        let mut values: Vec<Value> = Vec::with_capacity(graph.nodes.len());
+        for node in &graph.nodes {
+            let inputs: Vec<Value> = node.inputs.iter().map(|input| values[input.index()]).collect();
+            let rewritten = || replace(node, &inputs).unwrap_or_else(|| copy(node, &inputs));
+            values.push(on_behalf_of(node.origin, rewritten));
+        }
+        for (role, id) in &graph.outputs {
+            output(role.clone(), values[id.index()]);
+        }
+        values.iter().map(|value| Some(value.id())).collect()
+    })?;
+    Ok(Optimized {
+        graph: trace.finish(),
+        node_of,
+    })
 }
 
 /// The node with other inputs.
 fn copy(node: &Node, inputs: &[Value]) -> Value {
-    emit(node.op.clone(), inputs, node.ty.clone())
+    emit_result(node.op.clone(), node.result, inputs, node.ty.clone())
+}
+
+impl Graph {
+    fn without_nodes(&self) -> Self {
+        Self {
+            nodes: Vec::new(),
+            outputs: Vec::new(),
+            inputs: self.inputs.clone(),
+            states: self.states.clone(),
+            origins: self.origins.clone(),
+            guards: self.guards.clone(),
+            seed: self.seed.clone(),
+            numerics: self.numerics,
+            rounding_seed: self.rounding_seed,
+        }
+    }
 }

@@ -2,12 +2,12 @@
 
 use zellige_data::{DType, Reduction};
 
-use super::{Context, rewrite};
+use super::{Context, Optimized, rewrite};
 use crate::ops::groups::Groups;
 use crate::ops::{inverse, positions, where_};
 use crate::{Graph, Grouping, Op, Result, Value};
 
-pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
+pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
     rewrite(graph, context, |node, inputs| {
         let wide = |value: Value| value.cast(value.dtype().widened());
         let groups = |by| Groups::of(by, inputs, inputs[0]);

@@ -3,12 +3,12 @@
 //! The axes that the index varies along become the rows, and those it stretches over become the columns. A row's
 //! key is its own position, with the index in place of its position along the grouped axis.
 
-use super::{Context, rewrite};
+use super::{Context, Optimized, rewrite};
 use crate::ops::{inverse, positions};
 use crate::tracer::emit;
 use crate::{Graph, Grouping, Op, Result, Type, Value, ops::where_};
 
-pub fn run(graph: &Graph, context: &Context) -> Result<Graph> {
+pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
     rewrite(graph, context, |node, inputs| {
         let mut op = node.op.clone();
         let (Op::Gather(by) | Op::Reduce(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = &mut op else {

@@ -2,11 +2,11 @@
 
 use zellige_data::Reduction;
 
-use super::{Context, copy, rewrite};
+use super::{Context, Optimized, copy, rewrite};
 use crate::{Graph, Op, Result, Value};
 
 /// A sum into constant zeros needs no `out`.
-pub fn remove_zeros_output(graph: &Graph, context: &Context) -> Result<Graph> {
+pub fn remove_zeros_output(graph: &Graph, context: &Context) -> Result<Optimized> {
     rewrite(graph, context, |node, inputs| match (&node.op, inputs) {
         (Op::Reduce(Reduction::Sum, _), &[src, index, out]) if is_zeros(out) => {
             tracing::trace!("Removing zeros output to scatter_add: {node}");
@@ -26,7 +26,7 @@ fn is_zeros(value: Value) -> bool {
 }
 
 /// An index stretches by itself, and whole rows move along the axes where it does.
-pub fn remove_index_expansion(graph: &Graph, context: &Context) -> Result<Graph> {
+pub fn remove_index_expansion(graph: &Graph, context: &Context) -> Result<Optimized> {
     rewrite(graph, context, |node, inputs| {
         let (Op::Gather(_) | Op::Reduce(..) | Op::Arg(..) | Op::Softmax(_) | Op::LogSoftmax(_)) = node.op else {
             return None;

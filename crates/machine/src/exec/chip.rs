@@ -68,7 +68,7 @@ impl<'a> Paused<'a> {
     }
 
     pub(super) fn stream_out(&self, var: Var) -> Result<Arc<Buffer>> {
-        let mut data = Buffer::recycled(var.bytes());
+        let mut data = zellige_data::recycle(var.bytes());
         for (tile, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()) {
             let site = || self.placed.program.site(self.placed.program.sets.len(), tile);
             self.check_written(var, part.clone())

@@ -72,8 +72,8 @@ impl Fast {
             .map(|(step, set)| host_nanoseconds(set.tiles.len(), step.bytes / 4))
             .collect();
         let (arena, snapshots) = (
-            Buffer::recycled(schedule.arena_bytes),
-            Buffer::recycled(schedule.snapshot_bytes),
+            zellige_data::recycle(schedule.arena_bytes),
+            zellige_data::recycle(schedule.snapshot_bytes),
         );
         Self {
             schedule,
@@ -101,7 +101,7 @@ impl Fast {
         };
         while self.workers.len() < crew_size {
             let worker = Worker {
-                staging: Buffer::recycled(self.schedule.staging_bytes),
+                staging: zellige_data::recycle(self.schedule.staging_bytes),
                 tally: Tally::new(placed),
             };
             self.workers.push(CachePadded::new(Mutex::new(worker)));
@@ -118,7 +118,7 @@ impl Fast {
                 Home::Borrowed => std::ptr::dangling_mut::<u64>().cast(),
                 Home::Arena(offset) => arena.wrapping_add(offset),
                 Home::Handed => {
-                    handed.push((var, Buffer::recycled(variable.handle.bytes())));
+                    handed.push((var, zellige_data::recycle(variable.handle.bytes())));
                     handed.last_mut().map_or(arena, |(_, buffer)| buffer.as_mut_ptr())
                 }
             };

@@ -23,7 +23,7 @@ fn fill(program: &mut Program, name: &str, label: &str, elements: &[usize]) {
     let op = program.add_op(OpInfo {
         name: name.into(),
         label: label.into(),
-        source: Some(Location::caller()),
+        source: Some(Location::caller().into()),
         plan,
     });
     program.attribute_to(op);

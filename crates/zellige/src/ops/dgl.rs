@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use zellige_data::DType;
-
-use crate::ops::scatter::scattered;
-use crate::ops::{concat, constant};
-use crate::tracer::{call, ensure, refuse};
-use crate::{Error, Op, Result, Tensor, Value};
+use zellige_data::{DType, MAX_ELEMENTS};
+use zellige_graph::ops::{Keys, concat, constant};
+use zellige_graph::{Error, Result, Tensor, Value, call, ensure, refuse};
 
 /// The end of an edge whose node it is normalised with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,13 +29,15 @@ pub fn edge_softmax(edge_index: Value, logits: Value, norm_by: NormBy, num_nodes
             logits.ty()
         );
         let num_nodes = num_nodes.into();
-        let ends = [("edge_index[0]", 0), ("edge_index[1]", 1)];
-        let [by_src, by_dst] = ends.map(|(name, row)| {
-            // The other end only has to be a node, so its greatest id must not decide a size.
-            let size = num_nodes.or((row != norm_by as usize).then_some(zellige_data::MAX_ELEMENTS));
-            scattered(logits, edge_index.select(0, row), name, 0, size.into())
-        });
-        if norm_by == NormBy::Src { by_src } else { by_dst }.softmax(Op::Softmax, logits)
+        let src = Keys::new(edge_index.select(0, 0)).called("edge_index[0]");
+        let dst = Keys::new(edge_index.select(0, 1)).called("edge_index[1]");
+        let (shared, other) = match norm_by {
+            NormBy::Src => (src, dst),
+            NormBy::Dst => (dst, src),
+        };
+        // The other end only has to be a node, so its greatest id must not decide a size.
+        other.below(num_nodes.unwrap_or(MAX_ELEMENTS));
+        shared.softmax(logits, 0, num_nodes)
     })
 }
 

@@ -1,0 +1,308 @@
+//! Strided elements that can be read, and the one loop that packs them.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::{AXES, CACHE_LINE, Region, vectorized};
+
+/// How far ahead picked rows are asked for.
+const PREFETCH_BYTES: usize = 2048;
+const PREFETCH_ROWS: usize = 24;
+/// A table of fewer bytes stays in cache without being asked for.
+const CACHED_TABLE: usize = 256 << 10;
+/// The side of the squares in which a matrix is transposed.
+const SQUARE: usize = 16;
+
+/// Asks the host for the cache line at an address.
+#[allow(unsafe_code)]
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+/// The rows of a table that take the place of a view's first axis. A key that names none gives zeros.
+#[derive(Clone, Copy, Debug)]
+pub struct Picks<'a> {
+    /// One key for each row of the view.
+    pub keys: &'a [i32],
+    /// The key of the table's first row.
+    pub first: i32,
+}
+
+/// A box of elements in some bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    /// The array that the region's addresses count in.
+    pub bytes: &'a [u8],
+    /// The bytes in one element.
+    pub element_size: usize,
+    /// The elements, or the table if there are picks.
+    pub region: Region,
+    /// The rows that are taken from the table.
+    pub picks: Option<Picks<'a>>,
+}
+
+impl<'a> View<'a> {
+    /// The size of each axis.
+    #[inline]
+    pub fn shape(&self) -> [usize; AXES] {
+        let mut shape = self.region.shape;
+        shape[0] = self.picks.map_or(shape[0], |picks| picks.keys.len());
+        shape
+    }
+
+    /// A smaller box.
+    #[inline]
+    pub fn part(mut self, ranges: &[Range<usize>; AXES]) -> Self {
+        for (axis, range) in ranges.iter().enumerate() {
+            match &mut self.picks {
+                Some(picks) if axis == 0 => picks.keys = &picks.keys[range.clone()],
+                _ => self.region = self.region.narrowed(axis, range.clone()),
+            }
+        }
+        self
+    }
+
+    /// The elements, if they follow one another.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        let span = self.region.span().filter(|_| self.picks.is_none())?;
+        Some(&self.bytes[span.start * self.element_size..span.end * self.element_size])
+    }
+
+    /// Packs the elements in row-major order. `out` must have exactly their size.
+    pub fn copy_to(&self, out: &mut [u8]) {
+        if out.is_empty() {
+            return;
+        }
+        let Some(picks) = self.picks else {
+            return self.copy_region(self.region, out);
+        };
+        let row = self.region.narrowed(0, 0..1);
+        let row_bytes = row.len() * self.element_size;
+        if self.region.shape[0] == 0 {
+            return out.fill(0);
+        }
+        if row.span().is_some() && self.region.strides[0] >= 0 {
+            let table = Table {
+                bytes: &self.bytes[row.offset * self.element_size..],
+                rows: self.region.shape[0],
+                pitch: self.region.strides[0] as usize * self.element_size,
+                row_bytes,
+            };
+            return pick_rows(table, picks, out);
+        }
+        for (&key, out) in picks.keys.iter().zip(out.chunks_exact_mut(row_bytes)) {
+            match key.wrapping_sub(picks.first) as u32 as usize {
+                row if row < self.region.shape[0] => self.copy_region(self.region.narrowed(0, row..row + 1), out),
+                _ => out.fill(0),
+            }
+        }
+    }
+
+    fn copy_region(&self, region: Region, out: &mut [u8]) {
+        match self.element_size {
+            1 => copy_words::<u8>(self.bytes, region.simplified(), out),
+            2 => copy_words::<u16>(cast_slice(self.bytes), region.simplified(), cast_slice_mut(out)),
+            4 => copy_words::<u32>(cast_slice(self.bytes), region.simplified(), cast_slice_mut(out)),
+            _ => copy_words::<u64>(cast_slice(self.bytes), region.simplified(), cast_slice_mut(out)),
+        }
+    }
+}
+
+/// Rows that are each one stretch of bytes.
+#[derive(Clone, Copy)]
+struct Table<'a> {
+    bytes: &'a [u8],
+    rows: usize,
+    pitch: usize,
+    row_bytes: usize,
+}
+
+/// Evaluates an expression with a constant bound to the largest move that a row of this size takes.
+macro_rules! with_move {
+    ($row_bytes:expr, $MOVE:ident => $body:expr) => {
+        with_move!($row_bytes, $MOVE => $body, [1 2 4 8 16 32])
+    };
+    ($row_bytes:expr, $MOVE:ident => $body:expr, [$($size:literal)*]) => {
+        match $row_bytes {
+            $(bytes if bytes < 2 * $size => {
+                const $MOVE: usize = $size;
+                $body
+            })*
+            _ => {
+                const $MOVE: usize = CACHE_LINE;
+                $body
+            }
+        }
+    };
+}
+
+/// Copies in moves of a fixed size, which need no call. The last may overlap the one before.
+#[inline(always)]
+fn copy_row<const MOVE: usize>(from: &[u8], to: &mut [u8]) {
+    let last = to.len() - MOVE;
+    let mut done = 0;
+    while done < last && (MOVE == CACHE_LINE || done == 0) {
+        to[done..][..MOVE].copy_from_slice(&from[done..][..MOVE]);
+        done += MOVE;
+    }
+    to[last..][..MOVE].copy_from_slice(&from[last..][..MOVE]);
+}
+
+#[inline(always)]
+fn pick_in_moves<const MOVE: usize>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8]) {
+    let row_of = |key: i32| key.wrapping_sub(picks.first) as u32 as usize;
+    let ask_for = |key: i32| {
+        let row = table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
+        let mut asked = 0;
+        while asked < row_bytes.min(PREFETCH_BYTES) {
+            prefetch(row.wrapping_add(asked));
+            asked += CACHE_LINE;
+        }
+    };
+    let is_cached = table.rows * table.pitch <= CACHED_TABLE;
+    let ahead = if is_cached {
+        picks.keys.len()
+    } else {
+        (PREFETCH_BYTES / row_bytes).clamp(1, PREFETCH_ROWS)
+    };
+    if !is_cached {
+        picks.keys.iter().take(ahead).for_each(|&key| ask_for(key));
+    }
+    for (nth, (&key, to)) in picks.keys.iter().zip(out.chunks_exact_mut(row_bytes)).enumerate() {
+        if let Some(&coming) = picks.keys.get(nth + ahead) {
+            ask_for(coming);
+        }
+        match row_of(key) {
+            row if row < table.rows => copy_row::<MOVE>(&table.bytes[row * table.pitch..][..row_bytes], to),
+            _ => to.fill(0),
+        }
+    }
+}
+
+vectorized! {
+    fn pick_rows(table: Table<'_>, picks: Picks<'_>, out: &mut [u8]) {
+        match table.row_bytes {
+            4 => pick_in_moves::<4>(table, 4, picks, out),
+            32 => pick_in_moves::<32>(table, 32, picks, out),
+            64 => pick_in_moves::<64>(table, 64, picks, out),
+            bytes => with_move!(bytes, MOVE => pick_in_moves::<MOVE>(table, bytes, picks, out)),
+        }
+    }
+
+    fn copy_spaced_rows(table: Table<'_>, out: &mut [u8]) {
+        with_move!(table.row_bytes, MOVE => for (row, to) in out.chunks_exact_mut(table.row_bytes).enumerate() {
+            copy_row::<MOVE>(&table.bytes[row * table.pitch..][..table.row_bytes], to);
+        });
+    }
+
+    /// Fills each row of `out` with one word.
+    fn repeat_words<T: Pod>(words: &[T], first: usize, step: isize, columns: usize, out: &mut [T]) {
+        const SHORT: usize = 8;
+        let mut address = first;
+        let mut start = 0;
+        while start < out.len() {
+            let word = words[address];
+            // Writing past a short row is cheaper than stopping exactly, and the next row covers it.
+            if start + columns + SHORT <= out.len() {
+                for done in (0..columns).step_by(SHORT) {
+                    out[start + done..][..SHORT].copy_from_slice(&[word; SHORT]);
+                }
+            } else {
+                out[start..][..columns].fill(word);
+            }
+            start += columns;
+            address = address.wrapping_add_signed(step);
+        }
+    }
+}
+
+fn copy_words<T: Pod>(words: &[T], region: Region, out: &mut [T]) {
+    let [_, planes, rows, columns] = region.shape;
+    let [_, _, row_stride, column_stride] = region.strides;
+    for (nth, out) in out.chunks_exact_mut(rows * columns).enumerate() {
+        let distance = (nth / planes) as isize * region.strides[0] + (nth % planes) as isize * region.strides[1];
+        let first = region.offset.wrapping_add_signed(distance);
+        match column_stride {
+            1 if rows == 1 => out.copy_from_slice(&words[first..][..columns]),
+            1 if row_stride >= 0 => {
+                let pitch = row_stride as usize * size_of::<T>();
+                let table = Table {
+                    bytes: cast_slice(&words[first..]),
+                    rows,
+                    pitch,
+                    row_bytes: columns * size_of::<T>(),
+                };
+                copy_spaced_rows(table, cast_slice_mut(out));
+            }
+            0 => repeat_words(words, first, row_stride, columns, out),
+            _ => copy_in_squares(words, first, [row_stride, column_stride], columns, out),
+        }
+    }
+}
+
+/// Any strides. Squares keep both ends of a transposition in cache.
+fn copy_in_squares<T: Pod>(words: &[T], first: usize, strides: [isize; 2], columns: usize, out: &mut [T]) {
+    let width = if out.len() == columns { columns } else { SQUARE };
+    for (band, out) in out.chunks_mut(SQUARE * columns).enumerate() {
+        for left in (0..columns).step_by(width) {
+            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+                let distance = (band * SQUARE + row) as isize * strides[0] + left as isize * strides[1];
+                let mut address = first.wrapping_add_signed(distance);
+                for word in &mut out[left..columns.min(left + width)] {
+                    *word = words[address];
+                    address = address.wrapping_add_signed(strides[1]);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random;
+
+    #[test]
+    fn packing_agrees_with_reading_each_address() {
+        let words: Vec<u32> = (0..20_000).collect();
+        for seed in 0..3000 {
+            let draw = |stream: usize, limit: u64| (random::key(seed, stream as u64) % limit) as usize;
+            let region = Region {
+                offset: 10_000,
+                shape: std::array::from_fn(|axis| [1, 1, 2, 3, 8, 19][draw(axis, 6)]),
+                strides: std::array::from_fn(|axis| [0, 1, 1, -1, 3, 8, 57][draw(AXES + axis, 7)]),
+            };
+            let keys = [3, 1, -1, 2, 100, 1];
+            let picks = (draw(9, 2) == 0).then_some(Picks { keys: &keys, first: 1 });
+            let rows: Vec<i32> = picks.map_or((0..region.shape[0] as i32).collect(), |_| {
+                keys.map(|key| key - 1).into()
+            });
+            let mut expected = Vec::new();
+            for row in rows.into_iter().map(|row| row as u32 as usize) {
+                if row < region.shape[0] {
+                    region
+                        .narrowed(0, row..row + 1)
+                        .for_each_run(|run| expected.extend(run.addresses().map(|at| words[at])));
+                } else {
+                    expected.resize(expected.len() + region.len() / region.shape[0], 0);
+                }
+            }
+            let mut packed = vec![7; expected.len()];
+            View {
+                bytes: cast_slice(&words),
+                element_size: 4,
+                region,
+                picks,
+            }
+            .copy_to(cast_slice_mut(&mut packed));
+            assert_eq!(packed, expected, "{region:?}");
+        }
+    }
+}
