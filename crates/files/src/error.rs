@@ -82,6 +82,9 @@ pub enum Cause {
     /// Two arrays have this name, or the format keeps it for itself.
     #[error("the name {0:?} is already in use in the file")]
     NameInUse(String),
+    /// An array of this name would be unpacked outside its archive's folder.
+    #[error("the name {0:?} is a path that leads out of an .npz; write a .safetensors file instead")]
+    EscapingName(String),
 }
 
 impl Cause {
@@ -89,6 +92,11 @@ impl Cause {
     pub(crate) fn damaged(reason: impl Display) -> Self {
         let words = reason.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
         Self::Damaged(words.chars().filter(|letter| !letter.is_control()).take(240).collect())
+    }
+
+    /// Whether the array is sound, and only no tensor can hold it.
+    pub(crate) fn is_about_type(&self) -> bool {
+        matches!(self, Self::Pickled | Self::UnsupportedType(_) | Self::Overflow(_))
     }
 
     pub(crate) fn in_array(self, name: &str) -> Error {

@@ -9,6 +9,7 @@
 //! Every size in a header is checked against the file's length and [`MAX_BYTES`] before memory is set aside for it.
 //! Elements go straight between the file and the tensor, with no second copy.
 
+mod digits;
 mod elements;
 mod error;
 mod expect;
@@ -18,13 +19,15 @@ mod npz;
 mod output;
 mod ply;
 mod safetensors;
+mod staged;
 mod table;
 mod text;
 
 pub use error::{Cause, Error, Result};
 pub use expect::Expect;
-pub use input::{read, read_as, read_one, read_safetensors};
-pub use output::{check_destination, check_output, write, write_atomically, write_safetensors};
+pub use input::{read, read_as, read_for, read_one, read_safetensors};
+pub use output::{check_destination, check_names, check_output, stage, write, write_atomically, write_safetensors};
+pub use staged::{Staged, discard_staged_and_exit};
 
 /// Named tensors, in the order of their file.
 pub type Arrays = Vec<(String, zellige_graph::Tensor)>;
