@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use zellige_data::{Element, Layout, pool, vectorized, with_element};
 
-use crate::Tensor;
+use crate::{Graph, Tensor};
 
 /// Fewer entries than this are not worth another thread.
 const SHARE: usize = 1 << 16;
@@ -32,6 +32,23 @@ impl Guard {
             Self::Constant(input, _) => format!("constant input {input} has a new value"),
             Self::Segments(input, _, segments) => format!("the size inferred from input {input} is not {segments}"),
         }
+    }
+}
+
+impl Graph {
+    /// Why the graph does not serve these inputs, if it does not.
+    pub fn objection(&self, inputs: &[&Tensor]) -> Option<String> {
+        if inputs.len() != self.inputs.len() {
+            return Some("the arguments differ in number".into());
+        }
+        if let Some(position) = (0..inputs.len()).find(|&position| *inputs[position].ty() != self.inputs[position]) {
+            return Some(format!(
+                "input {position} was {}, and is {}",
+                self.inputs[position],
+                inputs[position].ty()
+            ));
+        }
+        self.guards.iter().find(|guard| !guard.holds(inputs)).map(Guard::change)
     }
 }
 

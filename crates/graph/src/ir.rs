@@ -304,6 +304,14 @@ impl Graph {
         self.outputs.iter().map(|&(_, id)| id).chain(checks.map(|(id, _)| id))
     }
 
+    /// The states that a call gives new values.
+    pub fn assigned(&self) -> impl Iterator<Item = &Parameter> {
+        self.outputs.iter().filter_map(|(role, _)| {
+            let Role::State(state) = role else { return None };
+            Some(&self.states[*state])
+        })
+    }
+
     /// For each node, how many nodes and outputs use it.
     pub fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.nodes.len()];

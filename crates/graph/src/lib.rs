@@ -25,5 +25,7 @@ pub use ir::{Check, Clouds, Graph, Grouping, Node, NodeId, Op, Origin, Role, Sea
 pub use parameter::{Claim, Parameter};
 pub use tensor::Tensor;
 pub use trace::{Evaluator, Trace, TraceOptions, input, trace};
-pub use tracer::{attempt, attributed, call, fail, is_training, output, outputs, overwritten, refuse, scope, scope_at};
+pub use tracer::{
+    assignments, attempt, attributed, call, fail, is_training, output, outputs, overwritten, refuse, scope, scope_at,
+};
 pub use value::{Operand, Value};

@@ -185,6 +185,15 @@ pub fn outputs() -> Vec<(Role, Value)> {
     outputs.into_iter().map(|(role, id)| (role, Value::of(id))).collect()
 }
 
+/// The parameters that have been assigned so far, with their next values.
+pub fn assignments() -> Vec<(Parameter, Value)> {
+    let assignment = |(role, value)| {
+        let Role::State(state) = role else { return None };
+        Some((with_tracer(|tracer| tracer.graph.states[state].clone()), value))
+    };
+    outputs().into_iter().filter_map(assignment).collect()
+}
+
 /// Whether a value has been passed to an op as `out`.
 pub fn overwritten(value: Value) -> bool {
     value.id() != value.first_id()

@@ -14,11 +14,13 @@ mod ops;
 mod program;
 mod proto;
 mod signature;
+mod softmax;
 mod weights;
 
 pub use error::{Cause, Error, Result, Unsupported};
 pub use model::OnnxModel;
 pub use signature::{Dim, Input};
+pub use softmax::{onnx_log_softmax, onnx_softmax};
 
 /// The newest version of ONNX's default operator set whose rules are known.
 pub const NEWEST_OPSET: i64 = 29;

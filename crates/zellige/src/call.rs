@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use zellige_graph::Role;
 
-use crate::harness::Worst;
+use crate::harness::{Findings, NearTie, Worst};
 use crate::{Error, Result, Tensor, Value};
 
 /// The arguments of one call. An array or slice of tensors converts to this.
@@ -134,9 +134,39 @@ pub struct Outputs {
     pub stats: Stats,
     /// After [`Model::check`](crate::Model::check), the element that came nearest to its tolerance.
     pub worst: Option<Worst>,
+    /// After [`Model::check`](crate::Model::check), the ops whose picks would differ in exact arithmetic.
+    pub near_ties: Vec<NearTie>,
 }
 
 impl Outputs {
+    pub(crate) fn new(tensors: Vec<(Role, Tensor)>, stats: Stats, findings: Findings) -> Self {
+        let mut results = Vec::new();
+        let mut others = Vec::new();
+        for (role, tensor) in tensors {
+            if let Role::Result(position) = role {
+                results.push((position, tensor));
+            } else {
+                others.push((role, tensor));
+            }
+        }
+        results.sort_by_key(|&(position, _)| position);
+        Self {
+            results: results.into_iter().map(|(_, tensor)| tensor).collect(),
+            others,
+            stats,
+            worst: findings.worst,
+            near_ties: findings.near_ties,
+        }
+    }
+
+    /// After a [`Program`](crate::Program)'s call, the position and new value of each input that it changes.
+    pub fn outs(&self) -> impl Iterator<Item = (usize, &Tensor)> {
+        self.others.iter().filter_map(|(role, tensor)| {
+            let Role::Out(position) = role else { return None };
+            Some((*position, tensor))
+        })
+    }
+
     fn find(&self, role: Role, hint: &str) -> Result<&Tensor> {
         let found = self.others.iter().find(|(other, _)| *other == role);
         found

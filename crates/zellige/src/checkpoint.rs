@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::files::{read_safetensors, write_safetensors};
 use crate::nn::state_dict;
+use crate::options::RANDOM_STATE;
 use crate::{Error, Model, Parameter, Result, Tensor, Weights};
 
 const VERSION: (&str, &str) = ("zellige.version", "1");
@@ -21,129 +22,141 @@ fn checksum(tensors: &BTreeMap<String, Tensor>) -> String {
     format!("{:08x}", hasher.finalize())
 }
 
-fn save(path: &Path, parameters: &[Parameter], optimizer: Option<String>) -> Result<()> {
-    let tensors: BTreeMap<String, Tensor> = parameters
-        .iter()
-        .map(|parameter| (parameter.name().into(), parameter.get()))
-        .collect();
-    if tensors.len() != parameters.len() {
-        return Err(Error::Checkpoint {
-            path: path.into(),
-            reason: "two parameters have one name".into(),
-        });
-    }
-    let entries = [
-        (VERSION.0, Some(VERSION.1.into())),
-        (CHECKSUM, Some(checksum(&tensors))),
-        (OPTIMIZER, optimizer),
-    ];
-    let metadata = entries
-        .into_iter()
-        .filter_map(|(key, value)| Some((key.into(), value?)))
-        .collect();
-    Ok(write_safetensors(
-        path,
-        &tensors
-            .iter()
-            .map(|(name, tensor)| (&name[..], tensor))
-            .collect::<Vec<_>>(),
-        &metadata,
-    )?)
+/// What a file holds.
+#[derive(Default)]
+struct Contents {
+    required: Vec<Parameter>,
+    /// State that a checkpoint may lack, and what it then starts from.
+    optional: Vec<(Parameter, f64)>,
+    optimizer: Option<&'static str>,
 }
 
-/// Sets every parameter, or none. `is_spare` says which other tensors the file may have.
-fn load(
-    path: &Path,
-    parameters: &[Parameter],
-    optimizer: Option<String>,
-    is_spare: impl Fn(&str) -> bool,
-) -> Result<()> {
-    let refuse = |reason: String| {
-        Err(Error::Checkpoint {
-            path: path.into(),
-            reason,
-        })
-    };
-    let (tensors, metadata) = read_safetensors(path)?;
-    let mut tensors: BTreeMap<String, Tensor> = tensors.into_iter().collect();
-    match (metadata.get(VERSION.0), metadata.get(CHECKSUM)) {
-        (Some(version), _) if version != VERSION.1 => {
-            return refuse(format!(
-                "its format version is {version}, which this zellige does not know"
-            ));
+impl Contents {
+    fn save(&self, path: &Path) -> Result<()> {
+        let optional = self.optional.iter().map(|(parameter, _)| parameter);
+        let parameters: Vec<Parameter> = self.required.iter().chain(optional).cloned().collect();
+        let names = parameters.iter().map(|parameter| parameter.name().into());
+        let tensors: BTreeMap<String, Tensor> = names.zip(Parameter::get_all(&parameters)).collect();
+        if tensors.len() != parameters.len() {
+            return Err(refusal(path, "two parameters have one name".into()));
         }
-        // Weights that another program saved have neither.
-        (None, None) => tensors = state_dict::adapt(tensors, parameters),
-        (_, stored) if stored != Some(&checksum(&tensors)) => {
-            return refuse("it is damaged: its checksum does not match".into());
-        }
-        _ => {}
+        let entries = [
+            (VERSION.0, Some(VERSION.1.into())),
+            (CHECKSUM, Some(checksum(&tensors))),
+            (OPTIMIZER, self.optimizer.map(String::from)),
+        ];
+        let metadata = entries
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.into(), value?)))
+            .collect();
+        let named: Vec<_> = tensors.iter().map(|(name, tensor)| (&name[..], tensor)).collect();
+        Ok(write_safetensors(path, &named, &metadata)?)
     }
-    if let Some(own) = optimizer.filter(|own| metadata.get(OPTIMIZER) != Some(own)) {
-        return refuse(format!(
-            "it holds the state of {}, not {own}",
-            metadata.get(OPTIMIZER).map_or("no optimiser", String::as_str)
-        ));
-    }
-    let mut values = Vec::new();
-    for (parameter, name) in parameters.iter().map(|parameter| (parameter, parameter.name())) {
-        match tensors.remove(name) {
-            Some(value) if value.ty() == parameter.get().ty() => values.push(value),
-            Some(value) => {
-                return refuse(format!(
-                    "its {name} is {}, but the model's is {}",
-                    value.ty(),
-                    parameter.get().ty()
+
+    /// The tensors of a file that is whole, and is for this optimiser.
+    fn read(&self, path: &Path) -> Result<BTreeMap<String, Tensor>> {
+        let (tensors, metadata) = read_safetensors(path)?;
+        let mut tensors: BTreeMap<String, Tensor> = tensors.into_iter().collect();
+        match (metadata.get(VERSION.0), metadata.get(CHECKSUM)) {
+            (Some(version), _) if version != VERSION.1 => {
+                return Err(refusal(
+                    path,
+                    format!("its format version is {version}, which this zellige does not know"),
                 ));
             }
-            None => return refuse(format!("it has no {name}")),
+            // Weights that another program saved have neither.
+            (None, None) => tensors = state_dict::adapt(tensors, &self.required),
+            (_, stored) if stored != Some(&checksum(&tensors)) => {
+                return Err(refusal(path, "it is damaged: its checksum does not match".into()));
+            }
+            _ => {}
+        }
+        let stored = metadata.get(OPTIMIZER).map_or("no optimiser", String::as_str);
+        match self.optimizer {
+            Some(own) if own != stored => Err(refusal(path, format!("it holds the state of {stored}, not {own}"))),
+            _ => Ok(tensors),
         }
     }
-    if let Some(name) = tensors.keys().find(|name| !is_spare(name)) {
-        return refuse(format!("it has {name}, which the model does not"));
+
+    /// Sets every parameter, or none. `is_spare` says which other tensors the file may have.
+    fn load(&self, path: &Path, is_spare: impl Fn(&str) -> bool) -> Result<()> {
+        let mut tensors = self.read(path)?;
+        let required = self.required.iter().map(|parameter| (parameter, None));
+        let optional = self.optional.iter().map(|(parameter, start)| (parameter, Some(*start)));
+        let mut updates = Vec::new();
+        for (parameter, start) in required.chain(optional) {
+            let name = parameter.name();
+            let ty = parameter.ty();
+            let value = tensors
+                .remove(name)
+                .or_else(|| Some(Tensor::full(ty.dtype, &ty.shape, start?)));
+            let value = value.ok_or_else(|| refusal(path, format!("it has no {name}")))?;
+            if value.ty() != ty {
+                return Err(refusal(
+                    path,
+                    format!("its {name} is {}, but the model's is {ty}", value.ty()),
+                ));
+            }
+            updates.push((parameter, value));
+        }
+        if let Some(name) = tensors.keys().find(|name| !is_spare(name)) {
+            return Err(refusal(path, format!("it has {name}, which the model does not")));
+        }
+        Ok(Parameter::set_all(&updates)?)
     }
-    Ok(parameters
-        .iter()
-        .zip(values)
-        .try_for_each(|(parameter, value)| parameter.set(value))?)
+}
+
+fn refusal(path: &Path, reason: String) -> Error {
+    Error::Checkpoint {
+        path: path.into(),
+        reason,
+    }
 }
 
 impl Weights {
+    fn contents(&self) -> Contents {
+        Contents {
+            required: self.all(),
+            ..Contents::default()
+        }
+    }
+
     /// Writes the parameters to a safetensors file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(path.as_ref(), &self.all(), None)
+        self.contents().save(path.as_ref())
     }
 
     /// Reads the parameters from a safetensors file or a checkpoint. One that does not match changes nothing.
     ///
     /// A torch or PyG `state_dict` loads into layers that have the names of its modules.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
-        load(path.as_ref(), &self.all(), None, |name| {
-            name.starts_with("optimizer.") || name == crate::model::RANDOM_STATE
+        self.contents().load(path.as_ref(), |name| {
+            name.starts_with("optimizer.") || name == RANDOM_STATE
         })
     }
 }
 
 impl Model<'_> {
-    fn checkpointed(&self) -> Result<(Vec<Parameter>, String)> {
+    fn contents(&self) -> Result<Contents> {
         let optimizer = self.optimizer.as_ref().ok_or_else(|| {
             Error::BadCall("only a training model has checkpoints; use Weights::save and Weights::load".into())
         })?;
-        Ok((
-            [optimizer.weights().all(), optimizer.state(), vec![self.seed.clone()]].concat(),
-            optimizer.describe(),
-        ))
+        let masters = optimizer.master_state().into_iter().map(|master| (master, 0.0));
+        let loss_scale = self.step.automatic_scale().map(|scale| (scale.clone(), 1.0));
+        Ok(Contents {
+            required: [optimizer.weights().all(), optimizer.state(), vec![self.seed.clone()]].concat(),
+            optional: masters.chain(loss_scale).collect(),
+            optimizer: Some(optimizer.describe()),
+        })
     }
 
     /// Writes the weights, the optimiser's state and the random state, from which training resumes bit for bit.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (parameters, optimizer) = self.checkpointed()?;
-        save(path.as_ref(), &parameters, Some(optimizer))
+        self.contents()?.save(path.as_ref())
     }
 
     /// Reads a checkpoint. One that is damaged, or belongs to another model or optimiser, changes nothing.
     pub fn load_checkpoint(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let (parameters, optimizer) = self.checkpointed()?;
-        load(path.as_ref(), &parameters, Some(optimizer), |_| false)
+        self.contents()?.load(path.as_ref(), |_| false)
     }
 }

@@ -6,19 +6,34 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use approx::abs_diff_eq;
-use zellige_graph::{NodeId, Op, Role};
-use zellige_machine::Run;
+use zellige_graph::{NodeId, Role};
 use zellige_native::{Bounded, run_bounded};
 
-use crate::compile::{Arity, Program};
-use crate::model::buffers;
-use crate::{Buffer, DType, Error, Graph, Options, Result, Tensor};
+use crate::device::Ran;
+use crate::{Buffer, DType, Error, Graph, Parameter, Result, Tensor};
 
-/// How many nodes are fetched at a time in the search for the first that differs.
-const NODES_AT_ONCE: usize = 16;
+/// An op whose picks would differ in exact arithmetic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NearTie {
+    /// The op, with its source line.
+    pub op: String,
+    /// How many elements of its result would differ.
+    pub elements: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub worst: Option<Worst>,
+    pub near_ties: Vec<NearTie>,
+}
+
+impl Findings {
+    pub fn add(&mut self, other: Self) {
+        self.worst = worse(self.worst.take(), other.worst);
+    }
+}
 
 /// The element that is farthest from its native value, for its tolerance.
 #[derive(Clone, Debug, PartialEq)]
@@ -112,93 +127,41 @@ fn worst_element(name: String, device: &Tensor, native: &Bounded) -> Option<Wors
     })
 }
 
-/// The worst element of each of a graph's outputs in one run.
-fn worst_elements(graph: &Graph, inputs: &[Tensor], states: &[Tensor], run: &Run) -> Result<Vec<Option<Worst>>> {
-    let wanted: Vec<NodeId> = graph.outputs.iter().map(|&(_, id)| id).collect();
-    let native = run_bounded(graph, &inputs.iter().collect::<Vec<_>>(), states, &wanted)?;
-    let mut returned = run.outputs.iter();
-    let compare = |((role, id), native): (&(Role, NodeId), &Bounded)| {
-        let (name, data) = match role {
-            &Role::State(state) => (
-                format!("the new {}", graph.states[state].name()),
-                run.residents.get(state),
-            ),
-            Role::Result(position) => (format!("output {position}"), returned.next()),
-            Role::Loss => ("the loss".into(), returned.next()),
-            Role::Named(name) => (name.clone(), returned.next()),
-            Role::Gradient(name) => (format!("the gradient of {name}"), returned.next()),
-            Role::Out(position) => (format!("out (input {position})"), returned.next()),
-        };
-        let device = data
-            .map(|data| Tensor::from_buffer(graph[*id].ty.clone(), data.clone()))
-            .transpose()?;
-        Ok(device.and_then(|device| worst_element(name, &device, native)))
-    };
-    graph.outputs.iter().zip(&native).map(compare).collect()
+pub(crate) struct Call<'a> {
+    pub graph: &'a Graph,
+    pub inputs: &'a [&'a Tensor],
+    pub states: &'a [Parameter],
+    pub before: &'a [Arc<Buffer>],
+    pub ran: &'a Ran,
 }
 
-/// The worst element of a run that matches, or else the mismatch.
-pub(crate) fn compare(
-    program: &Program,
-    options: &Options,
-    inputs: &[Tensor],
-    residents: &[Arc<Buffer>],
-    run: &Run,
-) -> Result<Option<Worst>> {
-    let graph = &program.traced;
-    let before = graph
-        .states
-        .iter()
-        .zip(residents)
-        .map(|(state, data)| Tensor::from_buffer(state.get().ty().clone(), data.clone()));
-    let states = before.collect::<Result<Vec<_>, _>>()?;
-    match worst_elements(graph, inputs, &states, run)?
-        .into_iter()
-        .fold(None, worse)
-    {
-        Some(worst) if worst.share > 1.0 => Err(Error::Mismatch(Box::new(Mismatch {
-            worst,
-            first_op: first_op(graph, options, inputs, &states),
-        }))),
-        worst => Ok(worst),
-    }
-}
-
-/// Runs the graph again with its nodes as outputs, a few at a time so that they fit.
-fn first_op(graph: &Graph, options: &Options, inputs: &[Tensor], states: &[Tensor]) -> Option<String> {
-    let computed: Vec<NodeId> = graph
-        .iter()
-        .filter(|(_, node)| !node.inputs.is_empty() && node.op != Op::Expand)
-        .map(|(id, _)| id)
-        .collect();
-    let differing = |nodes: &[NodeId]| -> Result<Option<NodeId>> {
-        let probe = Graph {
-            outputs: nodes
-                .iter()
-                .enumerate()
-                .map(|(position, &id)| (Role::Result(position), id))
-                .collect(),
-            ..graph.clone()
-        };
-        let arity = Arity {
-            inputs: inputs.len(),
-            outs: 0,
-            has_upstream: false,
-        };
-        let mut program = Program::new(probe, arity, &options.effective_settings(), Instant::now())?;
-        let run = program
-            .executable
-            .run(&buffers(inputs), &buffers(states), options.run)?;
-        let worst = worst_elements(&program.traced, inputs, states, &run)?;
-        Ok(worst
+impl Call<'_> {
+    pub fn compare(&self) -> Result<Findings> {
+        let graph = self.graph;
+        let at = |state: &Parameter| self.states.iter().position(|other| other == state).unwrap();
+        let states = graph
+            .states
             .iter()
-            .position(|worst| worst.as_ref().is_some_and(|worst| worst.share > 1.0))
-            .map(|position| nodes[position]))
-    };
-    let one_by_one = |nodes: &[NodeId]| nodes.chunks(1).find_map(|node| differing(node).ok()?);
-    let first = computed
-        .chunks(NODES_AT_ONCE)
-        .find_map(|nodes| differing(nodes).unwrap_or_else(|_| one_by_one(nodes)))?;
-    let origin = &graph.origins[graph[first].origin];
-    Some(format!("{origin} at {}", origin.source))
+            .map(|state| Tensor::from_buffer(state.ty().clone(), self.before[at(state)].clone()));
+        let wanted: Vec<NodeId> = graph.outputs.iter().map(|&(_, id)| id).collect();
+        let native = run_bounded(graph, self.inputs, &states.collect::<Result<Vec<_>, _>>()?, &wanted)?;
+        let (mut returned, mut worst) = (self.ran.outputs.iter(), None);
+        let _ = &self.ran.stored;
+        for ((role, id), native) in graph.outputs.iter().zip(&native) {
+            let data = if let &Role::State(state) = role {
+                &self.ran.residents[at(&graph.states[state])]
+            } else {
+                returned.next().unwrap()
+            };
+            let device = Tensor::from_buffer(graph[*id].ty.clone(), data.clone())?;
+            worst = worse(worst, worst_element(format!("{role:?}"), &device, native));
+        }
+        match worst {
+            Some(worst) if worst.share > 1.0 => Err(Error::Mismatch(Box::new(Mismatch { worst, first_op: None }))),
+            worst => Ok(Findings {
+                worst,
+                near_ties: Vec::new(),
+            }),
+        }
+    }
 }

@@ -1,49 +1,40 @@
-//! Device iterations: a call's arguments in parts, streamed through one program.
+//! Device iterations: a call's arguments in parts, streamed through one program, and the outputs that come back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use crossbeam::channel::{bounded, unbounded};
-use zellige_machine::{Run, RunOptions};
+use crossbeam::channel::bounded;
+use zellige_graph::{Guard, Role, call, output, outputs};
 
-use crate::compile::{Arity, Program};
-use crate::model::buffers;
-use crate::{Buffer, Error, OutputMode, Result, Tensor, Type};
+use crate::{Buffer, Error, Graph, OutputMode, Parameter, Result, Tensor, Type};
 
 /// How many parts the host may have ready before the device takes them.
 const PREFETCHED_PARTS: usize = 2;
 
-/// The outputs of each part.
-type Runs = Vec<Vec<Arc<Buffer>>>;
-
 /// A call's tensors, each cut into equal parts along its first axis.
 pub(crate) struct Parts<'a> {
-    tensors: Vec<&'a Tensor>,
+    tensors: &'a [&'a Tensor],
     count: usize,
     /// The first part of each, unless that is all of it.
     first: Vec<Tensor>,
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(tensors: Vec<&'a Tensor>, count: usize) -> Result<Self> {
+    pub fn new(tensors: &'a [&'a Tensor], count: usize) -> Result<Self> {
         let mut parts = Self {
             tensors,
             count,
             first: Vec::new(),
         };
-        if count == 0 {
-            return Err(Error::BadCall(
-                "device iterations and gradient accumulation must be at least 1".into(),
-            ));
-        }
         if count > 1 {
-            let uneven = |tensor: &&Tensor| tensor.shape().first().is_none_or(|rows| rows % count != 0);
-            if let Some(position) = parts.tensors.iter().position(uneven) {
-                let ty = parts.tensors[position].ty();
+            let is_uneven = |tensor: &&Tensor| tensor.shape().first().is_none_or(|rows| rows % count != 0);
+            if let Some(position) = tensors.iter().position(is_uneven) {
+                let ty = tensors[position].ty();
                 return Err(Error::BadCall(format!(
                     "input {position} is {ty}, whose first axis does not divide into {count} iterations"
                 )));
             }
-            parts.first = parts.part(0)?;
+            parts.first = parts.cut(0)?;
         }
         Ok(parts)
     }
@@ -54,17 +45,14 @@ impl<'a> Parts<'a> {
 
     pub fn first(&self) -> Vec<&Tensor> {
         if self.count == 1 {
-            self.tensors.clone()
+            self.tensors.to_vec()
         } else {
             self.first.iter().collect()
         }
     }
 
-    fn part(&self, part: usize) -> Result<Vec<Tensor>> {
-        let cut = |&tensor: &&Tensor| {
-            if self.count == 1 {
-                return Ok(tensor.clone());
-            }
+    fn cut(&self, part: usize) -> Result<Vec<Tensor>> {
+        let cut = |tensor: &&Tensor| {
             let mut ty = tensor.ty().clone();
             ty.shape[0] /= self.count;
             let data = Buffer::from_slice(&tensor.buffer()[part * ty.bytes()..][..ty.bytes()]);
@@ -73,70 +61,130 @@ impl<'a> Parts<'a> {
         self.tensors.iter().map(cut).collect()
     }
 
-    /// One part, which the program that was compiled for the first must serve.
-    pub fn part_for(&self, program: &Program, arity: Arity, part: usize) -> Result<Vec<Tensor>> {
-        self.part(part)
-            .and_then(|tensors| served(tensors, part, |tensors| program.objection(arity, tensors)))
+    /// A later part, which the graph that was traced for the first must serve.
+    fn served(&self, graph: &Graph, part: usize) -> Result<Vec<Tensor>> {
+        let tensors = self.cut(part)?;
+        match graph.objection(&tensors.iter().collect::<Vec<_>>()) {
+            Some(reason) => Err(Error::BadCall(format!(
+                "all iterations of a call run one program, but in iteration {part} {reason}"
+            ))),
+            None => Ok(tensors),
+        }
     }
 
-    /// Runs every part. Another thread cuts and feeds them while the device works, unless there is only one.
-    pub fn run(&self, program: &mut Program, residents: &[Arc<Buffer>], options: RunOptions) -> Result<(Runs, Run)> {
+    /// Hands each part to `device`. Another thread cuts the later ones while the device works.
+    pub fn feed(&self, graph: &Graph, mut device: impl FnMut(usize, &[&Tensor]) -> Result<()>) -> Result<()> {
         if self.count == 1 {
-            let mut run = program
-                .executable
-                .run(&buffers(self.tensors.iter().copied()), residents, options)?;
-            return Ok((vec![std::mem::take(&mut run.outputs)], run));
+            return device(0, self.tensors);
         }
-        let ((feed, fed), (drain, drained)) = (bounded(PREFETCHED_PARTS), unbounded());
-        let guards = &program.traced.guards;
         std::thread::scope(|threads| {
-            let feeder = threads.spawn(move || {
-                for part in 0..self.count {
-                    let tensors = served(self.part(part)?, part, |tensors| {
-                        guards
-                            .iter()
-                            .find(|guard| !guard.holds(tensors))
-                            .map(|guard| guard.change())
-                    })?;
-                    // The device only hangs up after a fault, which it reports itself.
-                    if feed.send(buffers(&tensors)).is_err() {
-                        break;
-                    }
-                }
-                Ok::<(), Error>(())
-            });
-            let run = program.executable.stream(fed, drain, residents, options)?;
-            feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            Ok((drained.into_iter().collect(), run))
+            let (feed, fed) = bounded(PREFETCHED_PARTS);
+            // The device only hangs up after an error, which it reports itself.
+            threads.spawn(move || (1..self.count).try_for_each(|part| feed.send(self.served(graph, part)).ok()));
+            device(0, &self.first())?;
+            for (part, tensors) in (1..).zip(fed) {
+                device(part, &tensors?.iter().collect::<Vec<_>>())?;
+            }
+            Ok(())
         })
     }
 }
 
-fn served(tensors: Vec<Tensor>, part: usize, objection: impl Fn(&[&Tensor]) -> Option<String>) -> Result<Vec<Tensor>> {
-    match objection(&tensors.iter().collect::<Vec<_>>()) {
-        Some(reason) => Err(Error::BadCall(format!(
-            "all iterations of a call run one program, but in iteration {part} {reason}"
-        ))),
-        None => Ok(tensors),
+/// One output of a graph, from the parts that the host asks for.
+struct Stream<'a> {
+    role: &'a Role,
+    ty: &'a Type,
+    mode: OutputMode,
+    parts: Vec<Tensor>,
+}
+
+/// The outputs of a call that cross the host link.
+pub(crate) struct Kept<'a> {
+    graph: &'a Graph,
+    streams: Vec<Stream<'a>>,
+    count: usize,
+}
+
+impl<'a> Kept<'a> {
+    pub fn new(graph: &'a Graph, mode: OutputMode, count: usize) -> Self {
+        let returned = graph.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_)));
+        let streams = returned.map(|(role, id)| Stream {
+            role,
+            ty: &graph[*id].ty,
+            mode: if matches!(role, Role::Out(_)) {
+                OutputMode::All
+            } else {
+                mode
+            },
+            parts: Vec::new(),
+        });
+        Self {
+            graph,
+            streams: streams.collect(),
+            count,
+        }
+    }
+
+    pub fn offer(&mut self, part: usize, outputs: Vec<Arc<Buffer>>) -> Result<()> {
+        let number = part + 1;
+        for (stream, data) in self.streams.iter_mut().zip(outputs) {
+            let period = match stream.mode {
+                OutputMode::All => 1,
+                OutputMode::EveryN(period) => period,
+                OutputMode::Final | OutputMode::Sum => self.count,
+            };
+            if number.is_multiple_of(period) || number == self.count {
+                stream.parts.push(Tensor::from_buffer(stream.ty.clone(), data)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of the kept outputs, and of the inputs that are not part of the program.
+    pub fn host_bytes(&self) -> usize {
+        let mut input_bytes: Vec<usize> = self.graph.inputs.iter().map(Type::bytes).collect();
+        for guard in &self.graph.guards {
+            if let Guard::Constant(input, _) = guard {
+                input_bytes[*input] = 0;
+            }
+        }
+        let output_bytes: usize = self
+            .streams
+            .iter()
+            .map(|stream| stream.ty.bytes() * stream.parts.len())
+            .sum();
+        self.count * input_bytes.iter().sum::<usize>() + output_bytes
+    }
+
+    /// Each output, with its parts joined along the first axis.
+    pub fn joined(self) -> Result<Vec<(Role, Tensor)>> {
+        let join = |mut stream: Stream<'_>| {
+            let is_single = self.count == 1 || matches!(stream.mode, OutputMode::Final | OutputMode::Sum);
+            let tensor = if is_single {
+                stream.parts.remove(0)
+            } else {
+                Tensor::concat(&stream.parts)?
+            };
+            Ok((stream.role.clone(), tensor))
+        };
+        self.streams.into_iter().map(join).collect()
     }
 }
 
-/// The output at `position` of the parts that `mode` keeps, joined along the first axis.
-pub(crate) fn join(ty: &Type, runs: &Runs, position: usize, mode: OutputMode) -> Result<Tensor> {
-    let period = match mode {
-        OutputMode::All => 1,
-        OutputMode::EveryN(period) => period,
-        OutputMode::Final => runs.len(),
-    };
-    if runs.len() == 1 || mode == OutputMode::Final {
-        return Ok(Tensor::from_buffer(ty.clone(), runs[runs.len() - 1][position].clone())?);
+/// Inside a trace, makes each returned output its sum over the parts so far. Gives the parameters that hold the sums.
+pub(crate) fn sum_outputs() -> HashSet<Parameter> {
+    let mut totals = HashSet::new();
+    for (role, value) in outputs() {
+        if !matches!(role, Role::State(_) | Role::Out(_)) {
+            let wide = value.dtype().widened();
+            let total = Parameter::new(format!("the sum of {role:?}"), Tensor::zeros(wide, &value.shape()));
+            call("sum_outputs", || {
+                let sum = total.value() + value.cast(wide);
+                total.assign(sum);
+                output(role, sum.cast(value.dtype()));
+            });
+            totals.insert(total);
+        }
     }
-    let kept = runs
-        .iter()
-        .zip(1..)
-        .filter(|&(_, number): &(_, usize)| number.is_multiple_of(period) || number == runs.len());
-    let parts: Vec<Tensor> = kept
-        .map(|(run, _)| Tensor::from_buffer(ty.clone(), run[position].clone()))
-        .collect::<Result<_, _>>()?;
-    Ok(Tensor::concat(&parts)?)
+    totals
 }

@@ -14,7 +14,7 @@
 
 mod call;
 mod checkpoint;
-mod compile;
+mod device;
 mod error;
 pub mod harness;
 mod iterations;
@@ -22,27 +22,32 @@ pub mod log;
 mod model;
 pub mod nn;
 pub mod ops;
-mod optimizer;
 mod options;
 mod padding;
-mod profiling;
+mod program;
+mod recording;
+pub mod train;
 mod weights;
 
 pub use call::{Args, IntoOutputs, Outputs, Stats};
 pub use error::{Error, Result};
 pub use model::{Model, inference_model, training_model};
-pub use optimizer::Optimizer;
 pub use options::{Options, OutputMode};
 pub use padding::{FixedSize, PaddedBatch};
+pub use program::{Program, Traced};
+pub use train::{Group, LossScaling, Optimizer};
 pub use weights::Weights;
-pub use zellige_data::{Buffer, DType, Element, Layout, Reduction, f16};
+pub use zellige_data::{Buffer, DType, Element, Layout, Numerics, Overflow, Reduction, f16};
 pub use zellige_graph::passes::Passes;
 pub use zellige_graph::{
     Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, fail, gradients, is_training, scope,
 };
 pub use zellige_lowering::{CustomOp, Plan, custom};
 pub use zellige_machine::{Executor, Target};
-pub use {zellige_files as files, zellige_machine as machine, zellige_onnx as onnx, zellige_profile as profile};
+pub use {
+    zellige_files as files, zellige_graph as graph, zellige_machine as machine, zellige_onnx as onnx,
+    zellige_profile as profile,
+};
 
 /// The names that most models need.
 pub mod prelude {

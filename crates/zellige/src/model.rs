@@ -1,19 +1,34 @@
 //! Models: compiled on the first call, and run again without compiling.
 
-use std::sync::Arc;
+use std::time::Instant;
 
-use zellige_data::{Buffer, random};
 use zellige_graph::Role;
-use zellige_machine::{Paused, Placed, Report, Run, RunOptions};
+use zellige_machine::{Paused, Placed, Report};
 
-use crate::compile::{Arity, Program, with_values};
-use crate::iterations::{Parts, join};
+use crate::iterations::Parts;
+use crate::profile::Profile;
+use crate::program::Watch;
+use crate::recording::{Arity, with_values};
+use crate::train::TrainingStep;
 use crate::{
-    Args, Error, Graph, IntoOutputs, Optimizer, Options, OutputMode, Outputs, Parameter, Result, Tensor, Type, Value,
-    harness,
+    Args, Buffer, Error, Graph, IntoOutputs, Optimizer, Options, Outputs, Parameter, Program, Result, Tensor, Type,
+    Value,
 };
 
-pub(crate) const RANDOM_STATE: &str = "random_state";
+/// The most programs that a model keeps. The one used longest ago goes first.
+const CACHED_PROGRAMS: usize = 8;
+
+struct Cached {
+    arity: Arity,
+    program: Program,
+}
+
+impl Cached {
+    fn objection(&self, arity: Arity, tensors: &[&Tensor]) -> Option<String> {
+        let has_other_roles = || (arity != self.arity).then(|| "the arguments differ in number".into());
+        self.program.objection(tensors).or_else(has_other_roles)
+    }
+}
 
 type Forward<'f> = Box<dyn Fn(&[Value]) -> Vec<Value> + Send + 'f>;
 
@@ -25,10 +40,10 @@ pub struct Model<'f> {
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) options: Options,
     pub(crate) seed: Parameter,
+    pub(crate) step: TrainingStep,
     /// The one used last comes first.
-    pub(crate) programs: Vec<Program>,
-    pub(crate) compilations: usize,
-    report: Option<Report>,
+    programs: Vec<Cached>,
+    compilations: usize,
 }
 
 /// A model of a function from symbolic tensors to symbolic tensors, such as `|[src, index]| ...`.
@@ -46,27 +61,19 @@ pub fn training_model<'f, const N: usize, O: IntoOutputs>(
     inference_model(forward).trained_by(optimizer)
 }
 
-fn seed_tensor(seed: u64) -> Tensor {
-    Tensor::scalar(random::key(seed, 0) as i64)
-}
-
 impl<'f> Model<'f> {
     /// An inference model of a function that takes any number of inputs.
     pub fn variadic<O: IntoOutputs>(forward: impl Fn(&[Value]) -> O + Send + 'f) -> Self {
-        let (forward, options) = (
-            Box::new(move |inputs: &[Value]| forward(inputs).into_outputs()),
-            Options::default(),
-        );
-        let seed = Parameter::new(RANDOM_STATE, seed_tensor(options.seed));
+        let options = Options::default();
         Self {
-            forward,
+            forward: Box::new(move |inputs| forward(inputs).into_outputs()),
             arity: None,
             optimizer: None,
+            seed: options.new_seed(),
+            step: TrainingStep::new(&options),
             options,
-            seed,
             programs: Vec::new(),
             compilations: 0,
-            report: None,
         }
     }
 
@@ -78,14 +85,16 @@ impl<'f> Model<'f> {
     /// Makes this a training model, whose last output is the loss.
     pub fn trained_by(mut self, optimizer: Optimizer) -> Self {
         self.optimizer = Some(optimizer);
-        self.forget_programs();
+        self.programs.clear();
         self
     }
 
     /// Replaces the options, and starts the random numbers again from their seed.
     pub fn with_options(mut self, options: Options) -> Self {
-        (self.seed, self.options) = (Parameter::new(RANDOM_STATE, seed_tensor(options.seed)), options);
-        self.forget_programs();
+        self.seed = options.new_seed();
+        self.step = TrainingStep::new(&options);
+        self.options = options;
+        self.programs.clear();
         self
     }
 
@@ -94,87 +103,103 @@ impl<'f> Model<'f> {
         self.optimizer.as_ref()
     }
 
-    /// Runs the model, compiling it first if these arguments need that.
-    pub fn call<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<Outputs> {
-        self.execute(args.into(), self.options.run, false)
+    /// The factor that [`LossScaling::Automatic`](crate::LossScaling::Automatic) has reached.
+    pub fn loss_scale(&self) -> Option<f64> {
+        self.step.automatic_scale()?.get().item().ok()
     }
 
-    /// As [`call`](Self::call), through the [harness]: outputs, `out` tensors, gradients and updates must match a
-    /// native evaluation of the graph as it was traced, or the call fails with [`Error::Mismatch`].
+    /// Runs the model, compiling it first if these arguments need that.
+    pub fn call<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<Outputs> {
+        self.execute(args.into(), Watch::Nothing)
+    }
+
+    /// As [`call`](Self::call), through the [harness](crate::harness): outputs, `out` tensors, gradients and updates
+    /// must match a native evaluation of the graph as it was traced, or the call fails with [`Error::Mismatch`].
     pub fn check<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<Outputs> {
-        self.execute(args.into(), self.options.run, true)
+        self.execute(args.into(), Watch::Harness)
+    }
+
+    /// Makes a [`call`](Self::call), with all its effects, and returns its profile too.
+    pub fn call_profiled<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<(Outputs, Profile)> {
+        let outputs = self.execute(args.into(), Watch::Tiles)?;
+        Ok((outputs, self.programs[0].program.latest_profile()?))
     }
 
     /// Compiles for these arguments without running.
     pub fn compile<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<()> {
+        self.program_for(&args.into()).map(drop)
+    }
+
+    /// Where the cycles and the memory of the next call would go. It changes no `out`, weight, optimiser state or
+    /// random state. A model that does not fit is no error here: it gets a profile of its memory.
+    pub fn profile<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<Profile> {
         let args = args.into();
-        self.select_program(Arity::of(&args), &self.parts(&args)?.first())
+        match self.program_for(&args) {
+            Err(Error::OutOfMemory(_)) => self.profile_memory(args),
+            program => program?.profile(&args.tensors()),
+        }
+    }
+
+    /// Where the memory of a call would go, whether or not it fits. Nothing runs.
+    pub fn profile_memory<'a>(&self, args: impl Into<Args<'a>>) -> Result<Profile> {
+        let args = args.into();
+        let tensors = args.tensors();
+        let traced = self.trace(Arity::of(&args), &with_values(&self.parts(&tensors)?.first()))?;
+        Ok(Profile::of_memory(&Program::inspect(traced, &self.options)?))
     }
 
     /// What the native evaluator returns for these inputs. It changes no state.
     pub fn native<'a>(&self, args: impl Into<Args<'a>>) -> Result<Vec<Tensor>> {
         let args = args.into();
-        let graph = self.trace(Arity::of(&args), &with_values(&args.tensors()))?;
-        let results: Vec<_> = graph
+        let graph = self.trace(Arity::of(&args), &with_values(&args.tensors()))?.graph;
+        let results = graph
             .outputs
             .iter()
-            .filter(|(role, _)| matches!(role, Role::Result(_) | Role::Loss))
-            .map(|&(_, id)| id)
-            .collect();
-        Ok(zellige_native::run(&graph, &args.tensors(), &states(&graph), &results)?)
+            .filter(|(role, _)| matches!(role, Role::Result(_) | Role::Loss));
+        let wanted: Vec<_> = results.map(|&(_, id)| id).collect();
+        Ok(zellige_native::run(
+            &graph,
+            &args.tensors(),
+            &Parameter::get_all(&graph.states),
+            &wanted,
+        )?)
     }
 
     /// Plans the model and allocates its memory, whether or not it fits. An input needs a value only if that
     /// decides a shape.
     pub fn inspect(&self, inputs: &[(Type, Option<Tensor>)]) -> Result<Placed> {
-        self.place(
-            Arity {
-                inputs: inputs.len(),
-                outs: 0,
-                has_upstream: false,
-            },
-            inputs,
-        )
-    }
-
-    pub(crate) fn place(&self, arity: Arity, tensors: &[(Type, Option<Tensor>)]) -> Result<Placed> {
-        Ok(zellige_lowering::compile(
-            &self.trace(arity, tensors)?,
-            &self.options.effective_settings(),
-            zellige_native::evaluate,
-        )?
-        .placed)
+        let arity = Arity {
+            inputs: inputs.len(),
+            outs: 0,
+            has_upstream: false,
+        };
+        Program::inspect(self.trace(arity, inputs)?, &self.options)
     }
 
     /// Runs this many supersteps of a call and stops, so that the tiles' memory can be read. It changes no state.
     pub fn pause<'a>(&mut self, args: impl Into<Args<'a>>, supersteps: u64) -> Result<Paused<'_>> {
         let args = args.into();
-        let parts = self.parts(&args)?;
-        self.select_program(Arity::of(&args), &parts.first())?;
-        let program = &self.programs[0];
-        Ok(program
-            .executable
-            .run_until(&buffers(parts.first()), &buffers(&states(&program.traced)), supersteps)?)
+        self.program_for(&args)?.pause(&args.tensors(), supersteps)
     }
 
     /// The graph of the latest call as it was traced, with its gradients.
     pub fn traced_graph(&self) -> Option<&Graph> {
-        Some(&self.programs.first()?.traced)
+        Some(&self.latest()?.traced().graph)
     }
 
     /// The graph of the latest call after the passes.
     pub fn optimized_graph(&self) -> Option<&Graph> {
-        Some(&self.programs.first()?.lowered)
+        Some(self.latest()?.optimized_graph())
     }
 
     /// The tile program of the latest call, and its memory.
     pub fn placed(&self) -> Option<&Placed> {
-        Some(self.programs.first()?.executable.placed())
+        Some(self.latest()?.placed())
     }
 
-    /// The cycles of each step of the latest call that succeeded.
+    /// The cycles of each step of that program's latest call that succeeded.
     pub fn report(&self) -> Option<&Report> {
-        self.report.as_ref()
+        self.latest()?.report()
     }
 
     /// How many times the model has compiled.
@@ -185,117 +210,68 @@ impl<'f> Model<'f> {
     /// Frees the device, as dropping the model does.
     pub fn destroy(self) {}
 
-    fn forget_programs(&mut self) {
-        (self.programs, self.report) = (Vec::new(), None);
+    fn latest(&self) -> Option<&Program> {
+        self.programs.first().map(|cached| &cached.program)
     }
 
-    pub(crate) fn parts<'a>(&self, args: &'a Args<'_>) -> Result<Parts<'a>> {
-        let accumulation = self.options.gradient_accumulation;
-        if accumulation != 1 && self.optimizer.is_none() {
-            return Err(Error::BadCall("only a training model accumulates gradients".into()));
-        }
-        if self.options.output_mode == Some(OutputMode::EveryN(0)) {
-            return Err(Error::BadCall(
-                "the period of OutputMode::EveryN must be at least 1".into(),
-            ));
-        }
-        Parts::new(
-            args.tensors(),
-            self.options.device_iterations.saturating_mul(accumulation),
-        )
+    fn parts<'a>(&self, tensors: &'a [&'a Tensor]) -> Result<Parts<'a>> {
+        Parts::new(tensors, self.options.parts()?)
     }
 
-    pub(crate) fn execute(&mut self, mut args: Args<'_>, run_options: RunOptions, checked: bool) -> Result<Outputs> {
-        let (arity, parts) = (Arity::of(&args), self.parts(&args)?);
-        self.select_program(arity, &parts.first())?;
-        let program = &mut self.programs[0];
-        let run_options = program.vetting(run_options, checked);
-        let (mut residents, mut worst) = (buffers(&states(&program.traced)), None);
-        let (runs, report) = if checked {
-            let (mut runs, mut total) = (Vec::new(), Report::default());
-            for part in 0..parts.count() {
-                let inputs = parts.part_for(program, arity, part)?;
-                let run = program.executable.run(&buffers(&inputs), &residents, run_options)?;
-                worst = harness::worse(
-                    worst,
-                    harness::compare(program, &self.options, &inputs, &residents, &run)?,
-                );
-                total.add(&run.report);
-                residents = run.residents;
-                runs.push(run.outputs);
-            }
-            (runs, total)
-        } else {
-            let (
-                runs,
-                Run {
-                    residents: updated,
-                    report,
-                    ..
-                },
-            ) = parts.run(program, &residents, run_options)?;
-            residents = updated;
-            (runs, report)
-        };
+    fn program_for(&mut self, args: &Args<'_>) -> Result<&mut Program> {
+        let tensors = args.tensors();
+        self.select(Arity::of(args), &self.parts(&tensors)?.first())
+    }
 
-        let mode = self.options.output_mode.unwrap_or(if self.optimizer.is_some() {
-            OutputMode::Final
-        } else {
-            OutputMode::All
-        });
-        let mut outputs = Outputs {
-            results: Vec::new(),
-            others: Vec::new(),
-            stats: program.stats(&report),
-            worst,
-        };
-        let returned = program
-            .traced
-            .outputs
+    /// Makes the program for these tensors the first in the cache, compiling it if it is not there.
+    fn select(&mut self, arity: Arity, tensors: &[&Tensor]) -> Result<&mut Program> {
+        match self
+            .programs
             .iter()
-            .filter(|(role, _)| !matches!(role, Role::State(_)));
-        let mut outs = Vec::new();
-        for (position, (role, id)) in returned.enumerate() {
-            let tensor = join(
-                &program.traced[*id].ty,
-                &runs,
-                position,
-                if let Role::Out(_) = role { OutputMode::All } else { mode },
-            )?;
-            match role {
-                Role::Result(_) => outputs.results.push(tensor),
-                &Role::Out(input) => outs.push((input - arity.inputs, tensor)),
-                other => outputs.others.push((other.clone(), tensor)),
-            }
+            .position(|cached| cached.objection(arity, tensors).is_none())
+        {
+            Some(found) => self.programs[..=found].rotate_right(1),
+            None => self.compile_another(arity, tensors)?,
         }
-        // Nothing can fail from here on.
-        for (role, id) in &program.traced.outputs {
-            if let &Role::State(state) = role {
-                program.traced.states[state].set(Tensor::from_buffer(
-                    program.traced[*id].ty.clone(),
-                    residents[state].clone(),
-                )?)?;
+        Ok(&mut self.programs[0].program)
+    }
+
+    fn compile_another(&mut self, arity: Arity, tensors: &[&Tensor]) -> Result<()> {
+        if let Some(reason) = self
+            .programs
+            .first()
+            .and_then(|latest| latest.objection(arity, tensors))
+        {
+            if !self.options.may_recompile {
+                return Err(Error::Recompile(reason));
             }
+            tracing::info!("compiling again, because {reason}");
         }
-        program.has_run = true;
-        outs.into_iter()
-            .for_each(|(position, tensor)| *args.outs[position] = tensor);
-        self.report = Some(report);
+        let started = Instant::now();
+        let program = Program::compile_since(started, self.trace(arity, &with_values(tensors))?, &self.options)?;
+        self.programs.truncate(CACHED_PROGRAMS - 1);
+        self.programs.insert(0, Cached { arity, program });
+        self.compilations += 1;
+        Ok(())
+    }
+
+    fn execute(&mut self, mut args: Args<'_>, watch: Watch) -> Result<Outputs> {
+        let arity = Arity::of(&args);
+        let tensors = args.tensors();
+        let parts = self.parts(&tensors)?;
+        let mut outputs = self.select(arity, &parts.first())?.call_parts(&parts, watch)?;
+        for (position, tensor) in outputs.outs() {
+            *args.outs[position - arity.inputs] = tensor.clone();
+        }
+        // A second owner would make the caller's next write to an `out` copy it.
+        outputs.others.retain(|(role, _)| !matches!(role, Role::Out(_)));
         Ok(outputs)
     }
 }
 
 impl Drop for Model<'_> {
     fn drop(&mut self) {
-        self.forget_programs();
+        self.programs.clear();
         Buffer::release_spares();
     }
-}
-
-pub(crate) fn states(graph: &Graph) -> Vec<Tensor> {
-    graph.states.iter().map(Parameter::get).collect()
-}
-
-pub(crate) fn buffers<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Vec<Arc<Buffer>> {
-    tensors.into_iter().map(|tensor| tensor.buffer().clone()).collect()
 }

@@ -1,9 +1,15 @@
 //! How a model is compiled and run.
 
+use zellige_data::random;
+use zellige_graph::TraceOptions;
 use zellige_lowering::Settings;
 use zellige_machine::RunOptions;
 
-use crate::{Executor, Passes, Plan, Target};
+use crate::iterations::Parts;
+use crate::{Error, Executor, LossScaling, Numerics, Overflow, Parameter, Passes, Plan, Result, Target, Tensor};
+
+/// The name of the parameter that random numbers are drawn from.
+pub(crate) const RANDOM_STATE: &str = "random_state";
 
 /// Which device iterations a call returns the outputs of. Several are joined along their first axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +20,8 @@ pub enum OutputMode {
     Final,
     /// Every n-th one, and the last.
     EveryN(usize),
+    /// The sum of all, which the device adds up. For a bool that is whether any is true.
+    Sum,
 }
 
 /// How a model is compiled and run. Pass it to [`Model::with_options`](crate::Model::with_options).
@@ -21,6 +29,8 @@ pub enum OutputMode {
 pub struct Options {
     pub(crate) settings: Settings,
     pub(crate) run: RunOptions,
+    pub(crate) numerics: Numerics,
+    pub(crate) loss_scaling: LossScaling,
     pub(crate) seed: u64,
     pub(crate) may_recompile: bool,
     pub(crate) device_iterations: usize,
@@ -33,24 +43,25 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (settings, run, constants, fetched, gradients) = Default::default();
         Self {
-            settings,
-            run,
+            settings: Settings::default(),
+            run: RunOptions::default(),
+            numerics: Numerics::default(),
+            loss_scaling: LossScaling::Off,
             seed: 0,
             may_recompile: true,
             device_iterations: 1,
             gradient_accumulation: 1,
             output_mode: None,
-            constants,
-            fetched,
-            gradients,
+            constants: Vec::new(),
+            fetched: Vec::new(),
+            gradients: Vec::new(),
         }
     }
 }
 
 impl Options {
-    /// The defaults: the `mk2-indexed` target, the best plans, every pass and the fast executor.
+    /// The defaults: the `bow` target, the best plans, every pass and the fast executor.
     pub fn new() -> Self {
         Self::default()
     }
@@ -86,7 +97,30 @@ impl Options {
         self
     }
 
-    /// The seed of dropout and random starts.
+    /// Rounds to f16 upwards with a probability equal to the remainder, instead of to the nearest value.
+    pub fn stochastic_rounding(mut self, on: bool) -> Self {
+        self.numerics.stochastic_rounding = on;
+        self
+    }
+
+    /// Keeps the partial sums of f16 matrix products in f16, instead of f32.
+    pub fn half_partials(mut self, on: bool) -> Self {
+        self.numerics.half_partials = on;
+        self
+    }
+
+    /// What an f16 overflow gives.
+    pub fn overflow(mut self, overflow: Overflow) -> Self {
+        self.numerics.overflow = overflow;
+        self
+    }
+
+    /// Scales the loss for the backward pass.
+    pub fn loss_scaling(self, loss_scaling: LossScaling) -> Self {
+        Self { loss_scaling, ..self }
+    }
+
+    /// The seed of dropout, random starts and stochastic rounding.
     pub fn random_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -140,6 +174,44 @@ impl Options {
     pub fn gradient_of(mut self, name: impl Into<String>) -> Self {
         self.gradients.push(name.into());
         self
+    }
+
+    /// The parts that each argument of a call is cut into.
+    pub fn parts(&self) -> Result<usize> {
+        if self.output_mode == Some(OutputMode::EveryN(0)) {
+            return Err(Error::BadCall(
+                "the period of OutputMode::EveryN must be at least 1".into(),
+            ));
+        }
+        match self.device_iterations.saturating_mul(self.gradient_accumulation) {
+            0 => Err(Error::BadCall(
+                "device iterations and gradient accumulation must be at least 1".into(),
+            )),
+            parts => Ok(parts),
+        }
+    }
+
+    /// The first part of each of a call's arguments, which is what a [`Program`](crate::Program) is traced for.
+    pub fn first_part(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        Ok(Parts::new(inputs, self.parts()?)?
+            .first()
+            .into_iter()
+            .cloned()
+            .collect())
+    }
+
+    /// The random state at its start. All of a model's traces share one.
+    pub fn new_seed(&self) -> Parameter {
+        Parameter::new(RANDOM_STATE, Tensor::scalar(random::key(self.seed, 0) as i64))
+    }
+
+    /// What a trace for a [`Program`](crate::Program) begins with.
+    pub fn tracing(&self, training: bool, seed: &Parameter) -> TraceOptions {
+        TraceOptions {
+            evaluate: zellige_native::evaluate,
+            training,
+            seed: Some(seed.clone()),
+        }
     }
 
     pub(crate) fn effective_settings(&self) -> Settings {

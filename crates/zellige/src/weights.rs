@@ -1,5 +1,7 @@
 //! The parameters of a model.
 
+use std::collections::HashMap;
+use std::f32::consts::TAU;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use zellige_data::random;
@@ -11,8 +13,38 @@ use crate::{DType, Parameter, Tensor};
 pub struct Weights {
     seed: u64,
     dtype: DType,
-    /// Each parameter, and whether it is trained.
-    entries: Arc<Mutex<Vec<(Parameter, bool)>>>,
+    entries: Arc<Mutex<Entries>>,
+}
+
+#[derive(Debug, Default)]
+struct Entries {
+    all: Vec<Parameter>,
+    trained: Vec<Parameter>,
+    by_name: HashMap<String, Parameter>,
+    /// For each name that was asked for more than once, the last number that it was given.
+    repeats: HashMap<String, usize>,
+}
+
+impl Entries {
+    fn push(&mut self, parameter: &Parameter, is_trained: bool) {
+        self.all.push(parameter.clone());
+        self.trained.extend(is_trained.then(|| parameter.clone()));
+        self.by_name
+            .entry(parameter.name().into())
+            .or_insert_with(|| parameter.clone());
+    }
+
+    fn insert(&mut self, name: &str, value: Tensor, is_trained: bool) -> Parameter {
+        let mut unique = name.to_owned();
+        while self.by_name.contains_key(&unique) {
+            let number = self.repeats.entry(name.into()).or_insert(1);
+            *number += 1;
+            unique = format!("{name}#{number}");
+        }
+        let parameter = Parameter::new(unique, value);
+        self.push(&parameter, is_trained);
+        parameter
+    }
 }
 
 impl Weights {
@@ -30,29 +62,43 @@ impl Weights {
         Self { dtype, ..self }
     }
 
-    fn entries(&self) -> MutexGuard<'_, Vec<(Parameter, bool)>> {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn insert(&self, name: &str, value: Tensor, trained: bool) -> Parameter {
-        let mut entries = self.entries();
-        let is_free = |name: &String| entries.iter().all(|(other, _)| other.name() != name);
-        let unique = std::iter::once(name.into())
-            .chain((2..).map(|number| format!("{name}#{number}")))
-            .find(is_free);
-        let parameter = Parameter::new(unique.unwrap_or_default(), value);
-        entries.push((parameter.clone(), trained));
-        parameter
     }
 
     /// Adds a trained weight. A name that is taken gets `#2`, `#3` and so on.
     pub fn add(&self, name: &str, value: Tensor) -> Parameter {
-        self.insert(name, value, true)
+        self.entries().insert(name, value, true)
     }
 
     /// Adds a parameter that is saved but not trained, such as a running mean.
     pub fn buffer(&self, name: &str, value: Tensor) -> Parameter {
-        self.insert(name, value, false)
+        self.entries().insert(name, value, false)
+    }
+
+    pub(crate) fn get_or_buffer(&self, name: &str, value: impl FnOnce() -> Tensor) -> Parameter {
+        let mut entries = self.entries();
+        let known = entries.by_name.get(name).cloned();
+        known.unwrap_or_else(|| entries.insert(name, value(), false))
+    }
+
+    /// The type that new weights have.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Adds a weight of ones.
+    pub fn ones(&self, name: &str, shape: &[usize]) -> Parameter {
+        self.add(name, Tensor::full(self.dtype, shape, 1.0))
+    }
+
+    /// Adds a weight with values from the standard normal distribution.
+    pub fn normal(&self, name: &str, shape: &[usize]) -> Parameter {
+        let key = random::key(self.seed, self.entries().all.len() as u64);
+        let draw = |stream, position| random::uniform(random::key(key, stream), position as u32);
+        // The Box-Muller transform.
+        let normal = |position| (-2.0 * (1.0 - draw(0, position)).ln()).sqrt() * (TAU * draw(1, position)).cos();
+        self.add(name, Tensor::from_fn(shape, normal).cast(self.dtype))
     }
 
     /// Adds a weight of zeros.
@@ -62,7 +108,7 @@ impl Weights {
 
     /// Adds a weight with values in `-bound..bound`.
     pub fn uniform(&self, name: &str, shape: &[usize], bound: f32) -> Parameter {
-        let seed = random::key(self.seed, self.entries().len() as u64);
+        let seed = random::key(self.seed, self.entries().all.len() as u64);
         self.add(name, Tensor::uniform(shape, -bound, bound, seed).cast(self.dtype))
     }
 
@@ -73,25 +119,17 @@ impl Weights {
 
     /// The parameter with this name.
     pub fn get(&self, name: &str) -> Option<Parameter> {
-        self.entries()
-            .iter()
-            .map(|(parameter, _)| parameter)
-            .find(|parameter| parameter.name() == name)
-            .cloned()
+        self.entries().by_name.get(name).cloned()
     }
 
     /// Every parameter, in the order that they were added.
     pub fn all(&self) -> Vec<Parameter> {
-        self.entries().iter().map(|(parameter, _)| parameter.clone()).collect()
+        self.entries().all.clone()
     }
 
     /// The weights that are trained.
     pub fn trainable(&self) -> Vec<Parameter> {
-        self.entries()
-            .iter()
-            .filter(|(_, trained)| *trained)
-            .map(|(parameter, _)| parameter.clone())
-            .collect()
+        self.entries().trained.clone()
     }
 }
 
@@ -99,9 +137,9 @@ impl Weights {
 impl FromIterator<Parameter> for Weights {
     fn from_iter<I: IntoIterator<Item = Parameter>>(parameters: I) -> Self {
         let weights = Self::seeded(0);
-        weights
-            .entries()
-            .extend(parameters.into_iter().map(|parameter| (parameter, true)));
+        for parameter in parameters {
+            weights.entries().push(&parameter, true);
+        }
         weights
     }
 }

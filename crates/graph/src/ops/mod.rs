@@ -14,7 +14,7 @@ mod sort;
 
 pub use create::{arange, constant, dropout, full, ones, uniform, zeros};
 pub use custom::{Custom, Definition, custom};
-pub use dense::{Dims, onnx_log_softmax, onnx_softmax};
+pub use dense::Dims;
 pub use elementwise::where_;
 pub use keys::{Keys, require};
 pub use points::{Batch, Fps, fps, knn, radius};

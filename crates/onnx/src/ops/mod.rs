@@ -9,7 +9,7 @@ mod shape;
 mod slice;
 
 use zellige_graph::Value;
-use zellige_graph::ops::{onnx_log_softmax, onnx_softmax, where_};
+use zellige_graph::ops::where_;
 
 pub(crate) use args::ensure;
 pub use args::{Args, refuse};
@@ -17,6 +17,7 @@ pub use create::literal;
 
 use crate::error::Problem;
 use crate::node::Node;
+use crate::{onnx_log_softmax, onnx_softmax};
 
 /// Traces one node.
 pub type Kernel = Box<dyn Fn(&Args) -> Vec<Value> + Send + Sync>;

@@ -45,6 +45,7 @@ fn optimized(graph: &Graph) -> Result<Graph> {
             evaluate,
         },
     )
+    .map(|optimized| optimized.graph)
 }
 
 fn results(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -4,3 +4,4 @@ mod dgl;
 
 pub use dgl::{EdgeType, HeteroGraph, HomoGraph, NormBy, Relation, edge_softmax};
 pub use zellige_graph::ops::*;
+pub use zellige_onnx::{onnx_log_softmax, onnx_softmax};

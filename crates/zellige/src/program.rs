@@ -1,0 +1,338 @@
+//! A ready graph, compiled for a target. A [`Model`](crate::Model) keeps some of these, and importers make their own.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use zellige_graph::{Op, Role, Trace};
+use zellige_machine::{Paused, Placed, Report, RunOptions};
+
+use crate::device::{self, Device};
+use crate::harness::{self, Findings};
+use crate::iterations::{Kept, Parts, sum_outputs};
+use crate::profile::Profile;
+use crate::{Buffer, Error, Executor, Graph, Options, OutputMode, Outputs, Parameter, Result, Stats, Tensor};
+
+/// The graphs of one model. A single [`Graph`] converts to this.
+#[derive(Clone, Debug)]
+pub struct Traced {
+    /// What runs for each part of a call.
+    pub graph: Graph,
+    /// What runs after every [`Options::gradient_accumulation`] parts. It only reads and assigns parameters.
+    pub update: Option<Graph>,
+}
+
+impl From<Graph> for Traced {
+    fn from(graph: Graph) -> Self {
+        Self { graph, update: None }
+    }
+}
+
+impl Traced {
+    fn sections(&self) -> Vec<&Graph> {
+        std::iter::once(&self.graph).chain(&self.update).collect()
+    }
+
+    fn output_mode(&self, options: &Options) -> OutputMode {
+        let trains = self.graph.outputs.iter().any(|(role, _)| *role == Role::Loss);
+        options
+            .output_mode
+            .unwrap_or(if trains { OutputMode::Final } else { OutputMode::All })
+    }
+
+    /// Adds what the options ask of the device. Also returns the parameters that start each call anew.
+    fn prepared(self, options: &Options) -> Result<(Self, HashSet<Parameter>)> {
+        let sums = options.parts()? > 1 && self.output_mode(options) == OutputMode::Sum;
+        if options.gradient_accumulation > 1 && self.update.is_none() {
+            return Err(Error::BadCall("only a training model accumulates gradients".into()));
+        }
+        let is_state = |(role, _): &(Role, _)| matches!(role, Role::State(_));
+        if self
+            .update
+            .iter()
+            .any(|update| !update.inputs.is_empty() || !update.outputs.iter().all(is_state))
+        {
+            return Err(Error::BadCall(
+                "an update has no inputs, and no outputs but parameters".into(),
+            ));
+        }
+        let tracing = options.tracing(false, &options.new_seed());
+        let resume = |graph: Graph| -> Result<Trace> {
+            graph.verify("tracing")?;
+            let mut trace = Trace::resume(graph, tracing.clone());
+            trace.set_numerics(options.numerics)?;
+            Ok(trace)
+        };
+        let mut trace = resume(self.graph)?;
+        let totals = if sums {
+            trace.enter(sum_outputs)?
+        } else {
+            HashSet::new()
+        };
+        let traced = Self {
+            graph: trace.finish(),
+            update: self.update.map(resume).transpose()?.map(Trace::finish),
+        };
+        for graph in traced.sections() {
+            tracing::trace!("graph as traced:\n{graph}");
+        }
+        Ok((traced, totals))
+    }
+}
+
+/// What a call does besides computing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Watch {
+    Nothing,
+    Harness,
+    Tiles,
+}
+
+/// What a call has gathered so far.
+struct Progress {
+    residents: Vec<Arc<Buffer>>,
+    report: Report,
+    findings: Findings,
+}
+
+/// A compiled graph. It may be moved to another thread.
+///
+/// A call takes one tensor for each of the graph's inputs. With device iterations or gradient accumulation, each is
+/// [`Options::parts`] of the graph's inputs, joined along the first axis.
+pub struct Program {
+    options: Options,
+    traced: Traced,
+    device: Device,
+    /// The positions among the device's states of those that a call leaves changed.
+    assigned: Vec<usize>,
+    /// Those figures of a call that do not depend on its values.
+    stats: Stats,
+    has_custom_ops: bool,
+    report: Option<Report>,
+}
+
+impl Program {
+    /// Runs the passes, plans and verifies the program, or says why it does not fit.
+    pub fn compile(traced: impl Into<Traced>, options: &Options) -> Result<Self> {
+        Self::compile_since(Instant::now(), traced.into(), options)
+    }
+
+    pub(crate) fn compile_since(started: Instant, traced: Traced, options: &Options) -> Result<Self> {
+        let (traced, transient) = traced.prepared(options)?;
+        let sections = traced.sections();
+        let device = Device::load(&sections, &options.effective_settings())?;
+        let lasting: HashSet<&Parameter> = sections.iter().flat_map(|graph| graph.assigned()).collect();
+        let lasts = |state: &Parameter| lasting.contains(state) && !transient.contains(state);
+        let placed = device.executable().placed();
+        let mut nodes = sections.iter().flat_map(|graph| &graph.nodes);
+        Ok(Self {
+            options: options.clone(),
+            assigned: (0..device.states.len())
+                .filter(|&state| lasts(&device.states[state]))
+                .collect(),
+            has_custom_ops: nodes.any(|node| matches!(node.op, Op::Custom(_))),
+            stats: Stats {
+                target: Arc::from(&options.settings.target.name[..]),
+                cycles: 0,
+                chip_seconds: 0.0,
+                transfer_seconds: 0.0,
+                supersteps: 0,
+                tiles_used: placed.tiles_used(),
+                peak_tile_bytes: placed.peak_tile_bytes(),
+                compile_time: started.elapsed(),
+            },
+            traced,
+            device,
+            report: None,
+        })
+    }
+
+    /// Plans a graph and allocates its memory, whether or not it fits.
+    pub fn inspect(traced: impl Into<Traced>, options: &Options) -> Result<Placed> {
+        let (traced, _) = traced.into().prepared(options)?;
+        device::place(&traced.sections(), &options.effective_settings())
+    }
+
+    /// Why the program does not serve these inputs of one part, if it does not.
+    pub fn objection(&self, inputs: &[&Tensor]) -> Option<String> {
+        self.traced.graph.objection(inputs)
+    }
+
+    /// Runs the program, and gives the parameters their new values. A call that fails changes nothing.
+    pub fn call(&mut self, inputs: &[&Tensor]) -> Result<Outputs> {
+        self.call_watching(inputs, Watch::Nothing)
+    }
+
+    /// As [`call`](Self::call), through the [harness].
+    pub fn check(&mut self, inputs: &[&Tensor]) -> Result<Outputs> {
+        self.call_watching(inputs, Watch::Harness)
+    }
+
+    /// Makes a [`call`](Self::call), with all its effects, and returns its profile too.
+    pub fn call_profiled(&mut self, inputs: &[&Tensor]) -> Result<(Outputs, Profile)> {
+        let outputs = self.call_watching(inputs, Watch::Tiles)?;
+        Ok((outputs, self.latest_profile()?))
+    }
+
+    /// Where the cycles and the memory of the next call would go. It changes no parameter.
+    pub fn profile(&mut self, inputs: &[&Tensor]) -> Result<Profile> {
+        let (_, progress) = self.run(&self.served_parts(inputs)?, Watch::Tiles)?;
+        Ok(Profile::of_run(self.placed(), &progress.report)?)
+    }
+
+    /// Runs this many supersteps of a call's first part, so that the tiles' memory can be read.
+    pub fn pause(&self, inputs: &[&Tensor], supersteps: u64) -> Result<Paused<'_>> {
+        let inputs = buffers(self.served_parts(inputs)?.first());
+        Ok(self
+            .device
+            .executable()
+            .run_until(&inputs, &self.residents(), supersteps)?)
+    }
+
+    /// The graphs as they were traced.
+    pub fn traced(&self) -> &Traced {
+        &self.traced
+    }
+
+    /// The graph after the passes.
+    pub fn optimized_graph(&self) -> &Graph {
+        self.device.optimized()
+    }
+
+    /// The tile program and its memory.
+    pub fn placed(&self) -> &Placed {
+        self.device.executable().placed()
+    }
+
+    /// The cycles of each step of the latest call that succeeded.
+    pub fn report(&self) -> Option<&Report> {
+        self.report.as_ref()
+    }
+
+    /// The host time that compiling took.
+    pub fn compile_time(&self) -> Duration {
+        self.stats.compile_time
+    }
+
+    pub(crate) fn latest_profile(&self) -> Result<Profile> {
+        Ok(Profile::of_run(
+            self.placed(),
+            self.report().expect("a call leaves its report"),
+        )?)
+    }
+
+    fn served_parts<'a>(&self, inputs: &'a [&'a Tensor]) -> Result<Parts<'a>> {
+        let parts = Parts::new(inputs, self.options.parts()?)?;
+        match self.objection(&parts.first()) {
+            Some(reason) => Err(Error::Recompile(reason)),
+            None => Ok(parts),
+        }
+    }
+
+    fn call_watching(&mut self, inputs: &[&Tensor], watch: Watch) -> Result<Outputs> {
+        self.call_parts(&self.served_parts(inputs)?, watch)
+    }
+
+    /// A call whose first part the program is known to serve.
+    pub(crate) fn call_parts(&mut self, parts: &Parts<'_>, watch: Watch) -> Result<Outputs> {
+        let assigned: Vec<Parameter> = self
+            .assigned
+            .iter()
+            .map(|&state| self.device.states[state].clone())
+            .collect();
+        let claim = Parameter::claim(&assigned);
+        let (tensors, progress) = self.run(parts, watch)?;
+        let mut updates = Vec::with_capacity(assigned.len());
+        for (parameter, &state) in assigned.iter().zip(&self.assigned) {
+            let value = Tensor::from_buffer(parameter.ty().clone(), progress.residents[state].clone())?;
+            updates.push((parameter, value));
+        }
+        claim.commit(&updates)?;
+        let outputs = Outputs::new(tensors, self.stats_of(&progress.report), progress.findings);
+        self.report = Some(progress.report);
+        Ok(outputs)
+    }
+
+    fn residents(&self) -> Vec<Arc<Buffer>> {
+        buffers(&Parameter::get_all(&self.device.states))
+    }
+
+    /// Runs every part, and the update whenever it is due. It changes no parameter.
+    fn run(&mut self, parts: &Parts<'_>, watch: Watch) -> Result<(Vec<(Role, Tensor)>, Progress)> {
+        let options = self.run_options(watch);
+        let mut progress = Progress {
+            residents: self.residents(),
+            report: Report::default(),
+            findings: Findings::default(),
+        };
+        let mut kept = Kept::new(
+            &self.traced.graph,
+            self.traced.output_mode(&self.options),
+            parts.count(),
+        );
+        let sections = self.traced.sections();
+        let mut run_section = |section: usize, inputs: &[&Tensor]| -> Result<Vec<Arc<Buffer>>> {
+            let is_checked = watch == Watch::Harness;
+            let ran = self.device.run(
+                section,
+                &buffers(inputs.iter().copied()),
+                &progress.residents,
+                options,
+                is_checked,
+            )?;
+            if is_checked {
+                let call = harness::Call {
+                    graph: sections[section],
+                    inputs,
+                    states: &self.device.states,
+                    before: &progress.residents,
+                    ran: &ran,
+                };
+                progress.findings.add(call.compare()?);
+            }
+            progress.report.add(&ran.report);
+            progress.residents = ran.residents;
+            Ok(ran.outputs)
+        };
+        parts.feed(&self.traced.graph, |part, inputs| {
+            kept.offer(part, run_section(0, inputs)?)?;
+            if self.traced.update.is_some() && (part + 1).is_multiple_of(self.options.gradient_accumulation) {
+                run_section(1, &[])?;
+            }
+            Ok(())
+        })?;
+        progress.report.host_bytes = kept.host_bytes() as u64;
+        Ok((kept.joined()?, progress))
+    }
+
+    fn run_options(&self, watch: Watch) -> RunOptions {
+        // Only the checked executor sees that a vertex left its output unwritten. So a user's vertices run there in
+        // their first call, and in the harness.
+        let vets = self.has_custom_ops && (watch == Watch::Harness || self.report.is_none());
+        RunOptions {
+            executor: if vets {
+                Executor::Checked
+            } else {
+                self.options.run.executor
+            },
+            profile: watch == Watch::Tiles,
+            ..self.options.run
+        }
+    }
+
+    fn stats_of(&self, report: &Report) -> Stats {
+        const BYTES_IN_A_GB: f64 = 1e9;
+        let target = &self.options.settings.target;
+        Stats {
+            cycles: report.cycles,
+            chip_seconds: target.seconds(report.cycles),
+            transfer_seconds: report.host_bytes as f64 / (target.host_gb_per_second * BYTES_IN_A_GB),
+            supersteps: report.supersteps,
+            ..self.stats.clone()
+        }
+    }
+}
+
+fn buffers<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Vec<Arc<Buffer>> {
+    tensors.into_iter().map(|tensor| tensor.buffer().clone()).collect()
+}

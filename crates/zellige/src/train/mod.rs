@@ -1,0 +1,12 @@
+//! The pieces of a training step, on symbolic values. [`Optimizer`] is made of them, and an importer that keeps its
+//! own optimiser's state calls them directly.
+
+mod master;
+mod optimizer;
+mod rules;
+mod step;
+
+pub use master::MasterWeight;
+pub use optimizer::{Group, Optimizer};
+pub use rules::{Hyper, Rule, Slot, Update, clip_by_norm};
+pub use step::{LossScaling, TrainingStep};
