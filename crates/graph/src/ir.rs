@@ -180,6 +180,8 @@ pub enum Op {
     Softmax(Grouping),
     /// The logarithm of the softmax within each segment.
     LogSoftmax(Grouping),
+    /// The inclusive running sum, product, minimum or maximum along this axis.
+    Scan(Reduction, usize),
     /// A stable sort, in which NaN is greatest and -0 equals 0. Result 0 is the values, and result 1 their i64
     /// positions before the sort.
     Sort {

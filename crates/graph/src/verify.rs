@@ -66,6 +66,7 @@ impl Graph {
             (Op::Softmax(by) | Op::LogSoftmax(by), [src, rest @ ..]) => {
                 *src == ty && ty.dtype.is_float() && groups(by, src, rest)
             }
+            (&Op::Scan(reduction, axis), [x]) => *x == ty && axis < ty.shape.len() && reduction.takes(ty.dtype),
             (&Op::Sort { axis, .. }, [x]) => {
                 axis < x.shape.len() && x.shape == ty.shape && [x.dtype, DType::I64].get(node.result) == Some(&ty.dtype)
             }

@@ -100,7 +100,7 @@ impl Lowering<'_> {
             Op::Fps(ref clouds, ref counts) => self.fps([next(), next()], first_type.shape[1], clouds, counts).into(),
             Op::Neighbors(ref search) => self.neighbors([next(), next()], first_type.shape[1], search, ty).into(),
             Op::Custom(ref op) => self.custom(op, node, inputs)?.into(),
-            Op::Sort { .. } => {
+            Op::Sort { .. } | Op::Scan(..) => {
                 let (op, reason) = (node.op.to_string(), "it has no tile program".into());
                 return Err(zellige_graph::Error::BadArgument { op, reason }.into());
             }

@@ -7,6 +7,7 @@ mod elementwise;
 mod points;
 mod rearrange;
 mod rounding;
+mod scan;
 mod segments;
 mod sort;
 
@@ -46,6 +47,7 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tens
         Op::Arg(reduction, by) => segments::arg(*reduction, by, inputs, ty),
         Op::Softmax(by) => segments::softmax(by, inputs, false),
         Op::LogSoftmax(by) => segments::softmax(by, inputs, true),
+        &Op::Scan(reduction, axis) => scan::scan(reduction, axis, inputs[0]),
         &Op::Sort { axis, descending } => match sort::positions(inputs[0], axis, descending) {
             positions if node.result == 0 => sort::values(inputs[0], axis, &positions),
             positions => positions,

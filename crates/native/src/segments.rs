@@ -107,6 +107,16 @@ pub fn reduce(reduction: Reduction, by: &Grouping, inputs: &[&Tensor], ty: &Type
     crate::rearrange::select(&untouched, out.unwrap_or(&empty), &reduced)
 }
 
+/// The function that joins two parts of a reduction.
+pub fn combiner(reduction: Reduction) -> Binary {
+    match reduction {
+        Reduction::Sum | Reduction::Mean | Reduction::LogSumExp | Reduction::Std { .. } => Binary::Add,
+        Reduction::Mul => Binary::Mul,
+        Reduction::Min => Binary::Min,
+        Reduction::Max => Binary::Max,
+    }
+}
+
 fn plain<T: Element>(
     reduction: Reduction,
     slots: &Slots,
@@ -116,12 +126,7 @@ fn plain<T: Element>(
     apply: impl Fn(Binary, T, T) -> T,
     divide: Binary,
 ) -> Vec<T> {
-    let function = match reduction {
-        Reduction::Mul => Binary::Mul,
-        Reduction::Min => Binary::Min,
-        Reduction::Max => Binary::Max,
-        _ => Binary::Add,
-    };
+    let function = combiner(reduction);
     let (src, out) = (src.to_vec::<T>(), out.map(Tensor::to_vec::<T>));
     let totals = slots.fold(|position, _| src[position], |a, b| apply(function, a, b));
     let finish = |(slot, total): (usize, Option<T>)| {

@@ -8,6 +8,7 @@ pub(crate) mod groups;
 mod keys;
 mod matmul;
 mod points;
+mod scan;
 mod scatter;
 mod shape;
 mod sort;
@@ -38,6 +39,7 @@ pub(crate) fn gradient(node: &Backward<'_>, position: usize) -> Value {
         }
         Op::MatMul => matmul::gradient(node, position),
         Op::Gather(_) | Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_) => groups::gradient(node, position),
+        &Op::Scan(reduction, axis) => scan::gradient(node, reduction, axis),
         &Op::Sort { axis, .. } => sort::gradient(node, axis),
         Op::Custom(op) => op.gradient(node, position),
         Op::Check(..) => node.upstream,

@@ -18,6 +18,7 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
                 Op::Reshape if inputs[0].ty() == node.ty => inputs[0],
                 Op::Reduce(reduction, by) => reduce(&groups(by), reduction, wide(inputs[0]), out),
                 Op::Arg(reduction, by) => arg(&groups(by), reduction, wide(inputs[0]), out.map(wide)),
+                Op::Scan(reduction, axis) => wide(inputs[0]).scan(reduction, axis as isize),
                 Op::Softmax(by) => groups(by).softmax(Op::Softmax, wide(inputs[0])),
                 Op::LogSoftmax(by) => groups(by).softmax(Op::LogSoftmax, wide(inputs[0])),
                 _ => return None,
