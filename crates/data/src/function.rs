@@ -70,6 +70,8 @@ macro_rules! unary_functions {
             Asinh asinh floats [Power] "The inverse hyperbolic sine." => g / (x.square() + 1.0).sqrt();
             Acosh acosh floats [Power] "The inverse hyperbolic cosine." => g / (x.square() - 1.0).sqrt();
             Atanh atanh floats [Power] "The inverse hyperbolic tangent." => g / (1.0 - x.square());
+            Erf erf floats [Exp Divide Arithmetic Arithmetic Arithmetic Arithmetic Arithmetic] "The error function."
+                => g * (-x.square()).exp() * std::f64::consts::FRAC_2_SQRT_PI;
         }
     };
 }

@@ -153,6 +153,7 @@ fn real_unary<T: Real>(function: Unary) -> Kernel {
         Unary::Asinh => from_library!(T, asinh),
         Unary::Acosh => from_library!(T, acosh),
         Unary::Atanh => from_library!(T, atanh),
+        Unary::Erf => from_library!(T, erf),
     }
 }
 

@@ -70,6 +70,7 @@ pub fn float_unary(function: Unary, x: f64) -> f64 {
         Unary::Asinh => libm::asinh(x),
         Unary::Acosh => libm::acosh(x),
         Unary::Atanh => libm::atanh(x),
+        Unary::Erf => libm::erf(x),
     }
 }
 
