@@ -212,6 +212,14 @@ impl Value {
         })
     }
 
+    /// `x` times the standard normal distribution function of `x`.
+    #[track_caller]
+    pub fn gelu(self) -> Self {
+        call("gelu", || {
+            self.widened(|x| x * 0.5 * ((x * std::f64::consts::FRAC_1_SQRT_2).erf() + 1.0))
+        })
+    }
+
     /// GELU in its tanh form.
     #[track_caller]
     pub fn gelu_tanh(self) -> Self {
