@@ -69,7 +69,7 @@ fn the_harness_names_the_first_op_that_differs() {
     let Err(Error::Mismatch(mismatch)) = total(Mistake::DropsARow).check([&x]) else {
         panic!("it should differ")
     };
-    assert_eq!((mismatch.worst.device, mismatch.worst.native), (10.0, 12.0));
+    assert_eq!((mismatch.worst.device, mismatch.worst.native), (5.0, 6.0));
     assert_mentions(
         mismatch,
         &["the first op that differs is total in pooled at tests/debugging.rs"],

@@ -1,7 +1,7 @@
 //! Functions of single elements.
 
 use zellige_data::{Binary, Unary};
-use zellige_graph::{Tensor, Type};
+use zellige_graph::{Op, Tensor, Type};
 
 use crate::rounded;
 
@@ -39,6 +39,15 @@ pub fn binary(function: Binary, a: &Tensor, b: &Tensor, ty: &Type) -> Tensor {
             ty,
         )
     }
+}
+
+/// Whether an op is an elementwise function with jumps.
+pub fn is_stepped(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Unary(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc)
+            | Op::Binary(Binary::FloorDiv | Binary::Rem)
+    )
 }
 
 pub fn float_unary(function: Unary, x: f64) -> f64 {

@@ -3,10 +3,12 @@
 //! It is written to be obviously right, and shares no arithmetic with the device. Each op computes in f64, or in
 //! i64 for integers, and rounds once to its own type.
 
+mod audit;
+mod bounds;
 mod elementwise;
+mod matmul;
 mod points;
 mod rearrange;
-mod rounding;
 mod scan;
 mod segments;
 mod sort;
@@ -14,7 +16,7 @@ mod sort;
 use zellige_data::{DType, Element, random, with_element};
 use zellige_graph::{Check, Error, Graph, Node, NodeId, Op, Origin, Result, Tensor, Type};
 
-pub use rounding::Bounded;
+pub use audit::{Against, Comparison, Evidence, Verdict};
 
 /// Computes one node from its inputs. Inputs and states have none, and are refused.
 pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tensor> {
@@ -39,7 +41,7 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tens
         Op::Permute(_) | Op::Expand | Op::Slice(..) => rearrange::view(&node.op, inputs[0], &ty.shape),
         &Op::Unslice(axis, start, step) => rearrange::unslice(inputs[0], axis, start, step, &ty.shape),
         &Op::Concat(axis) => rearrange::concat(inputs, axis, ty),
-        Op::MatMul => matmul(inputs[0], inputs[1], ty),
+        Op::MatMul => matmul::matmul(inputs[0], inputs[1], ty),
         &Op::Check(rule, argument) => check(origin, rule, argument, inputs[0])?.cast(ty.dtype),
         Op::PtrToIndex => segments::ptr_to_index(inputs[0], &ty.shape),
         Op::Gather(by) => segments::gather(by, inputs[0], inputs[1], &ty.shape),
@@ -63,35 +65,30 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tens
 
 /// Computes the nodes in `wanted`, given a call's inputs and the values of the graph's states.
 pub fn run(graph: &Graph, inputs: &[&Tensor], states: &[Tensor], wanted: &[NodeId]) -> Result<Vec<Tensor>> {
-    walk(graph, wanted, |node, operands: &[&Tensor]| match node.op {
-        Op::Input(position) => Ok(inputs[position].clone()),
-        Op::State(position) => Ok(states[position].clone()),
-        _ => evaluate(&graph.origins[node.origin], node, operands),
-    })
-}
-
-/// As [`run`], with how far rounding may move each element on a machine that computes in the nodes' own types.
-pub fn run_bounded(graph: &Graph, inputs: &[&Tensor], states: &[Tensor], wanted: &[NodeId]) -> Result<Vec<Bounded>> {
-    walk(graph, wanted, |node, operands: &[&Bounded]| match node.op {
-        Op::Input(position) => Ok(Bounded::exact(inputs[position].clone())),
-        Op::State(position) => Ok(Bounded::exact(states[position].clone())),
-        _ => rounding::evaluate(&graph.origins[node.origin], node, operands),
-    })
-}
-
-/// Visits the checks and the nodes that `wanted` depends on, and drops each result after its last use.
-fn walk<T: Clone>(graph: &Graph, wanted: &[NodeId], visit: impl Fn(&Node, &[&T]) -> Result<T>) -> Result<Vec<T>> {
     let checks = graph
         .iter()
         .filter(|(_, node)| matches!(node.op, Op::Check(..)))
         .map(|(id, _)| id);
-    let needed = graph.ancestors(checks.chain(wanted.iter().copied()));
+    walk(graph, checks, wanted, |id, operands| match graph[id].op {
+        Op::Input(position) => Ok(inputs[position].clone()),
+        Op::State(position) => Ok(states[position].clone()),
+        _ => evaluate(&graph.origins[graph[id].origin], &graph[id], operands),
+    })
+}
+
+/// Visits `roots`, `wanted` and what they depend on. It drops each result after its last use, and returns `wanted`.
+fn walk<T: Clone>(
+    graph: &Graph,
+    roots: impl Iterator<Item = NodeId>,
+    wanted: &[NodeId],
+    mut visit: impl FnMut(NodeId, &[&T]) -> Result<T>,
+) -> Result<Vec<T>> {
+    let needed = graph.ancestors(roots.chain(wanted.iter().copied()));
     let nodes = || graph.iter().filter(|(id, _)| needed[id.index()]);
     let mut uses = vec![0; graph.nodes.len()];
-    nodes()
-        .flat_map(|(_, node)| &node.inputs)
-        .chain(wanted)
-        .for_each(|id| uses[id.index()] += 1);
+    for id in nodes().flat_map(|(_, node)| &node.inputs).chain(wanted) {
+        uses[id.index()] += 1;
+    }
 
     let mut results: Vec<Option<T>> = vec![None; graph.nodes.len()];
     for (id, node) in nodes() {
@@ -100,7 +97,7 @@ fn walk<T: Clone>(graph: &Graph, wanted: &[NodeId], visit: impl Fn(&Node, &[&T])
             .iter()
             .filter_map(|input| results[input.index()].as_ref())
             .collect();
-        results[id.index()] = Some(visit(node, &operands)?);
+        results[id.index()] = Some(visit(id, &operands)?).filter(|_| uses[id.index()] > 0);
         for input in &node.inputs {
             uses[input.index()] -= 1;
             results[input.index()].take_if(|_| uses[input.index()] == 0);
@@ -115,21 +112,6 @@ fn rounded<S: Element>(values: &[S], ty: &Type) -> Tensor {
         DType::F64 => T::from_f64(values[position].to_f64()),
         _ => T::from_i64(values[position].to_i64()),
     }))
-}
-
-fn matmul(a: &Tensor, b: &Tensor, ty: &Type) -> Tensor {
-    let (m, k, n) = (a.shape()[1], a.shape()[2], b.shape()[2]);
-    let (a, b) = (a.to_vec::<f64>(), b.to_vec::<f64>());
-    let mut product = vec![0.0; ty.elements()];
-    for (row, sums) in product.chunks_mut(n.max(1)).enumerate() {
-        for inner in 0..k {
-            let b_row = &b[(row / m * k + inner) * n..][..n];
-            sums.iter_mut()
-                .zip(b_row)
-                .for_each(|(sum, b)| *sum += a[row * k + inner] * b);
-        }
-    }
-    rounded(&product, ty)
 }
 
 fn check<'a>(origin: &Origin, rule: Check, argument: &'static str, tensor: &'a Tensor) -> Result<&'a Tensor> {

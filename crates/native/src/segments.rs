@@ -35,7 +35,7 @@ impl Slots {
     }
 
     /// Each member's position with its slot.
-    fn members(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub fn members(&self) -> impl Iterator<Item = (usize, usize)> {
         self.of_member
             .iter()
             .enumerate()

@@ -1,20 +1,20 @@
 //! Compares the device with the native evaluator. [`Model::check`](crate::Model::check) is the way in.
 //!
-//! The native side runs the graph as it was traced, before any pass, and computes each op in f64. An element matches
-//! if it is within torch's tolerance for its type, widened by a bound on the rounding of the ops that led to it.
-//! For a sum of `n` terms that bound is `eps * (log2(n) * sum(|x|) + sqrt(n) * |sum(x)|)`.
+//! The native side runs the graph as it was traced, before any pass. Each op, or fused group of ops, is checked on the
+//! inputs that the device really had, within the rounding of that op alone. The outputs are then checked against a
+//! run of the whole graph in f64, within what arithmetic in the model's own types strays from it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use approx::abs_diff_eq;
 use zellige_graph::{NodeId, Role};
-use zellige_native::{Bounded, run_bounded};
+use zellige_native::{Against, Comparison, Evidence};
 
 use crate::device::Ran;
-use crate::{Buffer, DType, Error, Graph, Parameter, Result, Tensor};
+use crate::{Buffer, Error, Graph, Layout, Parameter, Result, Tensor};
 
-/// An op whose picks would differ in exact arithmetic.
+/// An op whose picks would differ in exact arithmetic. That is no fault.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NearTie {
     /// The op, with its source line.
@@ -23,15 +23,9 @@ pub struct NearTie {
     pub elements: usize,
 }
 
-#[derive(Default)]
-pub(crate) struct Findings {
-    pub worst: Option<Worst>,
-    pub near_ties: Vec<NearTie>,
-}
-
-impl Findings {
-    pub fn add(&mut self, other: Self) {
-        self.worst = worse(self.worst.take(), other.worst);
+impl fmt::Display for NearTie {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rounding decides {} of the picks of {}", self.elements, self.op)
     }
 }
 
@@ -75,93 +69,114 @@ impl fmt::Display for Worst {
 pub struct Mismatch {
     /// The worst element.
     pub worst: Worst,
-    /// The first op whose result differs, with its source line. There is none if the difference goes away when
-    /// every result is stored.
+    /// The first op whose result differs, with its source line. There is none if each op is right, and only
+    /// the whole is off.
     pub first_op: Option<String>,
 }
 
-/// torch's (rtol, atol).
-fn tolerances(dtype: DType) -> (f64, f64) {
-    match dtype {
-        DType::F16 => (1e-3, 1e-5),
-        DType::F32 => (1.3e-6, 1e-5),
-        DType::F64 => (1e-7, 1e-7),
-        _ => (0.0, 0.0),
+/// What the harness has found in the runs of one call.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub worst: Option<Worst>,
+    pub near_ties: Vec<NearTie>,
+}
+
+impl Findings {
+    pub fn add(&mut self, other: Self) {
+        self.worst = self
+            .worst
+            .take()
+            .into_iter()
+            .chain(other.worst)
+            .max_by(|a, b| a.share.total_cmp(&b.share));
+        self.near_ties.extend(other.near_ties);
     }
 }
 
-pub(crate) fn worse(a: Option<Worst>, b: Option<Worst>) -> Option<Worst> {
-    a.into_iter().chain(b).max_by(|a, b| a.share.total_cmp(&b.share))
-}
-
-fn worst_element(name: String, device: &Tensor, native: &Bounded) -> Option<Worst> {
-    let (rtol, atol) = tolerances(device.dtype());
-    let (got, want) = (device.to_vec::<f64>(), native.value.to_vec::<f64>());
-    // Large integers can differ and still round to one float.
-    let integers = (device.dtype() == DType::I64).then(|| (device.to_vec::<i64>(), native.value.to_vec::<i64>()));
-    let slack = native.slack.as_ref().and_then(|slack| slack.as_slice::<f64>().ok());
-    let tolerance = |at: usize| atol + rtol * want[at].abs() + slack.map_or(0.0, |slack| slack[at]);
-    let share = |at: usize| match &integers {
-        Some((got, want)) if got[at] == want[at] => 0.0,
-        Some((got, want)) => got[at].abs_diff(want[at]) as f64 / tolerance(at),
-        None if got[at] == want[at] || got[at].is_nan() && want[at].is_nan() => 0.0,
-        None if abs_diff_eq!(got[at], want[at], epsilon = f64::MAX) => (got[at] - want[at]).abs() / tolerance(at),
-        None => f64::INFINITY,
-    };
-    let (at, share) = (0..got.len())
-        .map(|at| (at, share(at)))
-        .rev()
-        .max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let position = crate::Layout::dense(device.shape())
-        .axes
-        .iter()
-        .map(|&(size, stride)| at / stride as usize % size)
-        .collect();
-    Some(Worst {
-        tensor: name,
-        position,
-        device: got[at],
-        native: want[at],
-        tolerance: tolerance(at),
-        share,
-    })
-}
-
+/// One run of one of a program's graphs.
 pub(crate) struct Call<'a> {
     pub graph: &'a Graph,
     pub inputs: &'a [&'a Tensor],
+    /// The parameters of the whole program.
     pub states: &'a [Parameter],
+    /// Their values before the run.
     pub before: &'a [Arc<Buffer>],
     pub ran: &'a Ran,
 }
 
 impl Call<'_> {
+    /// What a run that matches shows, or else the mismatch.
     pub fn compare(&self) -> Result<Findings> {
-        let graph = self.graph;
-        let at = |state: &Parameter| self.states.iter().position(|other| other == state).unwrap();
-        let states = graph
-            .states
-            .iter()
-            .map(|state| Tensor::from_buffer(state.ty().clone(), self.before[at(state)].clone()));
-        let wanted: Vec<NodeId> = graph.outputs.iter().map(|&(_, id)| id).collect();
-        let native = run_bounded(graph, self.inputs, &states.collect::<Result<Vec<_>, _>>()?, &wanted)?;
-        let (mut returned, mut worst) = (self.ran.outputs.iter(), None);
-        let _ = &self.ran.stored;
-        for ((role, id), native) in graph.outputs.iter().zip(&native) {
-            let data = if let &Role::State(state) = role {
-                &self.ran.residents[at(&graph.states[state])]
-            } else {
-                returned.next().unwrap()
-            };
-            let device = Tensor::from_buffer(graph[*id].ty.clone(), data.clone())?;
-            worst = worse(worst, worst_element(format!("{role:?}"), &device, native));
+        let positions: HashMap<&Parameter, usize> = self.states.iter().zip(0..).collect();
+        let resident = |residents: &[Arc<Buffer>], state: &Parameter| {
+            Tensor::from_buffer(state.ty().clone(), residents[positions[state]].clone())
+        };
+        let mut returned = self.ran.outputs.iter().cloned();
+        let outputs = self.graph.outputs.iter().map(|(role, id)| match *role {
+            Role::State(state) => resident(&self.ran.residents, &self.graph.states[state]),
+            _ => Tensor::from_buffer(
+                self.graph[*id].ty.clone(),
+                returned.next().expect("the run has each output"),
+            ),
+        });
+        let states = self.graph.states.iter().map(|state| resident(self.before, state));
+        let evidence = Evidence {
+            graph: self.graph,
+            inputs: self.inputs,
+            states: &states.collect::<Result<Vec<_>, _>>()?,
+            outputs: &outputs.collect::<Result<Vec<_>, _>>()?,
+            stored: &|id| self.ran.stored[id.index()].clone(),
+        };
+        let verdict = evidence.audit()?;
+        if let Some(mismatch) = verdict.mismatch() {
+            return Err(Error::Mismatch(Box::new(Mismatch {
+                worst: self.describe(mismatch),
+                first_op: (mismatch.against == Against::Op).then(|| self.op_of(mismatch.node)),
+            })));
         }
-        match worst {
-            Some(worst) if worst.share > 1.0 => Err(Error::Mismatch(Box::new(Mismatch { worst, first_op: None }))),
-            worst => Ok(Findings {
-                worst,
-                near_ties: Vec::new(),
-            }),
+        let near_tie = |&(node, elements): &(NodeId, usize)| NearTie {
+            op: self.op_of(node),
+            elements,
+        };
+        Ok(Findings {
+            worst: verdict.worst.map(|worst| self.describe(worst)),
+            near_ties: verdict.near_ties.iter().map(near_tie).collect(),
+        })
+    }
+
+    fn op_of(&self, node: NodeId) -> String {
+        let origin = &self.graph.origins[self.graph[node].origin];
+        format!("{origin} at {}", origin.source)
+    }
+
+    fn name_of(&self, node: NodeId) -> String {
+        match self
+            .graph
+            .outputs
+            .iter()
+            .find(|(_, id)| *id == node)
+            .map(|(role, _)| role)
+        {
+            Some(&Role::State(state)) => format!("the new {}", self.graph.states[state].name()),
+            Some(Role::Result(position)) => format!("output {position}"),
+            Some(Role::Loss) => "the loss".into(),
+            Some(Role::Named(name)) => name.clone(),
+            Some(Role::Gradient(name)) => format!("the gradient of {name}"),
+            Some(Role::Out(position)) => format!("out (input {position})"),
+            None => format!("the result of {}", self.graph.origins[self.graph[node].origin]),
+        }
+    }
+
+    fn describe(&self, comparison: Comparison) -> Worst {
+        let layout = Layout::dense(&self.graph[comparison.node].ty.shape);
+        let coordinate = |&(size, stride): &(usize, isize)| comparison.element / stride as usize % size;
+        Worst {
+            tensor: self.name_of(comparison.node),
+            position: layout.axes.iter().map(coordinate).collect(),
+            device: comparison.device,
+            native: comparison.native,
+            tolerance: comparison.tolerance,
+            share: comparison.share,
         }
     }
 }
