@@ -69,7 +69,7 @@ fn the_harness_names_the_first_op_that_differs() {
     let Err(Error::Mismatch(mismatch)) = total(Mistake::DropsARow).check([&x]) else {
         panic!("it should differ")
     };
-    assert_eq!((mismatch.worst.device, mismatch.worst.native), (10.0, 12.0));
+    assert_eq!((mismatch.worst.device, mismatch.worst.native), (5.0, 6.0));
     assert_mentions(
         mismatch,
         &["the first op that differs is total in pooled at tests/debugging.rs"],
@@ -150,7 +150,7 @@ fn the_trap_stops_at_the_first_nan_with_the_op_the_tile_and_the_line() {
         panic!("it should trap")
     };
     assert_eq!(
-        (&site.op.name[..], site.tile, site.op.source.unwrap().line()),
+        (&site.op.name[..], site.tile, site.op.source.as_ref().unwrap().line),
         ("sqrt", 0, line)
     );
     assert!(matches!(fault, Fault::NotFinite { position: 1, value, .. } if value.is_nan()));

@@ -48,7 +48,10 @@ pub fn recycle(len: usize) -> Buffer {
         let capacity = capacity_for(len);
         let mut spares = spares();
         if let Some(found) = spares.iter().rposition(|spare| spare.len() == capacity) {
-            return Buffer { storage: Storage::Mapped(spares.remove(found)), len };
+            return Buffer {
+                storage: Storage::Mapped(spares.remove(found)),
+                len,
+            };
         }
     }
     Buffer::zeroed(len)
@@ -59,7 +62,10 @@ impl Buffer {
     pub fn borrowing<T: bytemuck::NoUninit>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
         match size_of_val(owner.as_ref()) {
             0 => Self::zeroed(0),
-            len => Self { storage: Storage::Borrowed(Box::new(Lent(owner, PhantomData))), len },
+            len => Self {
+                storage: Storage::Borrowed(Box::new(Lent(owner, PhantomData))),
+                len,
+            },
         }
     }
 
@@ -144,18 +150,20 @@ impl Deref for Buffer {
         match &self.storage {
             Storage::Heap(words) => &bytemuck::cast_slice(words)[..self.len],
             Storage::Mapped(memory) => &memory[..self.len],
-Storage::Borrowed(lender) => &lender.bytes()[..self.len],
+            Storage::Borrowed(lender) => &lender.bytes()[..self.len],
         }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        if self.is_borrowed() { *self = self.clone(); }
-match &mut self.storage {
+        if self.is_borrowed() {
+            *self = self.clone();
+        }
+        match &mut self.storage {
             Storage::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
             Storage::Mapped(memory) => &mut memory[..self.len],
-Storage::Borrowed(_) => unreachable!("it has just been copied"),
+            Storage::Borrowed(_) => unreachable!("it has just been copied"),
         }
     }
 }

@@ -5,6 +5,7 @@ mod buffer;
 mod dtype;
 mod function;
 mod layout;
+mod numerics;
 pub mod pool;
 pub mod random;
 mod region;
@@ -16,6 +17,7 @@ pub use dtype::{DType, Element};
 pub use function::{Binary, Operation, Reduction, Unary};
 pub use half::f16;
 pub use layout::{Layout, Run};
+pub use numerics::{Numerics, Overflow};
 pub use region::{AXES, Region};
 pub use source::Source;
 pub use view::{Picks, View, prefetch};
@@ -36,6 +38,10 @@ macro_rules! vectorized {
         $function
     )*};
 }
+
+/// The mark of zellige's own vertices, which write all that is later read. It is not part of the public interface.
+#[derive(Clone, Copy, Debug)]
+pub struct Audited;
 
 /// The mark of zellige's own vertices, which write all that is later read. It is not part of the public interface.
 #[derive(Clone, Copy, Debug)]

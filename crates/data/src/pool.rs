@@ -12,7 +12,10 @@ pub fn get() -> Option<&'static ThreadPool> {
     let process = std::process::id();
     let mut current = POOL.lock().unwrap_or_else(PoisonError::into_inner);
     if current.is_none_or(|(owner, _)| owner != process) {
-        let pool = ThreadPoolBuilder::new().thread_name(|nth| format!("zellige-{nth}")).build().ok()?;
+        let pool = ThreadPoolBuilder::new()
+            .thread_name(|nth| format!("zellige-{nth}"))
+            .build()
+            .ok()?;
         *current = Some((process, Box::leak(Box::new(pool))));
     }
     current.map(|(_, pool)| pool)

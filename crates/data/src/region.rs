@@ -26,13 +26,21 @@ impl Region {
         for axis in (1..AXES).rev() {
             strides[axis - 1] = strides[axis] * shape[axis] as isize;
         }
-        Self { offset: 0, shape, strides }
+        Self {
+            offset: 0,
+            shape,
+            strides,
+        }
     }
 
     /// The addresses of a run.
     #[inline]
     pub fn of_run(run: Run) -> Self {
-        Self { offset: run.start, shape: [1, 1, 1, run.len], strides: [0, 0, 0, run.stride] }
+        Self {
+            offset: run.start,
+            shape: [1, 1, 1, run.len],
+            strides: [0, 0, 0, run.stride],
+        }
     }
 
     /// The number of elements.
@@ -50,7 +58,9 @@ impl Region {
     /// Some positions along one axis.
     #[inline]
     pub fn narrowed(mut self, axis: usize, positions: Range<usize>) -> Self {
-        self.offset = self.offset.wrapping_add_signed(positions.start as isize * self.strides[axis]);
+        self.offset = self
+            .offset
+            .wrapping_add_signed(positions.start as isize * self.strides[axis]);
         self.shape[axis] = positions.len();
         self
     }
@@ -67,7 +77,11 @@ impl Region {
     /// The same addresses in the same order, on as few of the last axes as possible.
     #[inline]
     pub fn simplified(&self) -> Self {
-        let mut simple = Self { offset: self.offset, shape: [1; AXES], strides: [0, 0, 0, 1] };
+        let mut simple = Self {
+            offset: self.offset,
+            shape: [1; AXES],
+            strides: [0, 0, 0, 1],
+        };
         let mut first = AXES;
         for axis in (0..AXES).rev().filter(|&axis| self.shape[axis] != 1) {
             if first < AXES && self.strides[axis] == simple.strides[first] * simple.shape[first] as isize {
@@ -118,7 +132,10 @@ impl Region {
             size => (self.strides[axis].unsigned_abs(), size),
         });
         axes.sort_unstable_by_key(|&(stride, _)| std::cmp::Reverse(stride));
-        let mut ordered = Self { offset: self.extent().start as usize, ..Self::dense(axes.map(|(_, size)| size)) };
+        let mut ordered = Self {
+            offset: self.extent().start as usize,
+            ..Self::dense(axes.map(|(_, size)| size))
+        };
         let mut reach = 0;
         for (axis, &(stride, size)) in axes.iter().enumerate().rev().filter(|(_, (_, size))| *size > 1) {
             if stride <= reach {
@@ -133,7 +150,9 @@ impl Region {
     /// How many addresses are below `address`, in a region that is [in address order](Self::in_address_order).
     #[inline]
     pub fn count_below(&self, address: usize) -> usize {
-        let Some(mut left) = address.checked_sub(self.offset) else { return 0 };
+        let Some(mut left) = address.checked_sub(self.offset) else {
+            return 0;
+        };
         let mut count = 0;
         for axis in (0..AXES).filter(|&axis| self.shape[axis] != 1) {
             let stride = self.strides[axis] as usize;
@@ -158,7 +177,11 @@ impl Region {
             for second in 0..shape[1] as isize {
                 for third in 0..shape[2] as isize {
                     let distance = first * strides[0] + second * strides[1] + third * strides[2];
-                    visit(Run { start: offset.wrapping_add_signed(distance), len: shape[3], stride: strides[3] });
+                    visit(Run {
+                        start: offset.wrapping_add_signed(distance),
+                        len: shape[3],
+                        stride: strides[3],
+                    });
                 }
             }
         }
@@ -186,14 +209,19 @@ mod tests {
                 shape: std::array::from_fn(|axis| 1 + draw(axis, 3) as usize),
                 strides: std::array::from_fn(|axis| draw(AXES + axis, 61) as isize - 30),
             };
-            let Some(ordered) = region.in_address_order() else { continue };
+            let Some(ordered) = region.in_address_order() else {
+                continue;
+            };
             ordered_regions += 1;
             let mut sorted = addresses(&region);
             sorted.sort_unstable();
             assert!(sorted.is_sorted_by(|a, b| a < b));
             assert_eq!(addresses(&ordered), sorted);
             for address in 300..700 {
-                assert_eq!(ordered.count_below(address), sorted.partition_point(|&other| other < address));
+                assert_eq!(
+                    ordered.count_below(address),
+                    sorted.partition_point(|&other| other < address)
+                );
             }
         }
         assert!(ordered_regions > 500);

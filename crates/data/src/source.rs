@@ -23,7 +23,10 @@ impl Source {
 
 impl From<&Location<'_>> for Source {
     fn from(location: &Location<'_>) -> Self {
-        Self { file: location.file().into(), line: location.line() }
+        Self {
+            file: location.file().into(),
+            line: location.line(),
+        }
     }
 }
 

@@ -80,7 +80,9 @@ impl<'a> View<'a> {
         if out.is_empty() {
             return;
         }
-        let Some(picks) = self.picks else { return self.copy_region(self.region, out) };
+        let Some(picks) = self.picks else {
+            return self.copy_region(self.region, out);
+        };
         let row = self.region.narrowed(0, 0..1);
         let row_bytes = row.len() * self.element_size;
         if self.region.shape[0] == 0 {
@@ -165,7 +167,11 @@ fn pick_in_moves<const MOVE: usize>(table: Table<'_>, row_bytes: usize, picks: P
         }
     };
     let is_cached = table.rows * table.pitch <= CACHED_TABLE;
-    let ahead = if is_cached { picks.keys.len() } else { (PREFETCH_BYTES / row_bytes).clamp(1, PREFETCH_ROWS) };
+    let ahead = if is_cached {
+        picks.keys.len()
+    } else {
+        (PREFETCH_BYTES / row_bytes).clamp(1, PREFETCH_ROWS)
+    };
     if !is_cached {
         picks.keys.iter().take(ahead).for_each(|&key| ask_for(key));
     }
@@ -227,7 +233,12 @@ fn copy_words<T: Pod>(words: &[T], region: Region, out: &mut [T]) {
             1 if rows == 1 => out.copy_from_slice(&words[first..][..columns]),
             1 if row_stride >= 0 => {
                 let pitch = row_stride as usize * size_of::<T>();
-                let table = Table { bytes: cast_slice(&words[first..]), rows, pitch, row_bytes: columns * size_of::<T>() };
+                let table = Table {
+                    bytes: cast_slice(&words[first..]),
+                    rows,
+                    pitch,
+                    row_bytes: columns * size_of::<T>(),
+                };
                 copy_spaced_rows(table, cast_slice_mut(out));
             }
             0 => repeat_words(words, first, row_stride, columns, out),
@@ -270,17 +281,27 @@ mod tests {
             };
             let keys = [3, 1, -1, 2, 100, 1];
             let picks = (draw(9, 2) == 0).then_some(Picks { keys: &keys, first: 1 });
-            let rows: Vec<i32> = picks.map_or((0..region.shape[0] as i32).collect(), |_| keys.map(|key| key - 1).into());
+            let rows: Vec<i32> = picks.map_or((0..region.shape[0] as i32).collect(), |_| {
+                keys.map(|key| key - 1).into()
+            });
             let mut expected = Vec::new();
             for row in rows.into_iter().map(|row| row as u32 as usize) {
                 if row < region.shape[0] {
-                    region.narrowed(0, row..row + 1).for_each_run(|run| expected.extend(run.addresses().map(|at| words[at])));
+                    region
+                        .narrowed(0, row..row + 1)
+                        .for_each_run(|run| expected.extend(run.addresses().map(|at| words[at])));
                 } else {
                     expected.resize(expected.len() + region.len() / region.shape[0], 0);
                 }
             }
             let mut packed = vec![7; expected.len()];
-            View { bytes: cast_slice(&words), element_size: 4, region, picks }.copy_to(cast_slice_mut(&mut packed));
+            View {
+                bytes: cast_slice(&words),
+                element_size: 4,
+                region,
+                picks,
+            }
+            .copy_to(cast_slice_mut(&mut packed));
             assert_eq!(packed, expected, "{region:?}");
         }
     }

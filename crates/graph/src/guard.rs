@@ -1,9 +1,9 @@
 //! What a trace assumed about the values of its inputs.
 
 use rayon::prelude::*;
-use zellige_data::{Element, Layout, vectorized, with_element};
+use zellige_data::{Element, Layout, pool, vectorized, with_element};
 
-use crate::Tensor;
+use crate::{Graph, Tensor};
 
 /// Fewer entries than this are not worth another thread.
 const SHARE: usize = 1 << 16;
@@ -35,6 +35,23 @@ impl Guard {
     }
 }
 
+impl Graph {
+    /// Why the graph does not serve these inputs, if it does not.
+    pub fn objection(&self, inputs: &[&Tensor]) -> Option<String> {
+        if inputs.len() != self.inputs.len() {
+            return Some("the arguments differ in number".into());
+        }
+        if let Some(position) = (0..inputs.len()).find(|&position| *inputs[position].ty() != self.inputs[position]) {
+            return Some(format!(
+                "input {position} was {}, and is {}",
+                self.inputs[position],
+                inputs[position].ty()
+            ));
+        }
+        self.guards.iter().find(|guard| !guard.holds(inputs)).map(Guard::change)
+    }
+}
+
 /// `max(index) + 1` over a view of an integer tensor, and 0 if nothing is above -1.
 pub(crate) fn implied_segments(index: &Tensor, view: &Layout) -> usize {
     let greatest = with_element!(index.dtype(), [I32 i32, I64 i64], T => {
@@ -42,13 +59,24 @@ pub(crate) fn implied_segments(index: &Tensor, view: &Layout) -> usize {
         let view = view.simplified();
         let runs = view.runs(0..view.len()).map(|run| match run.stride {
             0 => elements[run.start],
-            1 if run.len > 2 * SHARE => elements[run.start..][..run.len].par_chunks(SHARE).map(greatest).max().unwrap_or(-1),
-            1 => greatest(&elements[run.start..][..run.len]),
+            1 => greatest_in_parallel(&elements[run.start..][..run.len]),
             _ => run.addresses().fold(-1, |most, address| most.max(elements[address])),
         });
         runs.fold(-1, Ord::max).to_i64()
     });
     usize::try_from(greatest).map_or(0, |greatest| greatest + 1)
+}
+
+fn greatest_in_parallel<T: Element + Ord + From<i8>>(elements: &[T]) -> T {
+    let Some(pool) = (elements.len() > 2 * SHARE).then(pool::get).flatten() else {
+        return greatest(elements);
+    };
+    pool.install(|| {
+        elements
+            .par_chunks(SHARE)
+            .map(greatest)
+            .reduce(|| T::from(-1), Ord::max)
+    })
 }
 
 vectorized! {
