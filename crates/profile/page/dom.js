@@ -11,7 +11,7 @@ function element(tag, properties, ...children) {
 /** A bar of [class, amount] parts, which is full at `whole`. */
 function bar(parts, whole) {
   const span = ([className, amount]) => element("span", { className, style: `width: ${(100 * amount) / whole}%` });
-  return element("div", { className: "bar" }, ...parts.map(span));
+  return element("span", { className: "bar" }, ...parts.map(span));
 }
 
 /** Shows lines beside the pointer, or hides the tooltip if there are none. */
@@ -25,4 +25,18 @@ function showTooltip(event, lines) {
   const fitsBelow = event.clientY + offsetHeight + 24 < innerHeight;
   tooltip.style.left = `${clamp(event.clientX + 12, 0, innerWidth - offsetWidth - 20)}px`;
   tooltip.style.top = `${event.clientY + (fitsBelow ? 16 : -offsetHeight - 8)}px`;
+}
+
+/** Writes a description under a chart, where it needs no pointer that can hover. */
+function showReadout(section, [heading, ...lines]) {
+  const readout = section.querySelector(".readout");
+  readout.replaceChildren(element("b", {}, heading), lines.filter(Boolean).join(" · "));
+}
+
+const SCROLL_MARGIN = 8;
+
+/** Brings a section to the top and gives it the keyboard. `scrollIntoView` would scroll a notebook around us too. */
+function goTo(section, control) {
+  scrollBy(0, section.getBoundingClientRect().top - SCROLL_MARGIN);
+  section.querySelector(control).focus({ preventScroll: true });
 }

@@ -1,17 +1,24 @@
-// Memory against the limit: for each tile, and on the fullest tile for each step.
+// Memory against a tile's limit: for each tile, and on the fullest tile for each step.
+// Every column is all that one tile needs, so it crosses the limit just when that tile does not fit.
 
-const PLOT = { left: 64, top: 18, bottom: 20 };
+const PLOT = { left: 64, top: 22, bottom: 20 };
+/** The limit is drawn unless it would squeeze the tallest column below this share of the height. */
+const LEAST_HEIGHT_SHARE = 0.25;
 
 /** Columns of stacked bytes. `partsOf(index)` gives the [colour, bytes] of one column, from the bottom. */
 class ByteColumns {
-  constructor(canvas, { length, noun, partsOf, describe, showsLimit, marked }) {
-    Object.assign(this, { length, noun, partsOf, showsLimit, marked });
+  constructor(section, { length, nameOf, partsOf, describe, chosen }) {
+    Object.assign(this, { section, length, nameOf, partsOf, describe, chosen });
     this.totals = Array.from({ length }, (_, index) => sum(partsOf(index).map(([, amount]) => amount)));
-    this.chart = new Chart(
-      canvas,
-      () => this.paint(),
-      (x) => (x < PLOT.left ? null : describe(this.indexAt(x))),
-    );
+    const choose = (index) => index !== null && chosen.set(index);
+    this.chart = new Chart(section.querySelector("canvas"), {
+      paint: () => this.paint(),
+      itemAt: (x) => (x < PLOT.left ? null : this.indexAt(x)),
+      describe,
+      choose,
+      keys: keysAlong(length, () => chosen.index, choose),
+    });
+    chosen.listeners.push(() => this.chart.draw());
   }
 
   /** Where several columns share a pixel, the tallest stands for them, so that no peak is lost. */
@@ -31,9 +38,12 @@ class ByteColumns {
   }
 
   paint() {
-    const { chart, slots, length, noun } = this;
-    const [width, floor] = [chart.width - PLOT.left, chart.height - PLOT.bottom];
-    const most = Math.max(greatest(this.totals), this.showsLimit ? target.tile_bytes : 1);
+    const { chart, slots, length, chosen } = this;
+    const width = chart.width - PLOT.left;
+    const floor = chart.height - PLOT.bottom;
+    const tallest = Math.max(greatest(this.totals), 1);
+    const showsLimit = tallest >= LEAST_HEIGHT_SHARE * target.tile_bytes;
+    const most = Math.max(tallest, showsLimit ? target.tile_bytes : 0);
     const heightOf = (amount) => (amount / most) * (floor - PLOT.top);
     const edgeOf = (slot) => PLOT.left + Math.round((slot * width) / slots);
     for (const level of [0, most / 2, most]) {
@@ -44,67 +54,94 @@ class ByteColumns {
       const wide = edgeOf(slot + 1) - edgeOf(slot) - (width / slots > 6 ? 1 : 0);
       let top = floor;
       for (const [color, amount] of this.partsOf(this.tallestIn(slot))) {
-        chart.box(color, edgeOf(slot), (top -= heightOf(amount)), wide, heightOf(amount));
+        top -= heightOf(amount);
+        chart.box(color, edgeOf(slot), top, wide, heightOf(amount));
       }
     }
-    if (target.tile_bytes <= most) {
-      const y = floor - heightOf(target.tile_bytes);
-      chart.box("bad", PLOT.left, y - 1, width, 2);
-      chart.box("card", chart.width - 100, y - 17, 100, 16);
-      chart.text("bad", `limit ${bytes(target.tile_bytes)}`, chart.width - 50, y - 8, "center");
-    }
-    chart.text("muted", `${noun} 0`, PLOT.left, floor + 13);
-    if (length > 1) chart.text("muted", `${noun} ${length - 1}`, chart.width, floor + 13, "right");
-    const x = PLOT.left + ((this.marked + 0.5) * width) / length;
-    chart.text("text", "▼", clamp(x, 0, chart.width - 5), floor - heightOf(this.totals[this.marked]) - 7, "center");
+    this.paintLimit(showsLimit ? floor - heightOf(target.tile_bytes) : null);
+    chart.text("muted", this.nameOf(0), PLOT.left, floor + 13);
+    if (length > 1) chart.text("muted", this.nameOf(length - 1), chart.width, floor + 13, "right");
+    const x = PLOT.left + ((chosen.index + 0.5) * width) / length;
+    chart.text("text", "▼", clamp(x, 0, chart.width - 5), floor - heightOf(this.totals[chosen.index]) - 6, "center");
+    showReadout(this.section, this.describe(chosen.index));
+  }
+
+  /** `y` is null if the limit is off the scale. */
+  paintLimit(y) {
+    const { chart } = this;
+    const label = `one tile's limit: ${bytes(target.tile_bytes)}`;
+    if (y === null) return chart.text("muted", `↑ ${label}`, chart.width, 7, "right");
+    chart.box("bad", PLOT.left, y - 1, chart.width - PLOT.left, 2);
+    chart.text("bad", `— ${label}`, chart.width, 7, "right");
   }
 }
+
+const overheadsOf = ({ code, state, exchange }) => Object.entries({ code: code + state, tables: exchange });
 
 function showTileMemory() {
-  const partsOf = (index) => {
-    const { data, exchange, code, state } = tiles[index];
-    return Object.entries({ data, tables: exchange, code: code + state });
-  };
-  const marked = profile.memory.fullest_tile;
-  const options = { length: tiles.length, noun: "tile", partsOf, describe: describeTile, showsLimit: true, marked };
-  new ByteColumns(find("#tile-memory canvas"), options);
+  new ByteColumns(find("#tile-memory"), {
+    length: tiles.length,
+    nameOf: (index) => `tile ${tileName(index)}`,
+    partsOf: (index) => [...overheadsOf(tiles[index]), ["data", tiles[index].data]],
+    describe: describeTile,
+    chosen: chosenTile,
+  });
 }
 
-function showLiveness() {
-  const canvas = find("#liveness canvas");
-  const summarize = (index) => {
-    const { name, op, live } = steps[index];
-    return [
-      `Step ${index}${index === profile.memory.peak_step ? ", the peak" : ""}: ${name}, for ${titleOf(ops[op])}`,
-      `${bytes(live.tile_bytes)} live on this tile, and ${bytes(live.chip_bytes)} on the chip`,
-    ];
-  };
-  const partsOf = (index) => [[steps[index].op === selection.op ? "text" : "data", steps[index].live.tile_bytes]];
-  const marked = profile.memory.peak_step;
-  const columns = new ByteColumns(canvas, { length: steps.length, noun: "step", partsOf, describe: summarize, marked });
+class Liveness {
+  section = find("#liveness");
+  /** The peak stays even if the run passed over it, since it decides whether the program fits. */
+  steps = steps.filter((step) => isShown(step) || step.index === profile.memory.peak_step);
+  chosen = new Choice(this.fullestOf(this.steps));
 
-  function mark(index) {
-    columns.marked = clamp(index, 0, steps.length - 1);
-    const [[heading, figures], { live }] = [summarize(columns.marked), steps[columns.marked]];
-    const rest = { name: "all smaller buffers", bytes: live.tile_bytes - sum(live.largest.map(({ bytes }) => bytes)) };
-    const buffers = [...live.largest, rest]
-      .filter(({ bytes }) => bytes > 0)
-      .flatMap((buffer) => [
-        element("p", { className: "buffer" }, buffer.name, element("b", {}, bytes(buffer.bytes))),
-        bar([["data", buffer.bytes]], live.tile_bytes),
-      ]);
-    find("#largest").replaceChildren(
-      element("p", {}, element("b", {}, heading)),
-      element("small", {}, figures),
-      ...buffers,
-    );
-    columns.chart.draw();
+  constructor() {
+    const tile = tiles[profile.memory.fullest_tile];
+    // Addresses are fixed before the run, so the tile needs room beyond what is live at its peak.
+    const gaps = Math.max(tile.data - greatest(steps.map((step) => step.live_bytes)), 0);
+    const fixedParts = [...overheadsOf(tile), ["gaps", gaps]];
+    this.fixedBytes = sum(fixedParts.map(([, amount]) => amount));
+    const { chart } = new ByteColumns(this.section, {
+      length: this.steps.length,
+      nameOf: (position) => `step ${this.steps[position].index}`,
+      partsOf: (position) => {
+        const { op, live_bytes } = this.steps[position];
+        return [...fixedParts, [op === chosenOp.index ? "hot" : "data", live_bytes]];
+      },
+      describe: (position) => this.describe(this.steps[position]),
+      chosen: this.chosen,
+    });
+    chosenOp.listeners.push(() => chart.draw());
+    this.chosen.listeners.push(() => this.listBuffers());
+    this.listBuffers();
   }
 
-  canvas.onclick = (event) => mark(columns.indexAt(event.offsetX));
-  canvas.onkeydown = (event) => mark(columns.marked + ({ ArrowLeft: -1, ArrowRight: 1 }[event.key] ?? 0));
-  mark(marked);
-}
+  /** The position of the first of some steps in which most is live. */
+  fullestOf(some) {
+    const most = greatest(some.map((step) => step.live_bytes));
+    return Math.max(this.steps.indexOf(some.find((step) => step.live_bytes === most)), 0);
+  }
 
-showTileMemory();
-if (steps.length > 0) showLiveness();
+  describe({ index, name, op, live_bytes }) {
+    return [
+      `Step ${index}${index === profile.memory.peak_step ? ", the peak" : ""}: ${name}, for ${titleOf(ops[op])}`,
+      describeFullness(this.fixedBytes + live_bytes),
+      `${bytes(live_bytes)} of that is live data`,
+    ];
+  }
+
+  listBuffers() {
+    const { largest, tile_bytes } = this.steps[this.chosen.index].live;
+    const rest = { name: "all smaller buffers", bytes: tile_bytes - sum(largest.map((buffer) => buffer.bytes)) };
+    const lineOf = (buffer) => [
+      element("p", { className: "pair" }, buffer.name, element("b", {}, bytes(buffer.bytes))),
+      bar([["data", buffer.bytes]], tile_bytes),
+    ];
+    find("#largest").replaceChildren(...[...largest, rest].filter((buffer) => buffer.bytes > 0).flatMap(lineOf));
+  }
+
+  showOp(op) {
+    chosenOp.set(op);
+    this.chosen.set(this.fullestOf(this.steps.filter((step) => step.op === op)));
+    goTo(this.section, "canvas");
+  }
+}

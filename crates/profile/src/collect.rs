@@ -2,7 +2,7 @@
 
 use zellige_machine::{self as machine, LiveStep, OpInfo, Placed, Report, StepCost, Target};
 
-use crate::{Activity, Buffer, Chip, Cost, Error, Live, Loop, Memory, Op, Profile, Result, Run, Step, Tile};
+use crate::{Activity, Buffer, Chip, Cost, Error, Live, Loop, Memory, Op, Profile, Result, Run, Step, System, Tile};
 
 impl Profile {
     /// The memory of a program, whether or not it fits.
@@ -26,7 +26,9 @@ impl Profile {
 
 fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
     let (program, memory) = (placed.program(), placed.memory());
-    let (mut ops, mut steps, mut loops) = (Vec::new(), Vec::new(), Vec::new());
+    let mut ops = Vec::new();
+    let mut steps = Vec::new();
+    let mut loops = Vec::new();
     let mut positions = vec![None; program.ops().len()];
     let mut last_step_on_tile = vec![None; program.target().tiles];
     for (index, (info, live_step)) in program.steps().zip(&memory.steps).enumerate() {
@@ -39,7 +41,9 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
             .iter()
             .filter(|&&tile| last_step_on_tile[tile].replace(index) != Some(index))
             .count();
-        let cost = report.map(|report| cost(&report.steps[index])).unwrap_or_default();
+        let cost = report
+            .map(|report| cost(&report.steps[index], program.target()))
+            .unwrap_or_default();
         let owner = &mut ops[op];
         owner.tiles = owner.tiles.max(tiles);
         owner.live_bytes = owner.live_bytes.max(live_step.tile_bytes);
@@ -88,11 +92,15 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
         run: report.map(|report| Run {
             cost: steps.iter().map(|step| step.cost).sum(),
             host_bytes: report.host_bytes,
+            iterations: None,
         }),
         tiles: tiles.collect(),
         ops,
         steps,
         loops,
+        system: System::default(),
+        fitting: Vec::new(),
+        advice: None,
     }
 }
 
@@ -125,18 +133,21 @@ fn describe(op: &OpInfo) -> Op {
     }
 }
 
-fn cost(step: &StepCost) -> Cost {
+fn cost(step: &StepCost, target: &Target) -> Cost {
     let &StepCost {
         supersteps,
         compute,
         sync,
         exchange,
         slowest_vertex,
+        all_vertices,
         bytes,
         ..
     } = step;
     // A last superstep with a few short vertices can take the ratio below 1.
     let mean_vertex = (slowest_vertex as f64 / step.imbalance().max(1.0)).round() as u64;
+    let chip_bytes_per_cycle = target.exchange.bytes_per_cycle * target.tiles as f64;
+    let least_exchange = (bytes as f64 / chip_bytes_per_cycle).ceil() as u64;
     Cost {
         supersteps,
         compute,
@@ -145,6 +156,9 @@ fn cost(step: &StepCost) -> Cost {
         slowest_vertex,
         mean_vertex,
         bytes,
+        least_compute: all_vertices.div_ceil(target.tiles as u64),
+        // Bytes that stay on their tile, or that several tiles hear at once, can beat the rate.
+        least_exchange: least_exchange.min(exchange),
     }
 }
 
@@ -177,6 +191,9 @@ fn find_loops(flow: &[machine::Step], depth: usize, next_step: &mut usize, loops
                 });
                 find_loops(body, depth + 1, next_step, loops);
                 loops[position].steps.end = *next_step;
+                if loops[position].steps.is_empty() {
+                    loops.truncate(position);
+                }
             }
         }
     }

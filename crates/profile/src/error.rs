@@ -14,6 +14,9 @@ pub enum Error {
     /// The report has other steps or tiles than the program.
     #[error("the report is not from a run of this program")]
     ForeignReport,
+    /// The chips or stages cannot be those of this profile.
+    #[error("the system is not that of this program: {0}")]
+    ForeignSystem(&'static str),
     /// The extension of this path names no format.
     #[error("{}: a profile's name must end in .html, .json or .trace.json", .0.display())]
     UnknownExtension(PathBuf),

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use zellige_files::Cause;
 
-use crate::{Cost, Error, Profile, Result, page, trace};
+use crate::{Cost, Error, Profile, Result, Total, page, trace};
 
 /// The version of the JSON format. It rises when a field goes or changes its meaning.
 pub const VERSION: u64 = 1;
@@ -41,12 +41,29 @@ impl Format {
     }
 }
 
+/// The profile, with the totals that follow from it. They are written for scripts, and never read back.
 #[derive(Serialize)]
-struct Versioned<'a> {
+pub(crate) struct Versioned<'a> {
     format: &'a str,
     version: u64,
     #[serde(flatten)]
     profile: &'a Profile,
+    pub kinds: Vec<Total>,
+    pub modules: Vec<Total>,
+    trips: Vec<Option<u64>>,
+}
+
+impl<'a> Versioned<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        Self {
+            format: FORMAT_NAME,
+            version: VERSION,
+            profile,
+            kinds: profile.totals_by_kind(),
+            modules: profile.totals_by_module(),
+            trips: profile.trips(),
+        }
+    }
 }
 
 /// What every version of the format has.
@@ -67,14 +84,7 @@ impl Profile {
     pub fn write(&self, format: Format, sink: impl Write) -> io::Result<()> {
         match format {
             Format::Page => page::write(self, sink),
-            Format::Json => Ok(serde_json::to_writer(
-                sink,
-                &Versioned {
-                    format: FORMAT_NAME,
-                    version: VERSION,
-                    profile: self,
-                },
-            )?),
+            Format::Json => Ok(serde_json::to_writer(sink, &Versioned::of(self))?),
             Format::Trace => trace::write(self, sink),
         }
     }
@@ -148,6 +158,10 @@ impl Profile {
                 "a loop has steps that are not listed",
             ),
             (
+                loops.iter().enumerate().all(|(index, folded)| folded.depth <= index),
+                "a loop lies within loops that are not listed",
+            ),
+            (
                 steps.iter().map(|step| step.cost).sum::<Cost>() == total,
                 "the steps do not add up to the run",
             ),
@@ -156,8 +170,16 @@ impl Profile {
                 "the ops do not add up to the run",
             ),
         ];
-        rules.into_iter().find(|(holds, _)| !holds).map(|(_, reason)| reason)
+        first_broken(rules).or_else(|| self.system.contradiction(self))
     }
+}
+
+/// The complaint of the first rule that does not hold.
+pub(crate) fn first_broken(rules: impl IntoIterator<Item = (bool, &'static str)>) -> Option<&'static str> {
+    rules
+        .into_iter()
+        .find(|(holds, _)| !holds)
+        .map(|(_, complaint)| complaint)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Cause> {

@@ -1,16 +1,14 @@
-//! What to fix: the few facts of a profile that matter most, in words.
+//! The few measured facts of a profile that matter most, in words. What to do about them is [`Advice`](crate::Advice).
 
 use std::cmp::Reverse;
 use std::fmt;
 
-use crate::units::{bytes, count, counted, duration, percent};
-use crate::{Cost, Profile, Tile};
+use crate::Profile;
+use crate::units::{bytes, counted, duration, percent};
 
 const COSTLIEST_OPS: usize = 3;
-/// An op that takes less of the run than this gets no advice.
-const SHARE_WORTH_FIXING: f64 = 0.05;
-/// An imbalance that points at the data, more than at the plan.
-const LOPSIDED: f64 = 3.0;
+/// Uneven work that loses less of the run than this is not worth a line.
+const LEAST_SHARE_LOST: f64 = 0.01;
 
 /// What a finding is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,116 +43,74 @@ pub struct Finding {
     pub op: Option<usize>,
     /// What the figures show.
     pub fact: String,
-    /// Why that is, and what would help.
-    pub advice: String,
+    /// The figures behind that.
+    pub detail: String,
 }
 
 impl Profile {
     /// The costliest ops, the worst imbalance, the fullest tile, and host transfer if that outlasts the chip.
     /// Without a run there is only the fullest tile.
     pub fn findings(&self) -> Vec<Finding> {
-        let total = self.cycles().unwrap_or(0);
-        let mut ranked: Vec<_> = self
-            .ops
-            .iter()
-            .enumerate()
-            .filter(|(_, op)| op.cost.cycles() > 0)
-            .collect();
-        ranked.sort_by_key(|(_, op)| Reverse(op.cost.cycles()));
-        let costly = ranked.into_iter().take(COSTLIEST_OPS).map(|(index, op)| Finding {
-            topic: Topic::CostlyOp,
-            op: Some(index),
-            fact: format!("{op} takes {} of the cycles.", percent(op.cost.cycles(), total)),
-            advice: self.time_advice(index).unwrap_or_default(),
-        });
+        let mut ranked: Vec<_> = (0..self.ops.len()).collect();
+        ranked.sort_by_key(|&op| Reverse(self.ops[op].cost.cycles()));
+        let costly = ranked
+            .into_iter()
+            .take(COSTLIEST_OPS)
+            .filter_map(|op| self.costly_op(op));
         costly
-            .chain(self.worst_imbalance(total))
+            .chain(self.worst_imbalance())
             .chain(self.fullest_tile())
             .chain(self.host_transfer())
             .collect()
     }
 
     /// Names the op's costliest step, and the largest of its costs: vertices, exchange, or the price of supersteps.
-    fn time_advice(&self, op: usize) -> Option<String> {
-        let step = self
+    fn costly_op(&self, index: usize) -> Option<Finding> {
+        let op = &self.ops[index];
+        let limit = op.cost.limit().map(|limit| {
+            let share = percent(limit.cycles, op.cost.cycles());
+            format!(" The op runs at {share} of the chip's limit for {}.", limit.resource)
+        });
+        let steps = self
             .steps
             .iter()
-            .filter(|step| step.op == op)
-            .max_by_key(|step| step.cost.cycles())?;
-        let Cost {
-            supersteps,
-            compute,
-            sync,
-            exchange,
-            slowest_vertex,
-            ..
-        } = step.cost;
-        let fixed = compute.saturating_sub(slowest_vertex).saturating_add(sync);
-        let (cause, remedy) = if fixed >= exchange.max(slowest_vertex) {
-            ("launching and syncing".into(), " Give each superstep more work.")
-        } else if exchange >= slowest_vertex {
-            (
-                format!("moving {}", bytes(step.cost.bytes)),
-                " Move fewer or narrower rows, or use f16.",
-            )
-        } else if step.tiles < self.target.tiles / 4 {
-            (
-                "computing".into(),
-                " Most tiles are idle, so a larger batch may cost little more.",
-            )
+            .filter(|step| step.op == index && step.cost.cycles() > 0);
+        let step = steps.max_by_key(|step| step.cost.cycles())?;
+        let cost = step.cost;
+        let fixed = cost
+            .compute
+            .saturating_sub(cost.slowest_vertex)
+            .saturating_add(cost.sync);
+        let cause = if fixed >= cost.exchange.max(cost.slowest_vertex) {
+            "launching and syncing".into()
+        } else if cost.exchange >= cost.slowest_vertex {
+            format!("moving {}", bytes(cost.bytes))
         } else {
-            ("computing".into(), " Compute fewer elements, or use f16.")
+            "computing".to_owned()
         };
-        let remedy = if self.is_worth_fixing(step.cost.cycles()) {
-            remedy
-        } else {
-            ""
-        };
-        let (supersteps, tiles) = (counted(supersteps, "superstep"), counted(step.tiles as u64, "tile"));
-        let share = percent(step.cost.cycles(), self.ops.get(op)?.cost.cycles());
-        Some(format!(
-            "{share} of that is “{}”: {supersteps} on {tiles}, mainly {cause}.{remedy}",
-            step.name
-        ))
-    }
-
-    fn host_transfer(&self) -> Option<Finding> {
-        let run = self.run?;
-        let (transfer, on_chip) = (
-            self.target.transfer_seconds(run.host_bytes),
-            self.target.seconds(run.cost.cycles()),
-        );
-        (transfer > on_chip).then(|| Finding {
-            topic: Topic::HostTransfer,
-            op: None,
+        Some(Finding {
+            topic: Topic::CostlyOp,
+            op: Some(index),
             fact: format!(
-                "The host link takes {}, longer than the run on the chip.",
-                duration(transfer)
+                "{op} takes {} of the cycles.",
+                percent(op.cost.cycles(), self.step_cycles())
             ),
-            advice: format!(
-                "It carries {} of inputs and outputs. An input that never changes can be a constant.",
-                bytes(run.host_bytes)
+            detail: format!(
+                "{} of that is “{}”: {} on {}, mainly {cause}.{}",
+                percent(cost.cycles(), op.cost.cycles()),
+                step.name,
+                counted(cost.supersteps, "superstep"),
+                counted(step.tiles as u64, "tile"),
+                limit.unwrap_or_default()
             ),
         })
     }
 
-    fn is_worth_fixing(&self, cycles: u64) -> bool {
-        self.cycles()
-            .is_some_and(|total| cycles as f64 >= SHARE_WORTH_FIXING * total as f64)
-    }
-
-    fn worst_imbalance(&self, total: u64) -> Option<Finding> {
-        let uneven = self.steps.iter().filter(|step| step.cost.waiting() > 0);
-        let step = uneven.rev().max_by_key(|step| step.cost.waiting())?;
-        let (op, waiting) = (self.ops.get(step.op)?, step.cost.waiting());
-        let remedy = match self.is_worth_fixing(waiting) {
-            true if step.cost.imbalance() >= LOPSIDED => {
-                "Look for a hub, or a segment or cloud much larger than the rest."
-            }
-            true => "The other tiles wait for it in each superstep.",
-            false => "There is little to gain.",
-        };
-        Some(Finding {
+    fn worst_imbalance(&self) -> Option<Finding> {
+        let step = self.steps.iter().rev().max_by_key(|step| step.cost.waiting())?;
+        let op = self.ops.get(step.op)?;
+        let waiting = step.cost.waiting();
+        (waiting as f64 > LEAST_SHARE_LOST * self.step_cycles() as f64).then(|| Finding {
             topic: Topic::WorstImbalance,
             op: Some(step.op),
             fact: format!(
@@ -162,15 +118,15 @@ impl Profile {
                 step.cost.imbalance(),
                 step.name
             ),
-            advice: format!(
-                "Even work would save {} of the cycles. {remedy}",
-                percent(waiting, total)
+            detail: format!(
+                "Waiting for it takes {} of the cycles.",
+                percent(waiting, self.step_cycles())
             ),
         })
     }
 
     fn fullest_tile(&self) -> Option<Finding> {
-        let (memory, capacity) = (&self.memory, self.target.tile_bytes as u64);
+        let memory = &self.memory;
         let tile = self.tiles.get(memory.fullest_tile)?;
         let op = memory
             .peak_step
@@ -180,68 +136,42 @@ impl Profile {
             .and_then(|op| self.ops.get(op))
             .map(|op| format!(", with most live during {op}"));
         let largest = memory.largest.first();
-        let largest = largest.map(|first| format!("The most goes to “{}”: {}.", first.name, bytes(first.bytes as u64)));
-        let remedy = (!self.fits()).then(|| self.memory_advice(tile));
+        let largest = largest.map(|first| {
+            format!(
+                " The largest buffer is “{}”: {}.",
+                first.name,
+                bytes(first.bytes as u64)
+            )
+        });
         Some(Finding {
             topic: Topic::FullestTile,
             op,
             fact: format!(
-                "Tile {} needs {} of its {}{}.",
-                memory.fullest_tile,
+                "The fullest is {}, which needs {}{}.",
+                self.tile_name(memory.fullest_tile),
                 bytes(memory.peak_tile_bytes as u64),
-                bytes(capacity),
                 during.unwrap_or_default()
             ),
-            advice: largest.into_iter().chain(remedy).collect::<Vec<_>>().join(" "),
+            detail: format!(
+                "Data takes {}, and code and exchange tables {}.{}",
+                bytes(tile.data as u64),
+                bytes((tile.bytes() - tile.data) as u64),
+                largest.unwrap_or_default()
+            ),
         })
     }
 
-    fn memory_advice(&self, fullest: &Tile) -> String {
-        let needed = self
-            .tiles
-            .iter()
-            .fold(0, |sum: u64, tile| sum.saturating_add(tile.bytes() as u64));
-        let capacity = (self.target.tiles as u64).saturating_mul(self.target.tile_bytes as u64);
-        if fullest.data < fullest.bytes() / 2 {
-            "Code and exchange tables take more of it than data does: use fewer ops, or a shorter constant index."
-                .into()
-        } else if needed > capacity {
-            format!(
-                "All tiles together need {} and have {}: use a smaller batch, f16 or more tiles.",
-                bytes(needed),
-                bytes(capacity)
-            )
-        } else {
-            format!(
-                "The chip as a whole is only {} full, so memory is spread unevenly: split or shrink that tensor.",
-                percent(needed, capacity)
-            )
-        }
-    }
-}
-
-/// The summary, as text.
-impl fmt::Display for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} on {}: {}",
-            self.title,
-            self.target.name,
-            if self.fits() { "fits" } else { "does not fit" }
-        )?;
-        if let Some(cycles) = self.cycles() {
-            write!(
-                f,
-                ", and takes {} ({} cycles)",
-                duration(self.target.seconds(cycles)),
-                count(cycles)
-            )?;
-        }
-        writeln!(f, ".")?;
-        self.findings()
-            .iter()
-            .try_for_each(|finding| writeln!(f, "- {} {}", finding.fact, finding.advice))?;
-        f.write_str(&self.target.caveat())
+    fn host_transfer(&self) -> Option<Finding> {
+        let host_bytes = self.run?.host_bytes;
+        let transfer = self.target.transfer_seconds(host_bytes);
+        (transfer > self.target.seconds(self.cycles()?)).then(|| Finding {
+            topic: Topic::HostTransfer,
+            op: None,
+            fact: format!(
+                "The host link takes {}, longer than the run on the chip.",
+                duration(transfer)
+            ),
+            detail: format!("It carries {} of inputs and outputs.", bytes(host_bytes)),
+        })
     }
 }

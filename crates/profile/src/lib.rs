@@ -1,21 +1,33 @@
 //! Where the cycles and the memory of a tile program go.
 //!
-//! A [`Profile`] is plain data, made from a placed program and the report of a run. [`Profile::save`] writes it as a
-//! page that works offline, as versioned JSON, or as a Chrome trace. [`Profile::findings`] says what to fix, and a
-//! [`Comparison`] what changed between two profiles.
+//! A [`Profile`] is plain data, made from a placed program and the report of a run. Whoever compiled the program adds
+//! what only it knows: the [`System`] of chips, each [`Measure`] that it took to fit, and the [`Advice`] that it tried.
+//!
+//! A profile prints as text. [`Profile::save`] writes it as a page that works offline, as versioned JSON, or as a
+//! Chrome trace, and [`Profile::notebook_html`] gives the page for a notebook's cell. A [`Comparison`] says what
+//! changed between two profiles.
 
+mod advice;
 mod collect;
 mod compare;
+mod cost;
 mod error;
 mod file;
 mod findings;
 mod page;
 mod profile;
+mod summary;
+mod system;
+mod totals;
 mod trace;
 mod units;
 
+pub use advice::{Advice, Language, Measure, Outcome, Remedy};
 pub use compare::{Comparison, OpChange};
+pub use cost::{Cost, Limit, Resource};
 pub use error::{Error, Result};
 pub use file::{Format, VERSION};
 pub use findings::{Finding, Topic};
-pub use profile::{Activity, Buffer, Chip, Cost, Live, Loop, Memory, Op, Profile, Run, Step, Tile};
+pub use profile::{Activity, Buffer, Chip, Live, Loop, Memory, Op, Profile, Run, Step, Tile};
+pub use system::{Stage, System};
+pub use totals::Total;

@@ -7,8 +7,10 @@ use std::io::{self, Write};
 
 use askama::Template;
 
-use crate::units::{bytes, count, counted, duration, percent};
-use crate::{Finding, Profile, Run};
+use crate::file::Versioned;
+use crate::summary::Leaders;
+use crate::units::{bytes, counted, duration, exact_bytes, percent};
+use crate::{Cost, Finding, Profile, Run};
 
 const STYLE: &str = include_str!("../page/style.css");
 
@@ -16,76 +18,112 @@ const STYLE: &str = include_str!("../page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("../page/data.js"),
     include_str!("../page/units.js"),
+    include_str!("../page/describe.js"),
     include_str!("../page/dom.js"),
     include_str!("../page/chart.js"),
-    include_str!("../page/ops.js"),
+    include_str!("../page/columns.js"),
+    include_str!("../page/table.js"),
+    include_str!("../page/lanes.js"),
     include_str!("../page/timeline.js"),
     include_str!("../page/heatmap.js"),
     include_str!("../page/memory.js"),
+    include_str!("../page/main.js"),
 );
+
+/// Without `allow-same-origin`, the page and the notebook cannot reach each other.
+const FRAME_ATTRIBUTES: &str = "title='zellige profile' sandbox='allow-scripts' \
+                                style='display: block; width: 100%; height: 720px; border: 0; resize: vertical'";
 
 #[derive(Template)]
 #[template(path = "page.html")]
 struct Page<'a> {
     profile: &'a Profile,
-    findings: Vec<Finding>,
+    data: Versioned<'a>,
 }
 
-impl Page<'_> {
-    fn chip(&self) -> String {
+impl<'a> Page<'a> {
+    fn of(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            data: Versioned::of(profile),
+        }
+    }
+
+    fn machine(&self) -> String {
         let target = &self.profile.target;
-        let tiles = counted(target.tiles as u64, "tile");
         format!(
-            "{}: {tiles} of {} at {} GHz",
-            target.name,
+            "{}: {} of {}{} at {} GHz",
+            self.profile.machine_name(),
+            counted(self.profile.tiles_per_chip() as u64, "tile"),
             bytes(target.tile_bytes as u64),
+            if self.profile.system.is_one_chip() {
+                ""
+            } else {
+                " on each chip,"
+            },
             target.clock_ghz
         )
     }
 
-    fn fullness(&self) -> String {
-        percent(
-            self.profile.memory.peak_tile_bytes as u64,
-            self.profile.target.tile_bytes as u64,
-        )
+    fn margin(&self) -> String {
+        let peak = self.profile.memory.peak_tile_bytes;
+        match self.profile.missing_bytes() {
+            0 => format!("the fullest tile is at {}", self.fullness(&peak)),
+            missing => {
+                let tile = self.profile.tile_name(self.profile.memory.fullest_tile);
+                format!("by {} on {tile}", exact_bytes(missing))
+            }
+        }
     }
 
-    fn memory_figures(&self) -> String {
-        let Profile {
-            memory, target, tiles, ..
-        } = self.profile;
-        let (needed, capacity) = (count(memory.peak_tile_bytes as u64), count(target.tile_bytes as u64));
-        let (number, state) = match tiles.iter().filter(|tile| tile.bytes() > target.tile_bytes).count() {
-            0 => (memory.tiles_used, "in use"),
-            overfull => (overfull, "over the limit"),
-        };
-        format!(
-            "The fullest tile needs {needed} of {capacity} bytes. {} {state}.",
-            counted(number as u64, "tile")
-        )
+    fn fullness(&self, needed: &usize) -> String {
+        percent(*needed as u64, self.profile.target.tile_bytes as u64)
     }
 
-    fn chip_time(&self, run: &Run) -> String {
-        duration(self.profile.target.seconds(run.cost.cycles()))
+    /// The parts of a bar for one tile's memory, each with its class and its bytes.
+    fn memory_parts(&self, needed: &usize) -> [(&'static str, usize); 3] {
+        let capacity = self.profile.target.tile_bytes;
+        [
+            ("data", capacity.min(*needed)),
+            ("free", capacity.saturating_sub(*needed)),
+            ("bad", needed.saturating_sub(capacity)),
+        ]
+    }
+
+    fn chip_memory(&self, needed: &usize) -> String {
+        match needed.saturating_sub(self.profile.target.tile_bytes) {
+            0 => format!("fullest tile at {}", self.fullness(needed)),
+            missing => format!("{} over", exact_bytes(missing)),
+        }
+    }
+
+    fn elapsed(&self) -> String {
+        duration(self.profile.target.seconds(self.profile.cycles().unwrap_or(0)))
     }
 
     fn time_figures(&self, run: &Run) -> String {
-        let transfer = duration(self.profile.target.transfer_seconds(run.host_bytes));
-        let (cycles, supersteps) = (
-            counted(run.cost.cycles(), "cycle"),
+        format!(
+            "{} in {}. Host transfer takes another {}.",
+            counted(self.profile.cycles().unwrap_or(0), "cycle"),
             counted(run.cost.supersteps, "superstep"),
-        );
-        format!("{cycles} in {supersteps}. Host transfer takes another {transfer}.")
+            duration(self.profile.target.transfer_seconds(run.host_bytes))
+        )
     }
 
-    /// Each phase, with its cycles and its share.
-    fn phases(&self, run: &Run) -> [(&str, u64, String); 3] {
+    fn phases(&self, cost: &Cost) -> [(&'static str, u64); 3] {
         [
-            ("compute", run.cost.compute),
-            ("sync", run.cost.sync),
-            ("exchange", run.cost.exchange),
+            ("compute", cost.compute),
+            ("sync", cost.sync),
+            ("exchange", cost.exchange),
         ]
-        .map(|(phase, cycles)| (phase, cycles, percent(cycles, run.cost.cycles())))
+    }
+
+    fn share(&self, cycles: &u64) -> String {
+        percent(*cycles, self.profile.step_cycles())
+    }
+
+    fn leaders(&self) -> Vec<Leaders<'_>> {
+        Leaders::of(&self.data.kinds, &self.data.modules)
     }
 
     fn source(&self, finding: &Finding) -> &str {
@@ -97,9 +135,15 @@ impl Page<'_> {
 }
 
 pub fn write(profile: &Profile, mut sink: impl Write) -> io::Result<()> {
-    Page {
-        profile,
-        findings: profile.findings(),
+    Page::of(profile).write_into(&mut sink)
+}
+
+impl Profile {
+    /// The page as one element for a notebook's cell, which is what `_repr_html_` returns. It is a sandboxed frame,
+    /// so it shares no style, script or id with the notebook or with another profile.
+    pub fn notebook_html(&self) -> String {
+        // Only these two characters mean anything in a quoted attribute. Escaping more would swell the JSON.
+        let page = Page::of(self).to_string().replace('&', "&amp;").replace('\'', "&#39;");
+        format!("<iframe {FRAME_ATTRIBUTES} srcdoc='{page}'></iframe>")
     }
-    .write_into(&mut sink)
 }

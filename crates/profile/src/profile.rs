@@ -1,8 +1,11 @@
 //! The data of a profile. These types are the JSON format, so they share none with the machine.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Advice, Cost, Measure, System};
 
 /// Where a program's memory goes and, if it ran, its cycles.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +26,15 @@ pub struct Profile {
     pub loops: Vec<Loop>,
     /// Every tile of the target.
     pub tiles: Vec<Tile>,
+    /// The chips that the tiles are on.
+    #[serde(default)]
+    pub system: System,
+    /// What the compiler did to make the model fit, in the order that it did so.
+    #[serde(default)]
+    pub fitting: Vec<Measure>,
+    /// The remedies that were tried, if any were.
+    #[serde(default)]
+    pub advice: Option<Advice>,
 }
 
 impl Profile {
@@ -34,14 +46,37 @@ impl Profile {
         }
     }
 
+    /// The same profile, of a report that adds up this many runs of the program, such as device iterations.
+    pub fn with_iterations(mut self, iterations: usize) -> Self {
+        if let Some(run) = &mut self.run {
+            run.iterations = NonZeroU64::new(iterations as u64);
+        }
+        self
+    }
+
     /// Whether every tile has the memory that it needs.
     pub fn fits(&self) -> bool {
         self.memory.peak_tile_bytes <= self.target.tile_bytes
     }
 
-    /// The modelled cycles on the chip, if the program ran.
+    /// The bytes that the fullest tile lacks, which are 0 if the program fits.
+    pub fn missing_bytes(&self) -> usize {
+        self.memory.peak_tile_bytes.saturating_sub(self.target.tile_bytes)
+    }
+
+    /// The modelled cycles from the start of the run to its end, if the program ran.
     pub fn cycles(&self) -> Option<u64> {
-        self.run.map(|run| run.cost.cycles())
+        self.run.map(|run| self.system.elapsed(run.cost.cycles()))
+    }
+
+    /// The cycles of all steps together, which shares are taken of. On one chip they are [`Self::cycles`].
+    pub(crate) fn step_cycles(&self) -> u64 {
+        self.run.map_or(0, |run| run.cost.cycles())
+    }
+
+    /// Whether a run passed over the step or op with this cost, so that reports leave it out.
+    pub(crate) fn skips(&self, cost: &Cost) -> bool {
+        self.run.is_some() && cost.supersteps == 0
     }
 }
 
@@ -52,7 +87,7 @@ pub struct Chip {
     pub name: String,
     /// Whether it has indexed exchanges, which no real chip has.
     pub what_if: bool,
-    /// The number of tiles.
+    /// The number of tiles, on all the chips of one replica.
     pub tiles: usize,
     /// The memory of each.
     pub tile_bytes: usize,
@@ -108,57 +143,9 @@ pub struct Run {
     pub cost: Cost,
     /// The bytes of inputs and outputs over the host link, which the cycles leave out.
     pub host_bytes: u64,
-}
-
-/// Cycles and traffic, summed over some supersteps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Cost {
-    /// The number of supersteps.
-    pub supersteps: u64,
-    /// The cycles of launching, and of the slowest vertex of each superstep.
-    pub compute: u64,
-    /// The cycles of synchronising.
-    pub sync: u64,
-    /// The cycles of exchanges.
-    pub exchange: u64,
-    /// The part of `compute` in which vertices ran.
-    pub slowest_vertex: u64,
-    /// What that would be, were each step's work spread evenly over its vertices.
-    pub mean_vertex: u64,
-    /// The bytes that vertices received and sent.
-    pub bytes: u64,
-}
-
-impl Cost {
-    /// Compute, sync and exchange together.
-    pub fn cycles(&self) -> u64 {
-        self.compute.saturating_add(self.sync).saturating_add(self.exchange)
-    }
-
-    /// The cycles that even work would save.
-    pub fn waiting(&self) -> u64 {
-        self.slowest_vertex.saturating_sub(self.mean_vertex)
-    }
-
-    /// The slowest vertex against the mean one, which is 1 for even work.
-    pub fn imbalance(&self) -> f64 {
-        self.slowest_vertex.max(1) as f64 / self.mean_vertex.max(1) as f64
-    }
-}
-
-impl std::iter::Sum for Cost {
-    /// Saturates, since the figures may come from a damaged file.
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        costs.fold(Self::default(), |total, cost| Self {
-            supersteps: total.supersteps.saturating_add(cost.supersteps),
-            compute: total.compute.saturating_add(cost.compute),
-            sync: total.sync.saturating_add(cost.sync),
-            exchange: total.exchange.saturating_add(cost.exchange),
-            slowest_vertex: total.slowest_vertex.saturating_add(cost.slowest_vertex),
-            mean_vertex: total.mean_vertex.saturating_add(cost.mean_vertex),
-            bytes: total.bytes.saturating_add(cost.bytes),
-        })
-    }
+    /// How many runs of the program are added up here, if that is known.
+    #[serde(default)]
+    pub iterations: Option<NonZeroU64>,
 }
 
 /// One use of an op, with the ops that were fused into it.

@@ -73,6 +73,9 @@ pub fn write(profile: &Profile, sink: impl Write) -> io::Result<()> {
             start + NANOSECONDS_A_STEP
         };
         edges.push(end);
+        if profile.skips(&step.cost) {
+            continue;
+        }
         events.push(slice(
             Track::Steps,
             &step.name,
@@ -91,6 +94,9 @@ pub fn write(profile: &Profile, sink: impl Write) -> io::Result<()> {
     let mut steps = 0..0;
     for stretch in profile.steps.chunk_by(|step, next| step.op == next.op) {
         steps = steps.end..steps.end + stretch.len();
+        if stretch.iter().all(|step| profile.skips(&step.cost)) {
+            continue;
+        }
         events.extend(profile.ops.get(stretch[0].op).zip(span(&steps)).map(|(op, span)| {
             slice(
                 Track::Ops,

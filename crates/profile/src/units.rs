@@ -24,6 +24,11 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
+/// An exact size, such as `5,120 bytes`.
+pub fn exact_bytes(bytes: usize) -> String {
+    counted(bytes as u64, "byte")
+}
+
 pub fn duration(seconds: f64) -> String {
     scaled(seconds * 1e9, 1000.0, ["ns", "µs", "ms", "s"])
 }

@@ -2,45 +2,125 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use zellige_profile::Profile;
+use zellige_profile::{Format, Profile};
+
+use crate::written;
 
 /// Chromium wants the pipe at descriptors 3 and 4, which a shell can arrange without `unsafe`.
 const LAUNCH: &str = r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
-const FLAGS: &str = "--headless --remote-debugging-pipe --window-size=1280,900 --disable-gpu --disable-quic \
-                     --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+/// The last flag keeps frames in the tab's process, where one session reaches them.
+const FLAGS: &str = "--headless --remote-debugging-pipe --disable-gpu --disable-quic \
+                     --no-first-run --disable-background-networking --disable-component-update --disable-sync \
+                     --disable-features=IsolateSandboxedIframes";
+const WINDOW_HEIGHT: u32 = 800;
+const MOST_TABS: usize = 50;
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The size and the colour scheme of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Look {
+    pub width: u32,
+    pub scheme: &'static str,
+}
+
+pub const LOOKS: [Look; 4] = [
+    Look {
+        width: 400,
+        scheme: "light",
+    },
+    Look {
+        width: 400,
+        scheme: "dark",
+    },
+    Look {
+        width: 1400,
+        scheme: "light",
+    },
+    Look {
+        width: 1400,
+        scheme: "dark",
+    },
+];
+
+/// A place in an element, as shares of its width and height.
+pub type Place = [f64; 2];
+
+/// Runs a check on a fresh page of the profile in each look. The page must stay quiet.
+pub fn in_every_look(profile: &Profile, check: impl Fn(&mut Browser)) {
+    document_in_every_look(&written(profile, Format::Page), check);
+}
+
+pub fn document_in_every_look(html: &str, check: impl Fn(&mut Browser)) {
+    let mut browser = Browser::start();
+    let file = browser.folder.path().join("profile.html");
+    std::fs::write(&file, html).unwrap();
+    browser.open_tab();
+    for look in LOOKS {
+        println!("{look:?}");
+        browser.look(look);
+        browser.load(&file);
+        check(&mut browser);
+        browser.assert_quiet();
+    }
+}
 
 pub struct Browser {
     process: Child,
     messages: Receiver<Value>,
     session: Option<Value>,
+    /// The frame that expressions and input go to, unless that is the document itself.
+    frame: Option<Frame>,
     events: Vec<Value>,
     folder: TempDir,
 }
 
+struct Frame {
+    context: Value,
+    corner: [f64; 2],
+}
+
 impl Browser {
-    /// Opens the page of a profile from a file.
-    pub fn showing(profile: &Profile) -> Self {
-        let mut browser = Self::start();
-        let page = browser.folder.path().join("profile.html");
-        profile.save(&page).unwrap();
-        let tab = browser.send("Target.createTarget", json!({ "url": "about:blank" }))["targetId"].take();
-        let attached = browser.send("Target.attachToTarget", json!({ "targetId": tab, "flatten": true }));
-        browser.session = Some(attached["sessionId"].clone());
+    fn open_tab(&mut self) {
+        let tab = self.send("Target.createTarget", json!({ "url": "about:blank" }))["targetId"].take();
+        let attached = self.send("Target.attachToTarget", json!({ "targetId": tab, "flatten": true }));
+        self.session = Some(attached["sessionId"].clone());
         for domain in ["Page", "Runtime", "Log", "Network"] {
-            browser.send(&format!("{domain}.enable"), json!({}));
+            self.send(&format!("{domain}.enable"), json!({}));
         }
-        browser.send("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
-        while browser.events_of("Page.loadEventFired").is_empty() {
-            browser.events.push(browser.receive());
+    }
+
+    pub fn look(&mut self, Look { width, scheme }: Look) {
+        let metrics = json!({ "width": width, "height": WINDOW_HEIGHT, "deviceScaleFactor": 1, "mobile": false });
+        self.send("Emulation.setDeviceMetricsOverride", metrics);
+        let features = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
+        self.send("Emulation.setEmulatedMedia", json!({ "features": features }));
+    }
+
+    fn load(&mut self, file: &Path) {
+        self.frame = None;
+        self.events.clear();
+        self.send("Page.navigate", json!({ "url": format!("file://{}", file.display()) }));
+        while self.events_of("Page.loadEventFired").is_empty() {
+            self.events.push(self.receive());
         }
-        browser
+    }
+
+    /// Scrolls the document's `nth` frame into view, and acts within it.
+    pub fn within_frame<T>(&mut self, nth: usize, act: impl FnOnce(&mut Self) -> T) -> T {
+        let corner = self.point(&format!("iframe:nth-of-type({})", nth + 1), [0.0; 2]);
+        let id = self.send("Page.getFrameTree", json!({}))["frameTree"]["childFrames"][nth]["frame"]["id"].take();
+        let context = self.send("Page.createIsolatedWorld", json!({ "frameId": id }))["executionContextId"].take();
+        self.frame = Some(Frame { context, corner });
+        let result = act(self);
+        self.frame = None;
+        result
     }
 
     fn start() -> Self {
@@ -64,6 +144,7 @@ impl Browser {
             process,
             messages,
             session: None,
+            frame: None,
             events: Vec::new(),
             folder,
         }
@@ -97,9 +178,12 @@ impl Browser {
 
     /// The value of an expression, once the page has been drawn.
     pub fn evaluate(&mut self, expression: &str) -> Value {
-        let drawn = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))";
+        let drawn = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))";
         let when_drawn = format!("{drawn}.then(() => {expression})");
-        let params = json!({ "expression": when_drawn, "awaitPromise": true, "returnByValue": true });
+        let mut params = json!({ "expression": when_drawn, "awaitPromise": true, "returnByValue": true });
+        if let Some(frame) = &self.frame {
+            params["contextId"] = frame.context.clone();
+        }
         let mut reply = self.send("Runtime.evaluate", params);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
@@ -122,27 +206,40 @@ impl Browser {
         self.evaluate(&format!("document.querySelector('{section} canvas').toDataURL()"))
     }
 
-    /// Sends a mouse event to a place in an element, given as shares of its width and height.
-    pub fn mouse(&mut self, selector: &str, [across, down]: [f64; 2], mut event: Value) {
-        let element = format!("document.querySelector({selector:?})");
-        let bounds = self.evaluate(&format!(
-            "({element}.scrollIntoView({{ block: 'center' }}), {element}.getBoundingClientRect().toJSON())"
-        ));
+    /// Whether all of an element is within the window.
+    pub fn is_in_view(&mut self, selector: &str) -> bool {
+        let bounds = format!("document.querySelector({selector:?}).getBoundingClientRect()");
+        self.evaluate(&format!("{bounds}.top >= 0 && {bounds}.bottom <= innerHeight")) == true
+    }
+
+    /// Scrolls to an element, and gives the window's coordinates of a place in it.
+    fn point(&mut self, selector: &str, [across, down]: Place) -> [f64; 2] {
+        let bounds = format!("document.querySelector({selector:?}).getBoundingClientRect()");
+        let centre = format!("scrollBy(0, ({bounds}.top + {bounds}.bottom - innerHeight) / 2)");
+        let bounds = self.evaluate(&format!("({centre}, {bounds}.toJSON())"));
         let side = |name: &str| bounds[name].as_f64().unwrap();
-        (event["x"], event["y"]) = (
-            json!(side("x") + across * side("width")),
-            json!(side("y") + down * side("height")),
-        );
+        let [left, top] = self.frame.as_ref().map_or([0.0; 2], |frame| frame.corner);
+        [
+            left + side("x") + across * side("width"),
+            top + side("y") + down * side("height"),
+        ]
+    }
+
+    pub fn mouse(&mut self, selector: &str, place: Place, event: Value) {
+        let point = self.point(selector, place);
+        self.mouse_at(point, event);
+    }
+
+    fn mouse_at(&mut self, [x, y]: [f64; 2], mut event: Value) {
+        event["x"] = json!(x);
+        event["y"] = json!(y);
         self.send("Input.dispatchMouseEvent", event);
     }
 
-    pub fn drag(&mut self, selector: &str, from: [f64; 2], to: [f64; 2]) {
-        for (kind, place) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
-            self.mouse(
-                selector,
-                place,
-                json!({ "type": kind, "button": "left", "clickCount": 1 }),
-            );
+    pub fn drag(&mut self, selector: &str, from: Place, to: Place) {
+        let [from, to] = [from, to].map(|place| self.point(selector, place));
+        for (kind, point) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+            self.mouse_at(point, json!({ "type": kind, "button": "left", "clickCount": 1 }));
         }
     }
 
@@ -150,14 +247,58 @@ impl Browser {
         self.drag(selector, [0.5; 2], [0.5; 2]);
     }
 
+    /// Puts a finger on each first place, moves it to the second, and lifts them all.
+    pub fn touch(&mut self, selector: &str, fingers: &[[Place; 2]]) {
+        for (kind, end) in [("touchStart", 0), ("touchMove", 1)] {
+            let points = fingers.iter().map(|finger| self.point(selector, finger[end]));
+            let points: Vec<_> = points.map(|[x, y]| json!({ "x": x, "y": y })).collect();
+            self.send(
+                "Input.dispatchTouchEvent",
+                json!({ "type": kind, "touchPoints": points }),
+            );
+        }
+        self.send(
+            "Input.dispatchTouchEvent",
+            json!({ "type": "touchEnd", "touchPoints": [] }),
+        );
+    }
+
+    pub fn tap(&mut self, selector: &str, place: Place) {
+        self.touch(selector, &[[place; 2]]);
+    }
+
+    /// Presses keys, which are named as in `KeyboardEvent.key`, with spaces between them.
+    pub fn press(&mut self, keys: &str) {
+        for key in keys.split(' ') {
+            for kind in ["keyDown", "keyUp"] {
+                self.send("Input.dispatchKeyEvent", json!({ "type": kind, "key": key }));
+            }
+        }
+    }
+
+    /// Presses Tab until an element has the keyboard.
+    pub fn tab_to(&mut self, selector: &str) {
+        let has_focus = format!("document.activeElement.matches({selector:?})");
+        let is_reached = (0..MOST_TABS).any(|_| {
+            self.press("Tab");
+            self.evaluate(&has_focus) == true
+        });
+        assert!(is_reached, "Tab does not reach {selector}");
+    }
+
+    pub fn type_into(&mut self, selector: &str, text: &str) {
+        self.click(selector);
+        self.send("Input.insertText", json!({ "text": text }));
+    }
+
     /// The tooltip at a place in an element.
-    pub fn hover(&mut self, selector: &str, place: [f64; 2]) -> String {
+    pub fn hover(&mut self, selector: &str, place: Place) -> String {
         self.mouse(selector, place, json!({ "type": "mouseMoved" }));
         self.text("#tooltip:not([hidden])")
     }
 
     /// Asserts that the page logged nothing, threw nothing, and requested only itself.
-    pub fn assert_quiet(&mut self) {
+    fn assert_quiet(&mut self) {
         assert_eq!(self.evaluate("document.readyState"), "complete");
         for complaint in ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"] {
             assert_eq!(self.events_of(complaint), [] as [&Value; 0]);

@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::{Value, json};
 use zellige_profile::{Error, Format, Profile, VERSION};
 
-use crate::{HOSTILE, profile, too_large, written};
+use crate::{HOSTILE, annotated, profile, too_large, written};
 
 fn load(text: &str) -> Result<Profile, Error> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -12,14 +12,14 @@ fn load(text: &str) -> Result<Profile, Error> {
 }
 
 fn edited(pointer: &str, value: Value) -> String {
-    let mut json: Value = serde_json::from_str(&written(&profile(), Format::Json)).unwrap();
+    let mut json: Value = serde_json::from_str(&written(&annotated(), Format::Json)).unwrap();
     *json.pointer_mut(pointer).unwrap() = value;
     json.to_string()
 }
 
 #[test]
 fn json_gives_back_the_profile() {
-    for profile in [profile(), Profile::of_memory(&too_large())] {
+    for profile in [profile(), annotated(), Profile::of_memory(&too_large())] {
         assert_eq!(load(&written(&profile, Format::Json)).unwrap(), profile);
     }
 }
@@ -85,6 +85,12 @@ fn damage_is_refused() {
         ("/ops/0/cost/sync", json!(-1)),
         ("/ops/0/cost/sync", json!(7)),
         ("/loops/0/steps/end", json!(4)),
+        ("/loops/0/depth", json!(1u64 << 40)),
+        ("/run/iterations", json!(0)),
+        ("/system/chips", json!(0)),
+        ("/system/chips", json!(3)),
+        ("/system/stages/0/chip", json!(2)),
+        ("/advice/language", json!("cobol")),
     ];
     for (pointer, value) in edits {
         assert!(
@@ -103,7 +109,7 @@ fn damage_is_refused() {
 
 #[test]
 fn names_are_no_markup_in_the_page() {
-    let mut profile = profile().titled(HOSTILE);
+    let mut profile = annotated().titled(HOSTILE);
     profile.target.name = HOSTILE.into();
     let page = written(&profile, Format::Page);
     assert_eq!(

@@ -1,5 +1,6 @@
 //! Profiles of a stand-alone vertex program, in every format.
 
+mod advice;
 #[cfg(unix)]
 mod browser;
 #[cfg(unix)]
@@ -7,12 +8,14 @@ mod chromium;
 mod compare;
 mod files;
 mod summary;
+mod system;
+mod totals;
 
 use std::panic::Location;
 
 use zellige_data::DType;
 use zellige_machine::{Executable, OpInfo, Placed, Program, RunOptions, Target};
-use zellige_profile::{Format, Profile};
+use zellige_profile::{Format, Language, Measure, Outcome, Profile, Remedy, Stage, System};
 
 const HOSTILE: &str = r#"</script><img src=x onerror="window.hacked=1"><!--"'&amp;"#;
 
@@ -49,19 +52,85 @@ fn placed(target: Target) -> Placed {
     program.place().unwrap()
 }
 
+fn run(placed: Placed) -> Profile {
+    let mut executable = Executable::new(placed).unwrap();
+    let options = RunOptions {
+        profile: true,
+        ..RunOptions::default()
+    };
+    let run = executable.run(&[], &[], options).unwrap();
+    Profile::of_run(executable.placed(), &run.report)
+        .unwrap()
+        .with_iterations(1)
+}
+
 fn profile() -> Profile {
-    let mut executable = Executable::new(placed(Target::default())).unwrap();
-    let run = executable
-        .run(
-            &[],
-            &[],
-            RunOptions {
-                profile: true,
-                ..RunOptions::default()
-            },
-        )
-        .unwrap();
-    Profile::of_run(executable.placed(), &run.report).unwrap()
+    run(placed(Target::mk2_indexed()))
+}
+
+/// Ops of three kinds, each in a module of its own, a hundred to a block.
+fn many_ops(count: usize) -> Profile {
+    let mut program = Program::new(Target::mk2().with_tiles(8).with_tile_bytes(1 << 24));
+    for op in 0..count {
+        let label = format!("model/block{}/layer{op}", op / 100);
+        fill(&mut program, ["matmul", "gather", "scatter"][op % 3], &label, &[op + 1]);
+    }
+    run(program.place().unwrap())
+}
+
+/// A plan for tiles of 300,000 bytes.
+fn outcome(cycles: Option<u64>, peak_tile_bytes: usize) -> Outcome {
+    Outcome {
+        cycles,
+        peak_tile_bytes,
+        fits: peak_tile_bytes <= 300_000,
+    }
+}
+
+fn remedy(name: &str, before: Outcome, after: Outcome) -> Remedy {
+    Remedy {
+        name: name.into(),
+        line: format!("apply({name})"),
+        caveat: String::new(),
+        before,
+        after,
+    }
+}
+
+/// Two replicas of a pipeline on two chips.
+fn pipeline() -> System {
+    let stage = |name: &str, chip, busy| Stage {
+        name: name.into(),
+        chip,
+        busy,
+        idle: 400_000 - busy,
+    };
+    System {
+        chips: 2,
+        replicas: 2,
+        link_cycles: 0,
+        replica_cycles: 100_000,
+        stages: vec![stage("encoder", 0, 100_000), stage(HOSTILE, 1, 380_000)],
+    }
+}
+
+/// A profile with all that a compiler can add.
+fn annotated() -> Profile {
+    let profile = profile().with_system(pipeline()).unwrap();
+    let tried = [
+        Remedy {
+            caveat: HOSTILE.into(),
+            ..remedy(HOSTILE, profile.outcome(), outcome(Some(400_000), 102_400))
+        },
+        remedy("constant", profile.outcome(), outcome(Some(100_000), 204_800)),
+        remedy("sort", profile.outcome(), profile.outcome()),
+    ];
+    let measures = [("Recomputed 3 activations", 12_000), (HOSTILE, -1)];
+    let measures = measures.map(|(name, cycles)| Measure {
+        name: name.into(),
+        cycles,
+    });
+    profile.with_advice(Language::Python, tried).with_fitting(measures)
 }
 
 fn too_large() -> Placed {
@@ -72,4 +141,11 @@ fn written(profile: &Profile, format: Format) -> String {
     let mut text = Vec::new();
     profile.write(format, &mut text).unwrap();
     String::from_utf8(text).unwrap()
+}
+
+fn with_first_step_skipped() -> Profile {
+    let mut executable = Executable::new(placed(Target::mk2())).unwrap();
+    let mut report = executable.run(&[], &[], RunOptions::default()).unwrap().report;
+    report.steps[0] = Default::default();
+    Profile::of_run(executable.placed(), &report).unwrap()
 }

@@ -20,13 +20,11 @@ fn findings_name_the_costliest_ops_the_worst_imbalance_and_the_fullest_tile() {
         ]
         .concat()
     );
-    assert!(
-        findings[0]
-            .advice
-            .contains("200 supersteps on 1 tile, mainly computing. Most tiles are idle")
-    );
+    assert!(findings[0].detail.contains(
+        "200 supersteps on 1 tile, mainly computing. The op runs at 11% of the chip's limit for arithmetic."
+    ));
     assert!(findings[3].fact.contains("4.0× the mean"), "{}", findings[3].fact);
-    assert!(findings[4].fact.starts_with("Tile 2 needs"));
+    assert!(findings[4].fact.starts_with("The fullest is tile 2,"));
 }
 
 #[test]
@@ -78,12 +76,12 @@ fn a_program_that_does_not_fit_shows_what_its_refusal_says() {
         (memory.peak_step, &memory.largest[0].name),
         (Some(refusal.step), &refusal.largest[0].0)
     );
-    assert!(profile.to_string().contains("spread unevenly"), "{profile}");
-    assert!(
-        Profile::of_memory(&placed(Target::mk2().with_tile_bytes(10_000)))
-            .to_string()
-            .contains("more tiles")
+    assert_eq!(profile.missing_bytes(), refusal.needed - 100_000);
+    let verdict = format!(
+        "Profile on mk2: does not fit, by 100,{:03} bytes.",
+        refusal.needed - 200_000
     );
+    assert!(profile.to_string().starts_with(&verdict), "{profile}");
 }
 
 #[test]
@@ -105,7 +103,7 @@ fn every_report_names_its_target_and_says_what_is_modelled() {
 
 #[test]
 fn a_run_that_recorded_no_tiles_has_the_same_steps() {
-    let mut executable = Executable::new(placed(Target::default())).unwrap();
+    let mut executable = Executable::new(placed(Target::mk2_indexed())).unwrap();
     let report = executable.run(&[], &[], RunOptions::default()).unwrap().report;
     let plain = Profile::of_run(executable.placed(), &report).unwrap();
     assert_eq!(plain.steps, profile().steps);

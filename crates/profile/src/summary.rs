@@ -1,0 +1,159 @@
+//! The summary as text, and the sentences that it shares with the page.
+
+use std::fmt;
+
+use crate::totals::outermost;
+use crate::units::{bytes, counted, duration, exact_bytes, percent};
+use crate::{Profile, Total};
+
+/// How many kinds of op, and how many modules, a summary names.
+const LEADERS: usize = 5;
+
+/// The costliest totals of one grouping.
+pub struct Leaders<'a> {
+    /// What the ops are grouped by.
+    pub grouping: &'static str,
+    pub totals: Vec<&'a Total>,
+}
+
+impl<'a> Leaders<'a> {
+    /// By kind and by module, as far as any took cycles.
+    pub fn of(kinds: &'a [Total], modules: &'a [Total]) -> Vec<Self> {
+        let groupings = [("kind", kinds.iter().collect()), ("module", outermost(modules))];
+        let leaders = groupings.into_iter().map(|(grouping, mut totals)| {
+            totals.retain(|total| total.cost.cycles() > 0);
+            totals.truncate(LEADERS);
+            Self { grouping, totals }
+        });
+        leaders.filter(|leaders| !leaders.totals.is_empty()).collect()
+    }
+}
+
+impl Profile {
+    /// Such as `bow, 2 chips × 4 replicas`.
+    pub(crate) fn machine_name(&self) -> String {
+        let name = &self.target.name;
+        let chips = counted(self.system.chips as u64, "chip");
+        match (self.system.chips, self.system.replicas) {
+            (1, 1) => name.clone(),
+            (_, 1) => format!("{name}, {chips}"),
+            (_, replicas) => format!("{name}, {chips} × {}", counted(replicas as u64, "replica")),
+        }
+    }
+
+    /// One tile against a tile's memory.
+    pub(crate) fn tile_memory(&self) -> String {
+        let needed = exact_bytes(self.memory.peak_tile_bytes);
+        format!(
+            "The fullest tile needs {needed}, and a tile has {}.",
+            exact_bytes(self.target.tile_bytes)
+        )
+    }
+
+    /// All tiles against the memory of all.
+    pub(crate) fn total_memory(&self) -> String {
+        let needed = self
+            .tiles
+            .iter()
+            .map(|tile| tile.bytes() as u64)
+            .fold(0, u64::saturating_add);
+        let capacity = (self.target.tiles as u64).saturating_mul(self.target.tile_bytes as u64);
+        let state = match self
+            .tiles
+            .iter()
+            .filter(|tile| tile.bytes() > self.target.tile_bytes)
+            .count()
+        {
+            0 => format!("{} in use", counted(self.memory.tiles_used as u64, "tile")),
+            overfull => format!("{} over the limit", counted(overfull as u64, "tile")),
+        };
+        format!(
+            "All tiles together need {} of their {}, with {state}.",
+            percent(needed, capacity),
+            bytes(capacity)
+        )
+    }
+
+    /// What links cost, if the program ran on several chips.
+    pub(crate) fn links(&self) -> Option<String> {
+        let cycles = self.cycles()?;
+        let system = &self.system;
+        let within = (system.chips > 1 || system.link_cycles > 0).then(|| {
+            let share = percent(system.link_cycles, self.step_cycles());
+            format!(
+                "Links take {}, {share} of all steps.",
+                counted(system.link_cycles, "cycle")
+            )
+        });
+        let between = (system.replica_cycles > 0).then(|| {
+            let share = percent(system.replica_cycles, cycles);
+            format!(
+                "Combining the replicas takes {}, {share} of the run.",
+                counted(system.replica_cycles, "cycle")
+            )
+        });
+        within
+            .into_iter()
+            .chain(between)
+            .reduce(|within, between| format!("{within} {between}"))
+    }
+
+    fn write_verdict(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}: ", self.title, self.machine_name())?;
+        match self.missing_bytes() {
+            0 => f.write_str("fits")?,
+            missing => write!(f, "does not fit, by {}", exact_bytes(missing))?,
+        }
+        if let Some(cycles) = self.cycles() {
+            write!(
+                f,
+                ", and takes {} ({})",
+                duration(self.target.seconds(cycles)),
+                counted(cycles, "cycle")
+            )?;
+        }
+        writeln!(f, ".\n{} {}", self.tile_memory(), self.total_memory())
+    }
+
+    fn write_leaders(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let share = |total: &&Total| format!("{} {}", total.name, percent(total.cost.cycles(), self.step_cycles()));
+        for Leaders { grouping, totals } in Leaders::of(&self.totals_by_kind(), &self.totals_by_module()) {
+            let shares: Vec<_> = totals.iter().map(share).collect();
+            writeln!(f, "Cycles by {grouping}: {}.", shares.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+/// The summary, as text.
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_verdict(f)?;
+        self.write_leaders(f)?;
+        for finding in self.findings() {
+            writeln!(f, "- {} {}", finding.fact, finding.detail)?;
+        }
+        if let Some(links) = self.links() {
+            writeln!(f, "{links}")?;
+        }
+        for stage in &self.system.stages {
+            writeln!(
+                f,
+                "- Stage “{}” on chip {} is {}.",
+                stage.name,
+                stage.chip,
+                stage.figures()
+            )?;
+        }
+        if !self.fitting.is_empty() {
+            writeln!(f, "What fitting cost:")?;
+        }
+        for measure in &self.fitting {
+            writeln!(f, "- {measure}")?;
+        }
+        if let Some(advice) = &self.advice {
+            writeln!(f, "{advice}")?;
+        }
+        f.write_str(&self.target.caveat())
+    }
+}
