@@ -20,7 +20,7 @@ impl Model<'_> {
         let options = self.recording();
         let program = &mut self.programs[0];
         let (_, run) = parts.run(program, &buffers(&states(&program.traced)), options)?;
-        Ok(Profile::of_run(program.executable.placed(), &run.report)?)
+        Ok(Profile::of_run(program.executable.placed(), &run.report)?.with_iterations(parts.count()))
     }
 
     /// Where the memory of a call would go, whether or not it fits. Nothing runs.
@@ -33,12 +33,14 @@ impl Model<'_> {
 
     /// Makes a [`call`](Self::call), with all its effects, and returns its profile too.
     pub fn call_profiled<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<(Outputs, Profile)> {
-        let outputs = self.execute(args.into(), self.recording(), false)?;
+        let args = args.into();
+        let iterations = self.parts(&args)?.count();
+        let outputs = self.execute(args, self.recording(), false)?;
         let (placed, report) = self
             .placed()
             .zip(self.report())
             .expect("a call leaves its program and its report");
-        Ok((outputs, Profile::of_run(placed, report)?))
+        Ok((outputs, Profile::of_run(placed, report)?.with_iterations(iterations)))
     }
 
     fn recording(&self) -> RunOptions {

@@ -45,6 +45,7 @@ proptest! {
         let profile = model.profile(&inputs[..])?;
         let stats = model.call(&inputs[..])?.stats;
 
+        prop_assert_eq!(profile.run.unwrap().iterations.map(u64::from), Some(iterations as u64));
         let total = profile.run.unwrap().cost;
         prop_assert_eq!((total.cycles(), total.supersteps), (stats.cycles, stats.supersteps));
         prop_assert_eq!(profile.ops.iter().map(|op| op.cost).sum::<Cost>(), total);
