@@ -27,7 +27,7 @@ function describeLoop(index, cycles) {
   const { times } = loops[index];
   const trips = profile.trips[index];
   return [
-    `loop × ${count(times)}${trips ? `, ${counted(cycles / trips, "cycle")} a trip` : ""}`,
+    `loop × ${count(times)}${trips ? `: ${counted(cycles / trips, "cycle")} a trip` : ""}`,
     describeCycles(cycles),
     trips > times && `${count(trips)} trips in all, with outer loops and iterations`,
   ];

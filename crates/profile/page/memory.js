@@ -2,6 +2,7 @@
 // Every column is all that one tile needs, so it crosses the limit just when that tile does not fit.
 
 const PLOT = { left: 64, top: 22, bottom: 20 };
+const LABEL_HEIGHT = 13;
 /** The limit is drawn unless it would squeeze the tallest column below this share of the height. */
 const LEAST_HEIGHT_SHARE = 0.25;
 
@@ -46,7 +47,9 @@ class ByteColumns {
     const most = Math.max(tallest, showsLimit ? target.tile_bytes : 0);
     const heightOf = (amount) => (amount / most) * (floor - PLOT.top);
     const edgeOf = (slot) => PLOT.left + Math.round((slot * width) / slots);
-    for (const level of [0, most / 2, most]) {
+    // Another figure beside the limit's line would be read as the limit.
+    const isClear = (level) => !showsLimit || heightOf(Math.abs(level - target.tile_bytes)) > LABEL_HEIGHT;
+    for (const level of [0, most / 2, most].filter(isClear)) {
       chart.box("line", PLOT.left, floor - heightOf(level), width, 1);
       chart.text("muted", bytes(level), PLOT.left - 6, floor - heightOf(level), "right");
     }
@@ -59,8 +62,8 @@ class ByteColumns {
       }
     }
     this.paintLimit(showsLimit ? floor - heightOf(target.tile_bytes) : null);
-    chart.text("muted", this.nameOf(0), PLOT.left, floor + 13);
-    if (length > 1) chart.text("muted", this.nameOf(length - 1), chart.width, floor + 13, "right");
+    chart.text("muted", this.nameOf(0), PLOT.left, floor + LABEL_HEIGHT);
+    if (length > 1) chart.text("muted", this.nameOf(length - 1), chart.width, floor + LABEL_HEIGHT, "right");
     const x = PLOT.left + ((chosen.index + 0.5) * width) / length;
     chart.text("text", "▼", clamp(x, 0, chart.width - 5), floor - heightOf(this.totals[chosen.index]) - 6, "center");
     showReadout(this.section, this.describe(chosen.index));
@@ -70,9 +73,10 @@ class ByteColumns {
   paintLimit(y) {
     const { chart } = this;
     const label = `one tile's limit: ${bytes(target.tile_bytes)}`;
-    if (y === null) return chart.text("muted", `↑ ${label}`, chart.width, 7, "right");
+    if (y === null) return chart.text("muted", `↑ ${label}`, chart.width, LABEL_HEIGHT / 2, "right");
     chart.box("bad", PLOT.left, y - 1, chart.width - PLOT.left, 2);
-    chart.text("bad", `— ${label}`, chart.width, 7, "right");
+    chart.text("bad", bytes(target.tile_bytes), PLOT.left - 6, y, "right");
+    chart.text("bad", `— ${label}`, chart.width, LABEL_HEIGHT / 2, "right");
   }
 }
 

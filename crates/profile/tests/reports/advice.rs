@@ -48,7 +48,8 @@ fn a_model_that_does_not_fit_is_offered_only_what_fits() {
 fn the_text_gives_each_remedy_with_its_figures_and_its_line() {
     let text = annotated().to_string();
     for part in [
-        "what to write in Python.\n1. constant: 5.0× as fast. 500,000 → 100,000 cycles. Fullest tile 196 KiB → 200 KiB.\n",
+        "what to write in Python.",
+        "1. constant: 5.0× as fast. 500,000 → 100,000 cycles. Fullest tile 196 KiB → 200 KiB.\n",
         "\n     apply(constant)\n2. ",
         ": 1.25× as fast.",
         "Tried, and no help: sort.",

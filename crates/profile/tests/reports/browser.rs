@@ -187,10 +187,10 @@ fn a_loop_shows_the_cost_of_one_trip() {
     in_every_look(&profile, |page| {
         assert!(
             page.hover(TIMELINE, in_lane(1, 0.9))
-                .starts_with("loop × 20, 23,200 cycles a trip")
+                .starts_with("loop × 20: 23,200 cycles a trip")
         );
         let inner = page.hover(TIMELINE, in_lane(2, 0.9));
-        assert!(inner.starts_with("loop × 10, 2,320 cycles a trip") && inner.contains("200 trips in all"));
+        assert!(inner.starts_with("loop × 10: 2,320 cycles a trip") && inner.contains("200 trips in all"));
     });
 }
 
@@ -223,7 +223,8 @@ fn the_table_sorts_filters_and_groups() {
         page.click("#ops [name=direction]");
         assert_eq!(op_names(page), ["even", "lopsided", "looped"]);
         page.evaluate(
-            "Object.assign(document.querySelector('select'), { value: 'Imbalance' }).dispatchEvent(new Event('change'))",
+            "Object.assign(document.querySelector('select'), { value: 'Imbalance' })
+                .dispatchEvent(new Event('change'))",
         );
         assert_eq!(op_names(page)[0], "lopsided");
         if page.evaluate("innerWidth") == 1400 {
