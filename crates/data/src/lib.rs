@@ -42,7 +42,3 @@ macro_rules! vectorized {
 /// The mark of zellige's own vertices, which write all that is later read. It is not part of the public interface.
 #[derive(Clone, Copy, Debug)]
 pub struct Audited;
-
-/// The mark of zellige's own vertices, which write all that is later read. It is not part of the public interface.
-#[derive(Clone, Copy, Debug)]
-pub struct Audited;

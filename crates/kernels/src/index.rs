@@ -69,7 +69,10 @@ pub fn rank(keys: &[i32], shift: u32, next: &mut [i32], places: &mut [i32]) {
 /// Finds the stretches of equal keys. Writes the end and the key of each, and returns how many there are.
 pub fn segments(keys: &[i32], ends: &mut [i32], segment_keys: &mut [i32]) -> usize {
     let count = ends_of_segments(keys, ends);
-    segment_keys.iter_mut().zip(&ends[..count]).for_each(|(key, &end)| *key = keys[end as usize - 1]);
+    segment_keys
+        .iter_mut()
+        .zip(&ends[..count])
+        .for_each(|(key, &end)| *key = keys[end as usize - 1]);
     count
 }
 

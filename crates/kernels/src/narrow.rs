@@ -21,15 +21,27 @@ pub fn kernel(overflow: Overflow, stochastic: bool) -> Kernel {
 fn narrow(overflow: Overflow, wide: &[u8], draws: Option<&[u8]>, out: &mut [u8]) {
     let (wide, out): (&[f32], &mut [f16]) = (cast_slice(wide), cast_slice_mut(out));
     out.convert_from_f32_slice(wide);
-    for ((out, &exact), &draw) in out.iter_mut().zip(wide).zip(draws.map_or(&[][..], cast_slice::<u8, f32>)) {
+    for ((out, &exact), &draw) in out
+        .iter_mut()
+        .zip(wide)
+        .zip(draws.map_or(&[][..], cast_slice::<u8, f32>))
+    {
         *out = at_random(*out, exact, draw);
     }
     if overflow == Overflow::Infinity {
         return;
     }
     // An infinity that was there already is no overflow.
-    for (out, exact) in out.iter_mut().zip(wide).filter(|(out, exact)| out.is_infinite() && exact.is_finite()) {
-        *out = if overflow == Overflow::Nan { f16::NAN } else { f16::from_f32(f16::MAX.to_f32().copysign(*exact)) };
+    for (out, exact) in out
+        .iter_mut()
+        .zip(wide)
+        .filter(|(out, exact)| out.is_infinite() && exact.is_finite())
+    {
+        *out = if overflow == Overflow::Nan {
+            f16::NAN
+        } else {
+            f16::from_f32(f16::MAX.to_f32().copysign(*exact))
+        };
     }
 }
 

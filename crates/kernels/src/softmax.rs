@@ -24,22 +24,22 @@ pub struct Softmax {
 
 impl Softmax {
     /// Finds each segment's maximum.
-pub fn maxima(self, rows: &[u8], segments: Segments<'_>, max: &mut [u8]) {
-with_real!(self.dtype, T => {
+    pub fn maxima(self, rows: &[u8], segments: Segments<'_>, max: &mut [u8]) {
+        with_real!(self.dtype, T => {
             let combine = |most: T, x: T| if x > most { x } else { most };
             let how = Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity: T::MIN };
             fold(how, cast_slice(rows), segments, cast_slice_mut(max));
         });
-        }
+    }
 
-/// Leaves `exp(x - max)` in `out`, and the sum of each segment's in `sum`.
-pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
-with_real!(self.dtype, T => {
-            let out: &mut [T] = cast_slice_mut(out);
-            spread(Some(cast_slice(rows)), segments, [cast_slice(max)], out, |x, [max]| x - max);
-            map_in_place(out, T::vector_decay);
-});
-plain(Reduction::Sum, self.dtype, out, segments, sum);
+    /// Leaves `exp(x - max)` in `out`, and the sum of each segment's in `sum`.
+    pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
+        with_real!(self.dtype, T => {
+                    let out: &mut [T] = cast_slice_mut(out);
+                    spread(Some(cast_slice(rows)), segments, [cast_slice(max)], out, |x, [max]| x - max);
+                    map_in_place(out, T::vector_decay);
+        });
+        plain(Reduction::Sum, self.dtype, out, segments, sum);
     }
 
     /// Turns the exponentials in `out` into the result, and spends `sum`.

@@ -24,7 +24,10 @@ struct Part {
 
 impl Part {
     fn of(rows: &Range<usize>) -> Self {
-        Self { first: rows.start as i32, rows: rows.len() }
+        Self {
+            first: rows.start as i32,
+            rows: rows.len(),
+        }
     }
 
     /// Past the last row, if the key is outside.
@@ -35,8 +38,18 @@ impl Part {
 
     /// Visits the position and the row of each key within the part, and asks for the rows of `tables` ahead of it.
     #[inline(always)]
-    fn for_each<const N: usize>(self, keys: &[i32], row_bytes: usize, tables: [*const u8; N], mut visit: impl FnMut(usize, usize)) {
-        let ahead = if self.rows * row_bytes * N > CACHED_TABLE { PREFETCH_KEYS } else { keys.len() };
+    fn for_each<const N: usize>(
+        self,
+        keys: &[i32],
+        row_bytes: usize,
+        tables: [*const u8; N],
+        mut visit: impl FnMut(usize, usize),
+    ) {
+        let ahead = if self.rows * row_bytes * N > CACHED_TABLE {
+            PREFETCH_KEYS
+        } else {
+            keys.len()
+        };
         for (position, &key) in keys.iter().enumerate() {
             if let Some(&coming) = keys.get(position + ahead) {
                 for table in tables {
@@ -181,7 +194,10 @@ pub fn count_hits(keys: &[i32], part: &Range<usize>, size: usize, counts: &mut [
     const FEW: usize = 6;
     if counts.len() <= FEW {
         for (nth, count) in counts.iter_mut().enumerate() {
-            *count = count_within(keys, Part::of(&(part.start + nth * size..part.end.min(part.start + (nth + 1) * size))));
+            *count = count_within(
+                keys,
+                Part::of(&(part.start + nth * size..part.end.min(part.start + (nth + 1) * size))),
+            );
         }
         return;
     }
@@ -190,6 +206,10 @@ pub fn count_hits(keys: &[i32], part: &Range<usize>, size: usize, counts: &mut [
     let part = Part::of(part);
     counts.fill(0);
     for row in keys.iter().map(|&key| part.row(key)).filter(|&row| row < part.rows) {
-        counts[if size == 1 { row } else { ((u128::from(reciprocal as u64) * row as u128) >> u64::BITS) as usize }] += 1;
+        counts[if size == 1 {
+            row
+        } else {
+            ((u128::from(reciprocal as u64) * row as u128) >> u64::BITS) as usize
+        }] += 1;
     }
 }

@@ -39,8 +39,11 @@ impl Site {
         if grid.supersteps() == 1 {
             return self.tiles.clone();
         }
-        let lane = |cell: [usize; 4]| (0..4).fold(0, |lane, axis| lane * grid.lanes[axis] + cell[axis] % grid.lanes[axis]);
-        cells_in(std::array::from_fn(|axis| 0..grid.pieces(axis))).map(|cell| self.tiles[lane(cell)]).collect()
+        let lane =
+            |cell: [usize; 4]| (0..4).fold(0, |lane, axis| lane * grid.lanes[axis] + cell[axis] % grid.lanes[axis]);
+        cells_in(std::array::from_fn(|axis| 0..grid.pieces(axis)))
+            .map(|cell| self.tiles[lane(cell)])
+            .collect()
     }
 }
 
@@ -118,7 +121,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn constant(&mut self, name: &str, words: &[i32]) -> Var {
-        self.program.constant(name, DType::I32, Arc::new(Buffer::from_slice(words)))
+        self.program
+            .constant(name, DType::I32, Arc::new(Buffer::from_slice(words)))
     }
 
     /// The next tiles in turn. Past the size of the chip they repeat.
@@ -136,12 +140,16 @@ impl<'a> Builder<'a> {
     }
 
     pub fn step(&mut self, name: &str, site: &Site) -> ComputeSet<'_> {
-        self.program.grid_set(name, site.grid, site.tiles.clone()).audited(Audited)
+        self.program
+            .grid_set(name, site.grid, site.tiles.clone())
+            .audited(Audited)
     }
 
     /// A step whose grid counts pieces along its first axis, which start at `bounds`.
     pub fn uneven_step(&mut self, name: &str, site: &Site, bounds: Arc<[usize]>) -> ComputeSet<'_> {
-        self.program.uneven_set(name, site.grid, bounds, site.tiles.clone()).audited(Audited)
+        self.program
+            .uneven_set(name, site.grid, bounds, site.tiles.clone())
+            .audited(Audited)
     }
 
     /// A step with one vertex on each of some tiles.
@@ -158,7 +166,11 @@ impl<'a> Builder<'a> {
         let mut transfer = self.writing(var.dtype(), var.elements(), pattern);
         if let Some(mapping) = self.program.mapping(var) {
             let even = mapping.shard_size().map(|size| (mapping.shared_tiles(), size));
-            transfer.holders = Holders { count: mapping.tiles().len().max(1), even, is_free: false };
+            transfer.holders = Holders {
+                count: mapping.tiles().len().max(1),
+                even,
+                is_free: false,
+            };
         }
         transfer
     }
@@ -166,15 +178,32 @@ impl<'a> Builder<'a> {
     /// For planning: an operand or result in a variable that does not exist yet.
     pub fn writing(&self, dtype: DType, elements: usize, pattern: Pattern) -> Transfer {
         let count = placement::holders(self.chip.tiles(), elements * dtype.size());
-        let holders = Holders { count, even: None, is_free: true };
-        Transfer { pattern, element_size: dtype.size(), elements, picking: Picking::Direct, holders }
+        let holders = Holders {
+            count,
+            even: None,
+            is_free: true,
+        };
+        Transfer {
+            pattern,
+            element_size: dtype.size(),
+            elements,
+            picking: Picking::Direct,
+            holders,
+        }
     }
 
     /// The route to an operand. A variable without a mapping gets an even one, which suits the grid if any does.
     pub fn route(&mut self, var: Var, pattern: Pattern, site: &Site) -> Route {
         if self.program.mapping(var).is_none() {
-            match self.reading(var, pattern).even_size(&site.grid).filter(|_| !self.chip.follows_library()) {
-                Some(size) => self.program.map(var, Mapping::even(var.elements(), size, site.tiles.len()).on(site.tiles.clone())),
+            match self
+                .reading(var, pattern)
+                .even_size(&site.grid)
+                .filter(|_| !self.chip.follows_library())
+            {
+                Some(size) => self.program.map(
+                    var,
+                    Mapping::even(var.elements(), size, site.tiles.len()).on(site.tiles.clone()),
+                ),
                 None => self.spread(var, row_width(&pattern)),
             }
         }
@@ -198,14 +227,19 @@ impl<'a> Builder<'a> {
 
     /// A new variable with a shard on each of some tiles.
     pub fn shards(&mut self, name: &str, dtype: DType, tiles: &[usize], sizes: impl IntoIterator<Item = usize>) -> Var {
-        self.program.mapped(name, dtype, Mapping::new(tiles.iter().copied().zip(sizes)))
+        self.program
+            .mapped(name, dtype, Mapping::new(tiles.iter().copied().zip(sizes)))
     }
 
     /// A new variable that a grid fills. It lies where it is written, if its order allows.
     pub fn result(&mut self, name: &str, dtype: DType, elements: usize, pattern: Pattern, site: &Site) -> (Var, Route) {
         let transfer = self.writing(dtype, elements, pattern);
         let var = if let Some(size) = transfer.even_size(&site.grid) {
-            self.program.mapped(name, dtype, Mapping::even(elements, size, site.tiles.len()).on(site.tiles.clone()))
+            self.program.mapped(
+                name,
+                dtype,
+                Mapping::even(elements, size, site.tiles.len()).on(site.tiles.clone()),
+            )
         } else if transfer.is_in_order(&site.grid) {
             let size = |positions: zellige_machine::Ranges| {
                 let along = |follow: &Follow| match *follow {
@@ -225,6 +259,14 @@ impl<'a> Builder<'a> {
 
 /// The elements between the rows of an operand.
 fn row_width(pattern: &Pattern) -> usize {
-    let varying = pattern.follows.iter().zip(pattern.strides).filter(|(follow, _)| **follow != Follow::Whole(1));
-    varying.map(|(_, stride)| stride.unsigned_abs()).filter(|&stride| stride > 1).min().unwrap_or(1)
+    let varying = pattern
+        .follows
+        .iter()
+        .zip(pattern.strides)
+        .filter(|(follow, _)| **follow != Follow::Whole(1));
+    varying
+        .map(|(_, stride)| stride.unsigned_abs())
+        .filter(|&stride| stride > 1)
+        .min()
+        .unwrap_or(1)
 }

@@ -91,8 +91,14 @@ const WORTH_ANOTHER_PLAN: usize = 3;
 pub fn compile(traced: &[&Graph], settings: &Settings, evaluate: Evaluator) -> Result<Compiled, Error> {
     let target = &settings.target;
     target.validate()?;
-    let context = Context { passes: settings.passes, evaluate };
-    let graphs: Vec<Optimized> = traced.iter().map(|graph| optimize(graph, &context)).collect::<Result<_, _>>()?;
+    let context = Context {
+        passes: settings.passes,
+        evaluate,
+    };
+    let graphs: Vec<Optimized> = traced
+        .iter()
+        .map(|graph| optimize(graph, &context))
+        .collect::<Result<_, _>>()?;
     let attempt = |share: usize| {
         let chip = Chip::new(settings, target.tile_bytes / share, share == BUFFER_SHARES[0]);
         let lowered = walk::lower(graphs.iter().map(|optimized| &optimized.graph), chip)?;
@@ -113,17 +119,35 @@ pub fn compile(traced: &[&Graph], settings: &Settings, evaluate: Evaluator) -> R
         }
     };
     let section = |(Optimized { graph, node_of }, stored)| Section { graph, node_of, stored };
-    Ok(Compiled { sections: graphs.into_iter().zip(stored).map(section).collect(), states, placed })
+    Ok(Compiled {
+        sections: graphs.into_iter().zip(stored).map(section).collect(),
+        states,
+        placed,
+    })
 }
 
 /// If one tensor that must be stored is twice the chip, a program with that alone, to report without planning.
 fn hopeless(graph: &Graph, target: &Target) -> Option<Program> {
-    let is_stored = |op: &Op| matches!(op, Op::Input(_) | Op::MatMul | Op::Neighbors(_) | Op::Check(..) | Op::Sort { .. });
+    let is_stored = |op: &Op| {
+        matches!(
+            op,
+            Op::Input(_) | Op::MatMul | Op::Neighbors(_) | Op::Check(..) | Op::Sort { .. }
+        )
+    };
     let outputs = graph.outputs.iter().map(|&(_, id)| &graph[id]);
     let readers = walk::Readers::of(graph);
-    let reductions = graph.iter().filter(|&(id, node)| matches!(node.op, Op::Reduce(..)) && !readers.is_only_spread(id));
-    let stored = graph.nodes.iter().filter(|node| is_stored(&node.op)).chain(outputs).chain(reductions.map(|(_, node)| node));
-    let node = stored.max_by_key(|node| node.ty.bytes()).filter(|node| node.ty.bytes() / 2 > target.tiles * target.tile_bytes)?;
+    let reductions = graph
+        .iter()
+        .filter(|&(id, node)| matches!(node.op, Op::Reduce(..)) && !readers.is_only_spread(id));
+    let stored = graph
+        .nodes
+        .iter()
+        .filter(|node| is_stored(&node.op))
+        .chain(outputs)
+        .chain(reductions.map(|(_, node)| node));
+    let node = stored
+        .max_by_key(|node| node.ty.bytes())
+        .filter(|node| node.ty.bytes() / 2 > target.tiles * target.tile_bytes)?;
 
     let mut program = Program::new(target.clone());
     let origin = &graph.origins[node.origin];

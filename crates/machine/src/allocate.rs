@@ -16,7 +16,10 @@ pub struct Life {
 
 impl Life {
     pub fn at(step: usize) -> Self {
-        Self { first: step, last: step }
+        Self {
+            first: step,
+            last: step,
+        }
     }
 
     pub fn contains(self, step: usize) -> bool {
@@ -24,7 +27,10 @@ impl Life {
     }
 
     pub fn with(self, other: Self) -> Self {
-        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
     }
 
     /// The order that [`allocate`] wants: by birth, and the longest lived first.
@@ -103,7 +109,10 @@ impl Gaps {
 
 /// Also returns the most bytes that are live at once.
 fn by_birth(requests: &[Request]) -> (Addresses, usize) {
-    let mut addresses = Addresses { starts: vec![0; requests.len()], end: 0 };
+    let mut addresses = Addresses {
+        starts: vec![0; requests.len()],
+        end: 0,
+    };
     let mut gaps = Gaps::default();
     let mut deaths: BinaryHeap<Reverse<(usize, usize)>> = BinaryHeap::new();
     let mut live_bytes = 0;
@@ -129,7 +138,10 @@ fn by_birth(requests: &[Request]) -> (Addresses, usize) {
 fn by_size(requests: &[Request]) -> Addresses {
     let mut order: Vec<usize> = (0..requests.len()).collect();
     order.sort_by_key(|&nth| Reverse(requests[nth].bytes));
-    let mut addresses = Addresses { starts: vec![0; requests.len()], end: 0 };
+    let mut addresses = Addresses {
+        starts: vec![0; requests.len()],
+        end: 0,
+    };
     let mut placed: Vec<(Range<usize>, Life)> = Vec::with_capacity(requests.len());
     for nth in order {
         let Request { bytes, life } = requests[nth];
@@ -142,7 +154,10 @@ fn by_size(requests: &[Request]) -> Addresses {
         }
         addresses.starts[nth] = start;
         addresses.end = addresses.end.max(start + bytes);
-        placed.insert(placed.partition_point(|(taken, _)| taken.start < start), (start..start + bytes, life));
+        placed.insert(
+            placed.partition_point(|(taken, _)| taken.start < start),
+            (start..start + bytes, life),
+        );
     }
     addresses
 }

@@ -30,9 +30,9 @@ pub enum Error {
     #[error(transparent)]
     OutOfMemory(Box<OutOfMemory>),
     /// The caller asked a run to stop.
-#[error("the run was interrupted")]
-Interrupted,
-/// A run stopped.
+    #[error("the run was interrupted")]
+    Interrupted,
+    /// A run stopped.
     #[error("{site}: {fault}")]
     Fault {
         /// Where it stopped.
@@ -93,9 +93,9 @@ pub enum Rule {
     #[error("is read where it was never written")]
     Unwritten,
     /// What a network or an assignment has read or written does not change afterwards.
-#[error("is written after a network or an assignment has used it")]
-Sealed,
-/// Buffers that are live together do not overlap.
+    #[error("is written after a network or an assignment has used it")]
+    Sealed,
+    /// Buffers that are live together do not overlap.
     #[error("shares memory with another live buffer")]
     Overlap,
 }
@@ -134,18 +134,18 @@ pub enum Fault {
         row: usize,
     },
     /// The rows that a network is to deliver are out of range or out of order.
-#[error("entry {position} of {variable} is {row}, but the entries must rise and be below {rows}")]
-NotRising {
-    /// The variable.
-    variable: String,
-    /// The entry's position.
-    position: usize,
-    /// The entry.
-    row: i32,
-    /// How many rows there are.
-    rows: usize,
-},
-/// The checked executor saw a read of memory that nothing wrote.
+    #[error("entry {position} of {variable} is {row}, but the entries must rise and be below {rows}")]
+    NotRising {
+        /// The variable.
+        variable: String,
+        /// The entry's position.
+        position: usize,
+        /// The entry.
+        row: i32,
+        /// How many rows there are.
+        rows: usize,
+    },
+    /// The checked executor saw a read of memory that nothing wrote.
     #[error("element {position} of {variable} is read, but was never written")]
     Unwritten {
         /// The variable.

@@ -29,7 +29,11 @@ impl Grid {
     /// Cuts `shape` into boxes of `sizes`, of which up to `tiles` run at once. The last axes get their lanes first.
     pub fn new(shape: [usize; AXES], sizes: [usize; AXES], tiles: usize) -> Self {
         let sizes = std::array::from_fn(|axis| sizes[axis].min(shape[axis]).max(1));
-        let mut grid = Self { shape, sizes, lanes: [1; AXES] };
+        let mut grid = Self {
+            shape,
+            sizes,
+            lanes: [1; AXES],
+        };
         let mut room = tiles.max(1);
         for axis in (0..AXES).rev() {
             grid = grid.with_lanes(axis, room);
@@ -72,13 +76,18 @@ impl Grid {
 
     /// Whether each vertex's box is one stretch of the row-major domain.
     pub fn is_in_order(&self) -> bool {
-        let last_cut = (0..AXES).rfind(|&axis| self.sizes[axis] < self.shape[axis]).unwrap_or(0);
+        let last_cut = (0..AXES)
+            .rfind(|&axis| self.sizes[axis] < self.shape[axis])
+            .unwrap_or(0);
         self.sizes[..last_cut].iter().all(|&size| size == 1)
     }
 
     /// The positions that each vertex takes, in row-major order of the vertices.
     pub fn boxes(&self) -> impl Iterator<Item = Ranges> + use<> {
-        let cells = Cells { grid: *self, bounds: None };
+        let cells = Cells {
+            grid: *self,
+            bounds: None,
+        };
         cells_in(cells.all()).map(move |cell| cells.positions(&alone(cell)))
     }
 }
@@ -135,7 +144,9 @@ impl Cells {
                 first..grid.pieces(axis).min(first + grid.lanes[axis])
             })
         };
-        cells_in(first_axis_last.map(|axis| 0..grid.trips(axis))).map(wave).collect()
+        cells_in(first_axis_last.map(|axis| 0..grid.trips(axis)))
+            .map(wave)
+            .collect()
     }
 }
 

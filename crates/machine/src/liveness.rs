@@ -26,7 +26,10 @@ impl Program {
         let mut around: Vec<Life> = (0..self.sets.len()).map(Life::at).collect();
         // The outermost loop comes last.
         for sets in &self.loops {
-            around[sets.clone()].fill(Life { first: sets.start, last: sets.end - 1 });
+            around[sets.clone()].fill(Life {
+                first: sets.start,
+                last: sets.end - 1,
+            });
         }
         around
     }
@@ -42,10 +45,20 @@ impl Liveness {
         let of_value = lives(program);
         let home = (0..of_value.len()).collect();
         let overwritten = vec![None; program.sets.len()];
-        let mut liveness = Self { of_memory: of_value.clone(), of_value, home, overwritten };
+        let mut liveness = Self {
+            of_memory: of_value.clone(),
+            of_value,
+            home,
+            overwritten,
+        };
         let assignments = Assignments::of(program);
         let around = program.surroundings();
-        for (step, set) in program.sets.iter().enumerate().filter(|&(step, _)| around[step] == Life::at(step)) {
+        for (step, set) in program
+            .sets
+            .iter()
+            .enumerate()
+            .filter(|&(step, _)| around[step] == Life::at(step))
+        {
             liveness.overwrite(program, step, set, &assignments);
         }
         liveness
@@ -55,19 +68,30 @@ impl Liveness {
         let Some((out, inputs)) = &set.overwrites else { return };
         let result = set.port(*out).route.var;
         let is_new = matches!(program.variables[result.id].source, Source::Vertices);
-        let Some(life) = self.of_value[result.id].filter(|life| is_new && life.first == step) else { return };
+        let Some(life) = self.of_value[result.id].filter(|life| is_new && life.first == step) else {
+            return;
+        };
         let dies = |var: Var| match program.variables[var.id].source {
             Source::Vertices | Source::Input(_) => {
                 let is_resident = matches!(program.variables[self.home[var.id]].source, Source::Resident(_));
-                !is_resident && self.of_value[var.id].is_some_and(|life| life.last == step) && !assignments.is_output[var.id]
+                !is_resident
+                    && self.of_value[var.id].is_some_and(|life| life.last == step)
+                    && !assignments.is_output[var.id]
             }
             Source::Resident(_) => assignments.last_read_before.get(&(var, result)) == Some(&step),
             Source::Constant(_) => false,
         };
         let candidates = inputs.iter().copied().filter(|&input| dies(set.port(input).route.var));
-        let is_resident = |input: usize| matches!(program.variables[set.port(input).route.var.id].source, Source::Resident(_));
+        let is_resident = |input: usize| {
+            matches!(
+                program.variables[set.port(input).route.var.id].source,
+                Source::Resident(_)
+            )
+        };
         let alike = candidates.filter(|&input| lie_alike(program, set, *out, input));
-        let Some(input) = alike.min_by_key(|&input| !is_resident(input)) else { return };
+        let Some(input) = alike.min_by_key(|&input| !is_resident(input)) else {
+            return;
+        };
         tracing::trace!("In-placing {}", program.variables[result.id].name);
         let home = self.home[set.port(input).route.var.id];
         self.home[result.id] = home;
@@ -94,14 +118,20 @@ pub(crate) fn lie_alike(program: &Program, set: &Set, out: usize, input: usize) 
 }
 
 fn lives(program: &Program) -> Vec<Option<Life>> {
-    let whole = Life { first: 0, last: program.sets.len().saturating_sub(1) };
+    let whole = Life {
+        first: 0,
+        last: program.sets.len().saturating_sub(1),
+    };
     let mut lives: Vec<Option<Life>> = vec![None; program.variables.len()];
     let mut include = |var: Var, life: Life| lives[var.id] = Some(lives[var.id].map_or(life, |own| own.with(life)));
     for (set, around) in program.sets.iter().zip(program.surroundings()) {
         set.routed().for_each(|(_, port)| include(port.route.var, around));
     }
     let output_step = program.output_step();
-    program.outputs.iter().for_each(|&var| include(var, Life::at(output_step)));
+    program
+        .outputs
+        .iter()
+        .for_each(|&var| include(var, Life::at(output_step)));
     program.residents.iter().for_each(|&var| include(var, whole));
     for (life, variable) in lives.iter_mut().zip(&program.variables) {
         *life = life.map(|life| match variable.source {
@@ -135,10 +165,14 @@ impl Assignments {
             {
                 last_read_before.insert((resident, value), last);
             }
-            set.routed().for_each(|(_, port)| last_use[port.route.var.id] = Some(step));
+            set.routed()
+                .for_each(|(_, port)| last_use[port.route.var.id] = Some(step));
         }
         let mut is_output = vec![false; program.variables.len()];
         program.outputs.iter().for_each(|var| is_output[var.id] = true);
-        Self { last_read_before, is_output }
+        Self {
+            last_read_before,
+            is_output,
+        }
     }
 }

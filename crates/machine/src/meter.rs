@@ -20,10 +20,10 @@ impl Meter {
     pub fn new(target: &Target) -> Self {
         let compute = &target.compute;
         let software = &compute.software;
-let narrow = compute.f16.list(software.sine_f16, software.power_f16);
-let single = compute.f32.list(software.sine_f32, software.power_f32);
-let prices = [narrow, single, single.map(|price| price * compute.wide_factor)];
-let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
+        let narrow = compute.f16.list(software.sine_f16, software.power_f16);
+        let single = compute.f32.list(software.sine_f32, software.power_f32);
+        let prices = [narrow, single, single.map(|price| price * compute.wide_factor)];
+        let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
         Self {
             prices,
             workers: target.workers as f64,
@@ -57,13 +57,13 @@ let (vertex, integer_divide) = (compute.vertex, compute.integer_divide);
     }
 
     /// The cycles of some work alone. Planners ask this of one meter many times.
-pub fn cycles_of(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
-    self.cycles = 0.0;
-    work(self);
-    std::mem::replace(&mut self.cycles, self.vertex)
-}
+    pub fn cycles_of(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
+        self.cycles = 0.0;
+        work(self);
+        std::mem::replace(&mut self.cycles, self.vertex)
+    }
 
-/// The total, after which the meter starts on the next vertex.
+    /// The total, after which the meter starts on the next vertex.
     #[inline]
     pub fn take(&mut self) -> u64 {
         (std::mem::replace(&mut self.cycles, self.vertex) + 0.5) as i64 as u64
@@ -79,9 +79,9 @@ impl Target {
     /// The cycles of this work within a vertex.
     pub fn work_cycles(&self, work: impl FnOnce(&mut Meter)) -> f64 {
         Meter::new(self).cycles_of(work)
-}
+    }
 
-/// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.
+    /// The cycles of a static exchange whose busiest tile moves these bytes in this many separate pieces.
     pub fn exchange_cycles(&self, bytes: usize, pieces: usize) -> f64 {
         self.exchange.sync + self.exchange.start + self.transfer_cycles(bytes, pieces)
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::allocate::{Life, Request, allocate};
 use crate::grid::Cell;
 use crate::liveness::Liveness;
+use crate::route::Part;
 use crate::set::{Access, Port, Routed, Set};
 use crate::shortcut::Effect;
 use crate::traffic::{PerTile, Surveyor};
-use crate::route::Part;
 use crate::{Program, Result, StepCost, TileMemory, verify};
 
 /// Vectors are 64 bits wide.
@@ -72,8 +72,12 @@ impl Program {
         let mut surveyor = Surveyor::new(&self, tiles.len());
         let mut shard_bytes = PerTile::new(tiles.len());
 
-        let mut births: Vec<(Life, usize)> =
-            liveness.of_memory.iter().enumerate().filter_map(|(var, life)| Some(((*life)?, var))).collect();
+        let mut births: Vec<(Life, usize)> = liveness
+            .of_memory
+            .iter()
+            .enumerate()
+            .filter_map(|(var, life)| Some(((*life)?, var)))
+            .collect();
         births.sort_by_key(|(life, _)| life.order());
         let mut births = births.into_iter().peekable();
         for step in 0..self.sets.len().max(1) {
@@ -84,25 +88,53 @@ impl Program {
                     shard_bytes.add(tile, (shard.len() * size).next_multiple_of(ALIGNMENT));
                 }
                 let owner = Owner::Variable(var as u32);
-                shard_bytes.drain(|tile, bytes| lists[tile].push(Allocation { owner, bytes, address: 0 }));
+                shard_bytes.drain(|tile, bytes| {
+                    lists[tile].push(Allocation {
+                        owner,
+                        bytes,
+                        address: 0,
+                    })
+                });
             }
             let Some(set) = self.sets.get(step) else { break };
             fixed_costs.push(surveyor.survey(set));
             let owner = Owner::StepBuffer(step as u32);
-            surveyor.buffers.drain(|tile, bytes| lists[tile].push(Allocation { owner, bytes, address: 0 }));
+            surveyor.buffers.drain(|tile, bytes| {
+                lists[tile].push(Allocation {
+                    owner,
+                    bytes,
+                    address: 0,
+                })
+            });
         }
-        tiles.iter_mut().zip(&surveyor.table_bytes).for_each(|(tile, &bytes)| tile.exchange = bytes);
+        tiles
+            .iter_mut()
+            .zip(&surveyor.table_bytes)
+            .for_each(|(tile, &bytes)| tile.exchange = bytes);
 
-        let mut placed = Placed { program: self, liveness, fixed_costs, allocations: Vec::new(), tiles };
+        let mut placed = Placed {
+            program: self,
+            liveness,
+            fixed_costs,
+            allocations: Vec::new(),
+            tiles,
+        };
         placed.give_addresses(lists);
         Ok(placed)
     }
 
     /// One more than the last tile that holds data or runs a vertex.
     fn tiles_reached(&self, liveness: &Liveness) -> usize {
-        let used = self.variables.iter().zip(&liveness.of_value).filter(|(_, life)| life.is_some());
+        let used = self
+            .variables
+            .iter()
+            .zip(&liveness.of_value)
+            .filter(|(_, life)| life.is_some());
         let holding = used.flat_map(|(variable, _)| variable.mapping().tiles());
-        holding.chain(self.sets.iter().flat_map(|set| &set.tiles[..])).max().map_or(0, |last| last + 1)
+        holding
+            .chain(self.sets.iter().flat_map(|set| &set.tiles[..]))
+            .max()
+            .map_or(0, |last| last + 1)
     }
 
     /// Whether the exchange must copy an operand even on its own tile, since a vertex must not see what its own
@@ -126,9 +158,12 @@ impl Program {
     pub(crate) fn places(&self, set: &Set, cell: Cell) -> Vec<Place> {
         let place = |(position, port): (usize, &Port)| match port {
             Port::Scratch(_) => Place::Buffer,
-            Port::Routed(port) => {
-                self.place_of(port, Self::is_copied(set, position, port), &set.part(port, cell), set.tile(cell))
-            }
+            Port::Routed(port) => self.place_of(
+                port,
+                Self::is_copied(set, position, port),
+                &set.part(port, cell),
+                set.tile(cell),
+            ),
         };
         set.ports.iter().enumerate().map(place).collect()
     }
@@ -172,7 +207,11 @@ impl Placed {
         for (tile, mut list) in lists.into_iter().enumerate() {
             // Neighbouring tiles mostly hold the same sizes.
             let is_like = |other: &&Arc<[Allocation]>| {
-                other.len() == list.len() && other.iter().zip(&list).all(|(a, b)| (a.owner, a.bytes) == (b.owner, b.bytes))
+                other.len() == list.len()
+                    && other
+                        .iter()
+                        .zip(&list)
+                        .all(|(a, b)| (a.owner, a.bytes) == (b.owner, b.bytes))
             };
             if let Some(before) = self.allocations.last().filter(is_like).cloned() {
                 self.tiles[tile].data = self.tiles[tile - 1].data;
@@ -180,10 +219,15 @@ impl Placed {
                 continue;
             }
             requests.clear();
-            requests.extend(list.iter().map(|own| Request { bytes: own.bytes, life: self.life(own.owner) }));
+            requests.extend(list.iter().map(|own| Request {
+                bytes: own.bytes,
+                life: self.life(own.owner),
+            }));
             let room = self.program.target.tile_bytes.saturating_sub(self.tiles[tile].total());
             let addresses = allocate(&requests, |_| room);
-            list.iter_mut().zip(addresses.starts).for_each(|(allocation, start)| allocation.address = start);
+            list.iter_mut()
+                .zip(addresses.starts)
+                .for_each(|(allocation, start)| allocation.address = start);
             self.tiles[tile].data = addresses.end;
             self.allocations.push(list.into());
         }

@@ -10,8 +10,19 @@ use crate::{Meter, StepCost, TileActivity, Work};
 fn cycles(set: &Set, price: &Price, meter: &mut Meter, counts: &[u32], cell: Cell) -> u64 {
     let grid = &set.cells.grid;
     let sizes = set.cells.positions(&alone(cell)).map(|positions| positions.len());
-    let count = if counts.is_empty() { 0 } else { counts[cell[0] * grid.pieces(1) + cell[1]] as usize };
-    price(meter, Work { sizes, is_first: cell[0] < grid.lanes[0], count });
+    let count = if counts.is_empty() {
+        0
+    } else {
+        counts[cell[0] * grid.pieces(1) + cell[1]] as usize
+    };
+    price(
+        meter,
+        Work {
+            sizes,
+            is_first: cell[0] < grid.lanes[0],
+            count,
+        },
+    );
     meter.take()
 }
 
@@ -19,7 +30,10 @@ fn cycles(set: &Set, price: &Price, meter: &mut Meter, counts: &[u32], cell: Cel
 fn representatives(pieces: &Range<usize>, are_distinct: bool) -> impl Iterator<Item = (usize, u64)> + Clone + use<> {
     let last = pieces.end - 1;
     let alike = if are_distinct { 1 } else { (last - pieces.start).max(1) };
-    (pieces.start..last).step_by(alike).map(move |piece| (piece, alike as u64)).chain([(last, 1)])
+    (pieces.start..last)
+        .step_by(alike)
+        .map(move |piece| (piece, alike as u64))
+        .chain([(last, 1)])
 }
 
 pub fn compute_cost(set: &Set, meter: &mut Meter, counts: &[u32]) -> StepCost {
@@ -53,7 +67,11 @@ pub fn add_activity(set: &Set, meter: &mut Meter, counts: &[u32], tiles: &mut [T
         *busy += cycles(set, price, meter, counts, cell);
         if let Some((position, fold)) = set.fold.as_ref().filter(|_| lanes > 1 && cell[0] < lanes) {
             let port = set.port(*position);
-            meter.charge(fold.price, port.route.var.dtype(), set.part(port, cell).elements().next_multiple_of(lanes));
+            meter.charge(
+                fold.price,
+                port.route.var.dtype(),
+                set.part(port, cell).elements().next_multiple_of(lanes),
+            );
             *busy += meter.take();
         }
     }

@@ -58,7 +58,11 @@ impl Pattern {
             follows[axis] = follow;
             shape[axis] = size;
         }
-        Self { offset: 0, follows, strides: Region::dense(shape).strides }
+        Self {
+            offset: 0,
+            follows,
+            strides: Region::dense(shape).strides,
+        }
     }
 
     /// Each vertex's own box of a row-major array that has the grid's shape.
@@ -72,7 +76,9 @@ impl Pattern {
     }
 
     pub(crate) fn follows_axis(&self, axis: usize) -> bool {
-        self.follows.iter().any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
+        self.follows
+            .iter()
+            .any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
     }
 }
 
@@ -145,12 +151,24 @@ pub struct Route {
 impl Route {
     fn new(var: Var, parts: Parts) -> Self {
         let window = 0..var.elements();
-        Self { var, parts, window, view: None, rows: Rows::Direct, row_count: 0, must_be_local: false, is_ragged: false }
+        Self {
+            var,
+            parts,
+            window,
+            view: None,
+            rows: Rows::Direct,
+            row_count: 0,
+            must_be_local: false,
+            is_ragged: false,
+        }
     }
 
     /// For each vertex, a block of the variable seen as a matrix with `width` columns.
     pub fn blocks(var: Var, width: usize, blocks: impl IntoIterator<Item = Block>) -> Self {
-        let parts = Parts::Blocks { width, blocks: blocks.into_iter().collect() };
+        let parts = Parts::Blocks {
+            width,
+            blocks: blocks.into_iter().collect(),
+        };
         Self::new(var, parts).among(var.elements().checked_div(width).unwrap_or(0))
     }
 
@@ -171,9 +189,16 @@ impl Route {
 
     /// Takes the blocks from a strided view of the variable instead.
     pub fn of_view(mut self, view: &Layout) -> Self {
-        let len = view.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
+        let len = view
+            .axes
+            .iter()
+            .fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
         self.view = (len == usize::MAX || !view.is_contiguous()).then(|| view.clone());
-        let first = if self.view.is_some() || len == 0 { 0 } else { view.offset };
+        let first = if self.view.is_some() || len == 0 {
+            0
+        } else {
+            view.offset
+        };
         self.window = first..first.saturating_add(len);
         match self.parts {
             Parts::Blocks { width, .. } => self.among(len.checked_div(width).unwrap_or(0)),
@@ -188,39 +213,59 @@ impl Route {
 
     /// Takes each block's rows from these entries of a list that is known at compile time: a static exchange.
     pub fn listed(self, rows: Arc<[i32]>) -> Self {
-        Self { rows: Rows::Listed(rows), ..self }
+        Self {
+            rows: Rows::Listed(rows),
+            ..self
+        }
     }
 
     /// Takes each block's rows from these entries of a table in the vertex's own memory: an indexed exchange.
     pub fn indexed(self, table: Table) -> Self {
-        Self { rows: Rows::Indexed(table), ..self }
+        Self {
+            rows: Rows::Indexed(table),
+            ..self
+        }
     }
 
     /// Has the verifier refuse the program unless every block is already on its vertex's tile.
     pub fn local(self) -> Self {
-        Self { must_be_local: true, ..self }
+        Self {
+            must_be_local: true,
+            ..self
+        }
     }
 
     /// Says that a vertex writes only as much of its block as it needs, and that no more of it is ever used. It has an
     /// effect only in an [audited](crate::ComputeSet::audited) step.
     pub fn ragged(self) -> Self {
-        Self { is_ragged: true, ..self }
+        Self {
+            is_ragged: true,
+            ..self
+        }
     }
 
     pub(crate) fn table(&self) -> Option<Table> {
-        if let Rows::Indexed(table) = self.rows { Some(table) } else { None }
+        if let Rows::Indexed(table) = self.rows {
+            Some(table)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn as_pattern(&self) -> Option<&Pattern> {
-        if let Parts::Pattern(pattern) = &self.parts { Some(pattern) } else { None }
+        if let Parts::Pattern(pattern) = &self.parts {
+            Some(pattern)
+        } else {
+            None
+        }
     }
 
     /// Whether vertices seldom share a part, so that looking for equal ones would be wasted.
-pub(crate) fn is_own_part(&self) -> bool {
-    matches!(self.parts, Parts::Regions(_))
-}
+    pub(crate) fn is_own_part(&self) -> bool {
+        matches!(self.parts, Parts::Regions(_))
+    }
 
-/// Whether a part's region holds its addresses, with no table or view between them.
+    /// Whether a part's region holds its addresses, with no table or view between them.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         matches!(self.rows, Rows::Direct) && self.view.is_none()
@@ -233,12 +278,22 @@ pub(crate) fn is_own_part(&self) -> bool {
             Parts::Blocks { width, blocks } => {
                 let Block { rows, columns } = &blocks[cells.number(first_of(pieces))];
                 let offset = self.window.start + columns.start;
-                let row = Region { offset, shape: [1, 1, 1, columns.len()], strides: [*width as isize, 0, 0, 1] };
-                Part { rows: rows.clone(), row }
+                let row = Region {
+                    offset,
+                    shape: [1, 1, 1, columns.len()],
+                    strides: [*width as isize, 0, 0, 1],
+                };
+                Part {
+                    rows: rows.clone(),
+                    row,
+                }
             }
             Parts::Regions(regions) => {
                 let region = regions[cells.number(first_of(pieces))];
-                Part { rows: 0..region.shape[0], row: region.narrowed(0, 0..1) }
+                Part {
+                    rows: 0..region.shape[0],
+                    row: region.narrowed(0, 0..1),
+                }
             }
             Parts::Pattern(pattern) => {
                 let spanned = |follow: Follow| match follow {
@@ -246,13 +301,20 @@ pub(crate) fn is_own_part(&self) -> bool {
                     Follow::Piece(axis) => pieces[axis].clone(),
                     Follow::Whole(len) => 0..len,
                 };
-                let mut row = Region { offset: pattern.offset, shape: [1; AXES], strides: pattern.strides };
+                let mut row = Region {
+                    offset: pattern.offset,
+                    shape: [1; AXES],
+                    strides: pattern.strides,
+                };
                 for axis in 1..AXES {
                     row = row.narrowed(axis, spanned(pattern.follows[axis]));
                 }
                 let rows = spanned(pattern.follows[0]);
                 // A vertex's own table holds only its own entries.
-                Part { rows: if self.table().is_some() { 0..rows.len() } else { rows }, row }
+                Part {
+                    rows: if self.table().is_some() { 0..rows.len() } else { rows },
+                    row,
+                }
             }
         }
     }
@@ -281,9 +343,13 @@ pub(crate) fn is_own_part(&self) -> bool {
             region.for_each_run(|run| match &self.view {
                 None => visit_next(run),
                 Some(view) if run.stride == 1 => view.runs(run.start..run.start + run.len).for_each(&mut visit_next),
-                Some(view) => {
-                    run.addresses().for_each(|at| visit_next(Run { start: view.address(at), len: 1, stride: 1 }))
-                }
+                Some(view) => run.addresses().for_each(|at| {
+                    visit_next(Run {
+                        start: view.address(at),
+                        len: 1,
+                        stride: 1,
+                    })
+                }),
             });
         };
         let entries = match &self.rows {
@@ -292,7 +358,10 @@ pub(crate) fn is_own_part(&self) -> bool {
             Rows::Indexed(_) => &table[part.rows.clone()],
         };
         for (nth, &row) in entries.iter().enumerate().filter(|&(_, &row)| row != SKIP) {
-            visit_region(nth * part.row.len(), part.row.narrowed(0, row as usize..row as usize + 1));
+            visit_region(
+                nth * part.row.len(),
+                part.row.narrowed(0, row as usize..row as usize + 1),
+            );
         }
     }
 
@@ -301,7 +370,10 @@ pub(crate) fn is_own_part(&self) -> bool {
     pub(crate) fn for_each_span(&self, part: &Part, table: &[i32], mut visit: impl FnMut(usize, Range<usize>)) {
         self.for_each_run(part, table, |packed, run| match run.stride {
             1 => visit(packed, run.start..run.start + run.len),
-            _ => run.addresses().enumerate().for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
+            _ => run
+                .addresses()
+                .enumerate()
+                .for_each(|(nth, address)| visit(packed + nth, address..address + 1)),
         });
     }
 }

@@ -137,7 +137,8 @@ impl Set {
     }
 
     pub fn writes(&self, var: Var) -> bool {
-        self.routed().any(|(_, port)| port.route.var == var && port.access != Access::Read)
+        self.routed()
+            .any(|(_, port)| port.route.var == var && port.access != Access::Read)
     }
 
     pub fn is_folded(&self, position: usize) -> bool {
@@ -146,7 +147,11 @@ impl Set {
 
     /// The parts of the set's fold, which is 1 without one.
     pub fn folded_lanes(&self) -> usize {
-        if self.fold.is_some() { self.cells.grid.lanes[0] } else { 1 }
+        if self.fold.is_some() {
+            self.cells.grid.lanes[0]
+        } else {
+            1
+        }
     }
 
     /// Whether the parts of a fold are whole after this superstep.
@@ -167,7 +172,11 @@ macro_rules! handle {
 
         impl<T> $name<T> {
             fn new(set: &Set) -> Self {
-                Self { port: set.ports.len() - 1, set: set.id, element: PhantomData }
+                Self {
+                    port: set.ports.len() - 1,
+                    set: set.id,
+                    element: PhantomData,
+                }
             }
         }
 
@@ -182,7 +191,10 @@ macro_rules! handle {
         impl $name<i32> {
             /// The operand as the table of an indexed exchange.
             pub fn table(self) -> Table {
-                Table { port: self.port, set: self.set }
+                Table {
+                    port: self.port,
+                    set: self.set,
+                }
             }
         }
     };
@@ -266,7 +278,13 @@ impl<'a> ComputeSet<'a> {
 
     fn connect(&mut self, route: Route, access: Access, expected: Option<DType>) -> &mut Routed {
         self.set.has_foreign_handle |= route.table().is_some_and(|table| table.set != self.set.id);
-        self.set.ports.push(Port::Routed(Box::new(Routed { route, access, expected, through: None, is_viewed: false })));
+        self.set.ports.push(Port::Routed(Box::new(Routed {
+            route,
+            access,
+            expected,
+            through: None,
+            is_viewed: false,
+        })));
         match self.set.ports.last_mut() {
             Some(Port::Routed(port)) => port,
             _ => unreachable!("it has just been added"),
@@ -326,7 +344,9 @@ impl<'a> ComputeSet<'a> {
 
     /// Working memory of this many elements for each vertex, with arbitrary contents.
     pub fn scratch<T: bytemuck::Pod>(&mut self, elements: usize) -> Out<T> {
-        self.set.ports.push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
+        self.set
+            .ports
+            .push(Port::Scratch(elements.saturating_mul(size_of::<T>())));
         Out::new(&self.set)
     }
 

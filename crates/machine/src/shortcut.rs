@@ -18,15 +18,30 @@ pub(crate) enum Effect {
     /// The resident variable has the value's elements.
     Assign { resident: Var, value: Var },
     /// `sorted` has a stretch of `keys` in a stable order, and `positions` says where each came from.
-    Sort { keys: Var, stretch: Range<usize>, sorted: Var, positions: Var },
+    Sort {
+        keys: Var,
+        stretch: Range<usize>,
+        sorted: Var,
+        positions: Var,
+    },
     /// Row `i` of `to` is row `positions[i]` of the matrix that starts at `offset` in `from`.
-    Deal { from: Var, offset: usize, positions: Var, to: Dealt },
+    Deal {
+        from: Var,
+        offset: usize,
+        positions: Var,
+        to: Dealt,
+    },
     /// Row `positions[i]` of `to` is row `i` of `from`.
     Collect { from: Dealt, positions: Var, to: Var },
     /// Only the network's own tables change. The destinations must rise, and be below `rows`.
     Route { destinations: Var, rows: usize },
     /// Row `destinations[i]` of `to` is row `i` of `from`, and any other is filled with one element.
-    Deliver { from: Dealt, destinations: Var, filler: u64, to: Var },
+    Deliver {
+        from: Dealt,
+        destinations: Var,
+        filler: u64,
+        to: Var,
+    },
     /// Only the network's own tables change.
     Nothing,
 }

@@ -67,9 +67,9 @@ pub struct Compute {
     pub f32: Prices,
     /// Prices for narrower elements.
     pub f16: Prices,
-/// Prices of the functions that run in software. A file may leave them out.
-#[serde(default)]
-pub software: Software,
+    /// Prices of the functions that run in software. A file may leave them out.
+    #[serde(default)]
+    pub software: Software,
 }
 
 /// Tile cycles for one element of a function from the chip's software library.
@@ -88,7 +88,12 @@ pub struct Software {
 
 impl Default for Software {
     fn default() -> Self {
-        Self { sine_f32: 2300.0, sine_f16: 25.0, power_f32: 312.0, power_f16: 325.0 }
+        Self {
+            sine_f32: 2300.0,
+            sine_f16: 25.0,
+            power_f32: 312.0,
+            power_f16: 325.0,
+        }
     }
 }
 
@@ -111,10 +116,34 @@ pub struct Prices {
 
 impl Prices {
     /// In the order of the operations.
-pub(crate) fn list(&self, sine: f64, power: f64) -> [f64; Operation::COUNT] {
-    let Self { copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add } = *self;
-    [copy, arithmetic, accumulate, divide, sqrt, exp, log, tanh, random, multiply_add, sine, power]
-}
+    pub(crate) fn list(&self, sine: f64, power: f64) -> [f64; Operation::COUNT] {
+        let Self {
+            copy,
+            arithmetic,
+            accumulate,
+            divide,
+            sqrt,
+            exp,
+            log,
+            tanh,
+            random,
+            multiply_add,
+        } = *self;
+        [
+            copy,
+            arithmetic,
+            accumulate,
+            divide,
+            sqrt,
+            exp,
+            log,
+            tanh,
+            random,
+            multiply_add,
+            sine,
+            power,
+        ]
+    }
 }
 
 /// Bytes of tile memory that are not data.
@@ -180,7 +209,10 @@ impl Target {
                 launch: 280.0,
                 vertex: 40.0,
                 integer_divide: 256.0,
-                wide_factor: 4.0, f32, f16, software: Software::default(),
+                wide_factor: 4.0,
+                f32,
+                f16,
+                software: Software::default(),
             },
             overheads: Overheads {
                 vertex_code: 256,
@@ -300,12 +332,20 @@ impl Target {
             ("overheads.listed_row", overheads.listed_row as f64),
         ];
         let software = &compute.software;
-let prices = [
-    ("a price for f32", compute.f32.list(software.sine_f32, software.power_f32)),
-    ("a price for f16", compute.f16.list(software.sine_f16, software.power_f16)),
-];
-let prices = prices.into_iter().flat_map(|(key, prices)| prices.map(|price| (key, price)));
-amounts
+        let prices = [
+            (
+                "a price for f32",
+                compute.f32.list(software.sine_f32, software.power_f32),
+            ),
+            (
+                "a price for f16",
+                compute.f16.list(software.sine_f16, software.power_f16),
+            ),
+        ];
+        let prices = prices
+            .into_iter()
+            .flat_map(|(key, prices)| prices.map(|price| (key, price)));
+        amounts
             .into_iter()
             .chain(prices)
             .try_for_each(|(key, value)| within(key, value, 0.0, MOST_CYCLES))
@@ -313,5 +353,7 @@ amounts
 }
 
 impl Default for Target {
-    fn default() -> Self { Self::bow() }
+    fn default() -> Self {
+        Self::bow()
+    }
 }

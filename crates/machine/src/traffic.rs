@@ -22,7 +22,10 @@ pub struct PerTile<T> {
 
 impl<T: Copy + Default + PartialOrd + AddAssign> PerTile<T> {
     pub fn new(tiles: usize) -> Self {
-        Self { amounts: vec![T::default(); tiles], touched: Vec::new() }
+        Self {
+            amounts: vec![T::default(); tiles],
+            touched: Vec::new(),
+        }
     }
 
     #[inline]
@@ -42,7 +45,9 @@ impl<T: Copy + Default + PartialOrd + AddAssign> PerTile<T> {
     }
 
     pub fn drain(&mut self, mut visit: impl FnMut(usize, T)) {
-        self.touched.drain(..).for_each(|tile| visit(tile, std::mem::take(&mut self.amounts[tile])));
+        self.touched
+            .drain(..)
+            .for_each(|tile| visit(tile, std::mem::take(&mut self.amounts[tile])));
     }
 }
 
@@ -97,7 +102,8 @@ impl<'a> Surveyor<'a> {
                 self.merge_parts(set, wave);
             }
             for is_put in [false, true] {
-                set.routed().for_each(|(position, port)| self.add_port(set, nth, (position, port), is_put));
+                set.routed()
+                    .for_each(|(position, port)| self.add_port(set, nth, (position, port), is_put));
                 self.close_exchange();
             }
             let scratch = set.ports.iter().map(|port| match *port {
@@ -108,7 +114,8 @@ impl<'a> Surveyor<'a> {
             if working > 0 {
                 cells_in(wave.clone()).for_each(|cell| self.wave_buffers.add(set.tile(cell), working));
             }
-            self.wave_buffers.drain(|tile, bytes| self.buffers.raise_to(tile, bytes));
+            self.wave_buffers
+                .drain(|tile, bytes| self.buffers.raise_to(tile, bytes));
         }
         if !set.counts {
             self.cost += pricing::compute_cost(set, &mut Meter::new(&self.program.target), &[]);
@@ -175,19 +182,32 @@ impl<'a> Surveyor<'a> {
         let is_static = route.table().is_none() && !stays;
         let takes_buffer = port.access != Access::Update || !is_put;
         let needs_table = route.as_pattern().is_none() || wave[0].start == 0 && nth_wave < set.cells.grid.trips(0);
-        let row_table = if matches!(route.rows, Rows::Listed(_)) { target.overheads.listed_row } else { 0 };
-        let message = if needs_table || is_folded && nth_wave < set.cells.grid.trips(0) { target.overheads.message } else { 0 };
+        let row_table = if matches!(route.rows, Rows::Listed(_)) {
+            target.overheads.listed_row
+        } else {
+            0
+        };
+        let message = if needs_table || is_folded && nth_wave < set.cells.grid.trips(0) {
+            target.overheads.message
+        } else {
+            0
+        };
         let shares = if is_folded { set.folded_lanes() } else { 1 };
         let is_copied = Program::is_copied(set, position, port);
 
-        let wave = if is_folded && !stays { &all_lanes(set, wave) } else { wave };
+        let wave = if is_folded && !stays {
+            &all_lanes(set, wave)
+        } else {
+            wave
+        };
         let mut movers: Vec<(usize, Part)> = Vec::new();
         let mut staying: Vec<Range<usize>> = Vec::new();
         for cell in cells_in(wave.clone()) {
             let (tile, part) = (set.tile(cell), set.part(port, cell));
             let place = program.place_of(port, is_copied, &part, tile);
             if place == Place::Buffer && takes_buffer {
-                self.wave_buffers.add(tile, port.bytes(&part).next_multiple_of(ALIGNMENT));
+                self.wave_buffers
+                    .add(tile, port.bytes(&part).next_multiple_of(ALIGNMENT));
             }
             match place {
                 _ if !is_static || part.elements() == 0 => {}
@@ -202,7 +222,10 @@ impl<'a> Surveyor<'a> {
             let bytes = port.bytes(part).div_ceil(shares);
             let neighbour = movers.get(if tile % 2 == 0 { nth + 1 } else { nth.wrapping_sub(1) });
             let shares_link = !is_put && neighbour.is_some_and(|(other, same)| *other == tile ^ 1 && same == part);
-            self.near.add(*tile, target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0));
+            self.near.add(
+                *tile,
+                target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0),
+            );
             self.cost.bytes += bytes as u64;
             self.moved.add(*tile, bytes as u64);
             self.table_bytes[*tile] += message + row_table * part.rows.len();
@@ -210,7 +233,11 @@ impl<'a> Surveyor<'a> {
 
         let mapping = program.variables[route.var.id].mapping();
         let union = route.as_pattern().filter(|_| route.is_plain()).and_then(|_| {
-            route.part(&set.cells, wave).region().without_repeats().in_address_order()
+            route
+                .part(&set.cells, wave)
+                .region()
+                .without_repeats()
+                .in_address_order()
         });
         let served = match union {
             Some(union) => {
@@ -222,8 +249,14 @@ impl<'a> Surveyor<'a> {
             None => serve_each(mapping, port, &movers),
         };
         let size = route.var.dtype().size();
-        for (&tile, served) in mapping.tiles().iter().zip(served).filter(|(_, served)| served.elements > 0) {
-            self.far.add(tile, target.transfer_cycles(served.elements * size, served.pieces));
+        for (&tile, served) in mapping
+            .tiles()
+            .iter()
+            .zip(served)
+            .filter(|(_, served)| served.elements > 0)
+        {
+            self.far
+                .add(tile, target.transfer_cycles(served.elements * size, served.pieces));
             self.moved.add(tile, (served.elements * size) as u64);
             self.table_bytes[tile] += message + row_table * served.pieces;
         }
@@ -253,7 +286,9 @@ fn serve_union(mapping: &Mapping, union: Region, own: Region, staying: &[Range<u
     if own.span().is_none() {
         let own = own.simplified();
         let piece = if own.strides[3] == 1 { own.shape[3] } else { 1 };
-        served.iter_mut().for_each(|served| served.pieces = served.elements.div_ceil(piece));
+        served
+            .iter_mut()
+            .for_each(|served| served.pieces = served.elements.div_ceil(piece));
     }
     served
 }
@@ -263,7 +298,10 @@ fn serve_each(mapping: &Mapping, port: &Routed, movers: &[(usize, Part)]) -> Vec
     let mut served = vec![Served::default(); mapping.tiles().len()];
     let mut sent = Bits::new(route.var.elements());
     let mut seen = HashSet::new();
-    for (_, part) in movers.iter().filter(|(_, part)| port.access != Access::Read || route.is_own_part() || seen.insert(part)) {
+    for (_, part) in movers
+        .iter()
+        .filter(|(_, part)| port.access != Access::Read || route.is_own_part() || seen.insert(part))
+    {
         let is_in_pieces = route.span(part).is_none();
         route.for_each_span(part, &[], |_, span| {
             for (shard, stretch) in mapping.split(span) {

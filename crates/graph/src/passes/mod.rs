@@ -1,7 +1,7 @@
 //! Rewrites that turn a traced graph into the form that lowering takes. The graph is verified after each.
 
 mod cleanup;
-mod decompose;
+
 mod fold;
 mod normalize;
 mod rows;
@@ -60,8 +60,6 @@ impl Default for Passes {
 pub struct Context {
     /// The optional passes that are on.
     pub passes: Passes,
-    /// The back end can bring the members of a segment together by an index that is only known at run time.
-    pub sorts_at_run_time: bool,
     /// Computes constants.
     pub evaluate: Evaluator,
 }
@@ -81,7 +79,7 @@ type Pass = fn(&Graph, &Context) -> Result<Optimized>;
 /// in a type of at least 32 bits, and there is no `out` and no [`Op::Arg`](crate::Op::Arg).
 pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let on = context.passes;
-    let pipeline: [(&'static str, bool, Pass); 10] = [
+    let pipeline: [(&'static str, bool, Pass); 8] = [
         (
             "remove_zeros_output",
             on.remove_zeros_output,
@@ -101,12 +99,6 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
             cleanup::common_subexpressions,
         ),
         ("fold_constants", on.fold_constants, fold::run),
-        ("decompose", true, decompose::run),
-        (
-            "common_subexpressions",
-            on.common_subexpressions,
-            cleanup::common_subexpressions,
-        ),
         ("dead_code", on.dead_code, cleanup::dead_code),
     ];
     let mut graph = Cow::Borrowed(traced);

@@ -90,8 +90,22 @@ mod x86 {
         };
     }
 
-    vector!(__m256, 8, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps, _mm256_fmadd_ps);
-    vector!(__m512, 16, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps, _mm512_fmadd_ps);
+    vector!(
+        __m256,
+        8,
+        _mm256_loadu_ps,
+        _mm256_storeu_ps,
+        _mm256_set1_ps,
+        _mm256_fmadd_ps
+    );
+    vector!(
+        __m512,
+        16,
+        _mm512_loadu_ps,
+        _mm512_storeu_ps,
+        _mm512_set1_ps,
+        _mm512_fmadd_ps
+    );
 
     #[target_feature(enable = "avx512f")]
     fn with_avx512(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) {
@@ -100,7 +114,9 @@ mod x86 {
             match b.shape[1] {
                 ..=8 => blocked::<__m256, 8, 1>(a, b, out, accumulates),
                 9..=16 => blocked::<__m512, 8, 1>(a, b, out, accumulates),
-                columns if columns.next_multiple_of(32).is_multiple_of(64) => blocked::<__m512, 6, 4>(a, b, out, accumulates),
+                columns if columns.next_multiple_of(32).is_multiple_of(64) => {
+                    blocked::<__m512, 6, 4>(a, b, out, accumulates)
+                }
                 _ => blocked::<__m512, 8, 2>(a, b, out, accumulates),
             }
         }
@@ -135,7 +151,19 @@ mod x86 {
 pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
     #[cfg(target_arch = "x86_64")]
     if T::DTYPE == zellige_data::DType::F32 {
-        let [a, b] = [a, b].map(|Matrix { elements, offset, shape, strides }| Matrix { elements: bytemuck::cast_slice(elements), offset, shape, strides });
+        let [a, b] = [a, b].map(
+            |Matrix {
+                 elements,
+                 offset,
+                 shape,
+                 strides,
+             }| Matrix {
+                elements: bytemuck::cast_slice(elements),
+                offset,
+                shape,
+                strides,
+            },
+        );
         if x86::multiply(a, b, bytemuck::cast_slice_mut(out), accumulates) {
             return;
         }
@@ -161,7 +189,9 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
 ) {
     let ([m, k], n) = (a.shape, b.shape[1]);
     let width = VECTORS * V::LANES;
-    let reaches = |matrix: &Matrix<'_, V::Element>| matrix.offset + (matrix.shape[0] - 1) * matrix.strides[0] + (matrix.shape[1] - 1) * matrix.strides[1];
+    let reaches = |matrix: &Matrix<'_, V::Element>| {
+        matrix.offset + (matrix.shape[0] - 1) * matrix.strides[0] + (matrix.shape[1] - 1) * matrix.strides[1]
+    };
     assert!(b.shape[0] == k && out.len() == m * n && reaches(&a) < a.elements.len() && reaches(&b) < b.elements.len());
     let mut packed = Scratch::of::<V::Element>(k.min(SHARED_BLOCK) * n.min(COLUMN_BLOCK).next_multiple_of(width));
     let packed: &mut [V::Element] = packed.elements();
@@ -173,8 +203,13 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
             let shared = SHARED_BLOCK.min(k - first_shared);
             let b = b.narrowed(0, first_shared..first_shared + shared);
             // Whole rows of a narrow matrix are as good as packed.
-            let is_direct = |left: usize| b.strides[1] == 1 && left + width <= n && (b.strides[0] <= 2 * width || m <= 4 * ROWS);
-            for (left, panel) in panels.clone().zip(packed.chunks_mut(shared * width)).filter(|(left, _)| !is_direct(*left)) {
+            let is_direct =
+                |left: usize| b.strides[1] == 1 && left + width <= n && (b.strides[0] <= 2 * width || m <= 4 * ROWS);
+            for (left, panel) in panels
+                .clone()
+                .zip(packed.chunks_mut(shared * width))
+                .filter(|(left, _)| !is_direct(*left))
+            {
                 b.narrowed(1, left..n.min(left + width)).pack(width, panel);
             }
             let goes_on = accumulates || first_shared > 0;
@@ -182,7 +217,9 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 let rows = ROWS.min(m - top);
                 let mut a_rows = [a.elements.as_ptr(); ROWS];
                 for (row, start) in a_rows.iter_mut().enumerate() {
-                    *start = start.wrapping_add(a.offset + (top + row.min(rows - 1)) * a.strides[0] + first_shared * a.strides[1]);
+                    *start = start.wrapping_add(
+                        a.offset + (top + row.min(rows - 1)) * a.strides[0] + first_shared * a.strides[1],
+                    );
                 }
                 for (nth, left) in panels.clone().enumerate() {
                     let columns = width.min(n - left);
@@ -195,8 +232,21 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                     for row in (0..rows).filter(|_| goes_on && !is_whole) {
                         edge[row * width..][..columns].copy_from_slice(&corner[row * n..][..columns]);
                     }
-                    let (sums, sum_pitch) = if is_whole { (corner.as_mut_ptr(), n) } else { (edge.as_mut_ptr(), width) };
-                    let patch = Patch { a_rows, a_step: a.strides[1], panel, pitch, shared, sums, sum_pitch, goes_on };
+                    let (sums, sum_pitch) = if is_whole {
+                        (corner.as_mut_ptr(), n)
+                    } else {
+                        (edge.as_mut_ptr(), width)
+                    };
+                    let patch = Patch {
+                        a_rows,
+                        a_step: a.strides[1],
+                        panel,
+                        pitch,
+                        shared,
+                        sums,
+                        sum_pitch,
+                        goes_on,
+                    };
                     // SAFETY: the sizes were checked above, rows past the last repeat it, and a patch that is not whole
                     // goes through `edge`.
                     unsafe { patch.run::<V, VECTORS>() };
@@ -251,7 +301,9 @@ impl<T: Real, const ROWS: usize> Patch<T, ROWS> {
             let one = V::splat(T::ONE);
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
-                    sums[row][vector].multiply_add(one, zero).store(self.sums.add(row * self.sum_pitch + vector * V::LANES));
+                    sums[row][vector]
+                        .multiply_add(one, zero)
+                        .store(self.sums.add(row * self.sum_pitch + vector * V::LANES));
                 }
             }
         }

@@ -50,13 +50,25 @@ impl<T: Real> Matrix<'_, T> {
     fn pack(&self, pitch: usize, out: &mut [T]) {
         let [rows, columns] = self.shape;
         if pitch == columns {
-            let region = Region { offset: self.offset, shape: [1, 1, rows, columns], strides: [0, 0, self.strides[0] as isize, self.strides[1] as isize] };
-            let view = View { bytes: bytemuck::cast_slice(self.elements), element_size: size_of::<T>(), region, picks: None };
+            let region = Region {
+                offset: self.offset,
+                shape: [1, 1, rows, columns],
+                strides: [0, 0, self.strides[0] as isize, self.strides[1] as isize],
+            };
+            let view = View {
+                bytes: bytemuck::cast_slice(self.elements),
+                element_size: size_of::<T>(),
+                region,
+                picks: None,
+            };
             return view.copy_to(bytemuck::cast_slice_mut(&mut out[..rows * columns]));
         }
         out[..rows * pitch].fill(T::ZERO);
         for (row, out) in out.chunks_exact_mut(pitch).take(rows).enumerate() {
-            out[..columns].iter_mut().enumerate().for_each(|(column, out)| *out = self.at(row, column));
+            out[..columns]
+                .iter_mut()
+                .enumerate()
+                .for_each(|(column, out)| *out = self.at(row, column));
         }
     }
 }
@@ -105,7 +117,15 @@ mod tests {
             let values = |stream: u64, len: usize| -> Vec<f32> {
                 let share = [1.0, 1.0, 0.02][draw(stream, 3)];
                 let value = |at: u32| random::uniform(random::key(seed, stream), at);
-                (0..len as u32).map(|at| if value(2 * at) < share { value(2 * at + 1) - 0.5 } else { 0.0 }).collect()
+                (0..len as u32)
+                    .map(|at| {
+                        if value(2 * at) < share {
+                            value(2 * at + 1) - 0.5
+                        } else {
+                            0.0
+                        }
+                    })
+                    .collect()
             };
             let [left, right, start] = [values(3, m * k), values(4, k * n), values(5, m * n)];
             let matrix = |elements, [rows, columns]: [usize; 2], stream| Matrix {
@@ -120,7 +140,9 @@ mod tests {
             multiply(a, b, &mut product, accumulates);
             for (at, got) in product.into_iter().enumerate() {
                 let first = if accumulates { start[at] } else { 0.0 };
-                let chain = (0..k).fold(first, |sum, inner| a.at(at / n, inner).mul_add(b.at(inner, at % n), sum));
+                let chain = (0..k).fold(first, |sum, inner| {
+                    a.at(at / n, inner).mul_add(b.at(inner, at % n), sum)
+                });
                 assert_eq!(got.to_bits(), (chain + 0.0).to_bits(), "{m} by {k} by {n}, seed {seed}");
             }
         }

@@ -27,11 +27,19 @@ pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accu
 /// The matrix with its neighbouring elements along the rows, if it has any, and whether that turned it.
 fn in_lines<T: Real>(matrix: Matrix<'_, T>) -> Option<(Matrix<'_, T>, bool)> {
     let is_line = |axis: usize| matrix.strides[axis] == 1 && matrix.shape[axis] >= LANES;
-    (is_line(1) || is_line(0)).then(|| if is_line(1) { (matrix, false) } else { (matrix.transposed(), true) })
+    (is_line(1) || is_line(0)).then(|| {
+        if is_line(1) {
+            (matrix, false)
+        } else {
+            (matrix.transposed(), true)
+        }
+    })
 }
 
 fn is_sparse<T: Real>(matrix: Matrix<'_, T>) -> bool {
-    let Some((lines, _)) = in_lines(matrix) else { return false };
+    let Some((lines, _)) = in_lines(matrix) else {
+        return false;
+    };
     let len = lines.shape[1].min(PROBED_ELEMENTS);
     let mut found = 0;
     (0..PROBED_LINES).all(|nth| {
@@ -42,8 +50,16 @@ fn is_sparse<T: Real>(matrix: Matrix<'_, T>) -> bool {
 }
 
 /// `strides` are those of the result in `out`.
-fn sparse_times<T: Real>(sparse: Matrix<'_, T>, dense: Matrix<'_, T>, out: &mut [T], strides: [usize; 2], accumulates: bool) -> bool {
-    let Some((lines, is_turned)) = in_lines(sparse) else { return false };
+fn sparse_times<T: Real>(
+    sparse: Matrix<'_, T>,
+    dense: Matrix<'_, T>,
+    out: &mut [T],
+    strides: [usize; 2],
+    accumulates: bool,
+) -> bool {
+    let Some((lines, is_turned)) = in_lines(sparse) else {
+        return false;
+    };
     let shape = [sparse.shape[0], dense.shape[1]];
     let pitch = shape[1].next_multiple_of(GRAIN);
     let mut factors = Scratch::of::<T>(dense.shape[0] * pitch);
@@ -56,13 +72,28 @@ fn sparse_times<T: Real>(sparse: Matrix<'_, T>, dense: Matrix<'_, T>, out: &mut 
     let mut sums = Scratch::of::<T>(shape[0] * pitch);
     let sums: &mut [T] = sums.elements();
     if accumulates {
-        Matrix { elements: out, offset: 0, shape, strides }.pack(pitch, sums);
+        Matrix {
+            elements: out,
+            offset: 0,
+            shape,
+            strides,
+        }
+        .pack(pitch, sums);
     } else {
         sums.fill(T::ZERO);
     }
     add_rows(lines, is_turned, factors, pitch, sums);
-    let sums = Matrix { elements: sums, offset: 0, shape, strides: [pitch, 1] };
-    let sums = if strides[1] == 1 && strides[0] == shape[1] { sums } else { sums.transposed() };
+    let sums = Matrix {
+        elements: sums,
+        offset: 0,
+        shape,
+        strides: [pitch, 1],
+    };
+    let sums = if strides[1] == 1 && strides[0] == shape[1] {
+        sums
+    } else {
+        sums.transposed()
+    };
     sums.pack(sums.shape[1], out);
     true
 }

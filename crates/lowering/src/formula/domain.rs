@@ -38,12 +38,27 @@ fn breaks(layout: &Layout) -> impl Iterator<Item = usize> + use<> {
 impl Frame {
     /// Rows along the grid's first axis, and columns along its last two.
     pub fn matrix(rows: usize, width: usize, most_uncut: usize) -> Self {
-        Self { groups: vec![Group { len: rows, axes: 0..1 }, Group { len: width, axes: 2..AXES }], most_uncut }
+        Self {
+            groups: vec![
+                Group { len: rows, axes: 0..1 },
+                Group {
+                    len: width,
+                    axes: 2..AXES,
+                },
+            ],
+            most_uncut,
+        }
     }
 
     /// Elements with no structure of their own.
     pub fn flat(elements: usize) -> Self {
-        Self { groups: vec![Group { len: elements, axes: 0..AXES }], most_uncut: usize::MAX }
+        Self {
+            groups: vec![Group {
+                len: elements,
+                axes: 0..AXES,
+            }],
+            most_uncut: usize::MAX,
+        }
     }
 
     /// The shape whose axes end after these numbers of elements, if there is one.
@@ -67,10 +82,14 @@ impl Frame {
     /// Takes lookups first, since they cost most to store. `destination` must fit in any case.
     pub fn fit(&self, formula: &Formula, destination: Option<&Layout>) -> Fit {
         let mut accepted: BTreeSet<usize> = destination.into_iter().flat_map(breaks).collect();
-        let mut fit = Fit { shape: self.shape(&accepted).expect("a destination has few axes"), misfits: Vec::new() };
+        let mut fit = Fit {
+            shape: self.shape(&accepted).expect("a destination has few axes"),
+            misfits: Vec::new(),
+        };
         // A lookup's rows are the whole of the first axis.
         let mut rows = None;
-        let is_lookup = |&term: &usize| matches!(&formula.terms[term].action, Action::Load(operand) if operand.lookup.is_some());
+        let is_lookup =
+            |&term: &usize| matches!(&formula.terms[term].action, Action::Load(operand) if operand.lookup.is_some());
         let (lookups, others): (Vec<usize>, Vec<usize>) = (0..formula.terms.len()).partition(is_lookup);
         for term in lookups.into_iter().chain(others) {
             let mut tried = accepted.clone();
@@ -78,7 +97,11 @@ impl Frame {
             match &formula.terms[term].action {
                 Action::Load(operand) => match &operand.lookup {
                     Some(lookup) => {
-                        tried.extend(breaks(&operand.view).filter(|&elements| elements < lookup.width).chain([lookup.width]));
+                        tried.extend(
+                            breaks(&operand.view)
+                                .filter(|&elements| elements < lookup.width)
+                                .chain([lookup.width]),
+                        );
                         own_rows = Some(lookup.keys.rows());
                     }
                     None => tried.extend(breaks(&operand.view)),
@@ -86,7 +109,10 @@ impl Frame {
                 Action::Positions(layout, _) => tried.extend(breaks(layout)),
                 Action::Splat(_) | Action::Apply(..) => continue,
             }
-            match self.shape(&tried).filter(|shape| [rows, own_rows].into_iter().flatten().all(|rows| shape[0] == rows)) {
+            match self
+                .shape(&tried)
+                .filter(|shape| [rows, own_rows].into_iter().flatten().all(|rows| shape[0] == rows))
+            {
                 Some(shape) => {
                     fit.shape = shape;
                     accepted = tried;
@@ -101,7 +127,9 @@ impl Frame {
 
 /// Whether a view is a table with rows of `width` that any frame of rows and columns could take.
 pub fn is_table(view: &Layout, width: usize) -> bool {
-    let inner: Vec<usize> = breaks(view).filter(|&elements| elements < view.len() && elements != width).collect();
+    let inner: Vec<usize> = breaks(view)
+        .filter(|&elements| elements < view.len() && elements != width)
+        .collect();
     inner.len() < AXES - 1 && inner.iter().all(|&elements| width.is_multiple_of(elements))
 }
 

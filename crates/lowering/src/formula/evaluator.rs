@@ -20,9 +20,16 @@ const CHUNK: usize = 2048;
 /// Where a term's elements come from, before its step exists.
 #[derive(Clone)]
 enum Source {
-    Operand { route: Route, repeats: [bool; AXES], keys: Option<(StoredKeys, Route)> },
+    Operand {
+        route: Route,
+        repeats: [bool; AXES],
+        keys: Option<(StoredKeys, Route)>,
+    },
     Splat(u64),
-    Positions { region: Region, random: Option<(Route, u64)> },
+    Positions {
+        region: Region,
+        random: Option<(Route, u64)>,
+    },
     Kernel(Kernel, Vec<usize>),
 }
 
@@ -56,45 +63,79 @@ impl Routed {
                                 Keys::Listed(rows) => picked.listed(rows.clone()),
                                 &Keys::Stored(own) => {
                                     keys = Some((own, builder.route(own.var, key_pattern(own), site)));
-                                    if lookups == Lookups::Indexed { picked } else { Route::pattern(operand.var, table.whole()) }
+                                    if lookups == Lookups::Indexed {
+                                        picked
+                                    } else {
+                                        Route::pattern(operand.var, table.whole())
+                                    }
                                 }
                             };
                             (route, table.pattern)
                         }
                     };
-                    Source::Operand { route, repeats: pattern.follows.map(|follow| follow == Follow::Whole(1)), keys }
+                    Source::Operand {
+                        route,
+                        repeats: pattern.follows.map(|follow| follow == Follow::Whole(1)),
+                        keys,
+                    }
                 }
                 &Action::Splat(word) => Source::Splat(word),
                 Action::Positions(layout, random) => {
                     let pattern = pattern_of(layout, *shape);
-                    let random = random.map(|random| (builder.route(random.seed, seed_pattern(random), site), random.stream));
-                    Source::Positions { region: Region { offset: pattern.offset, shape: *shape, strides: pattern.strides }, random }
+                    let random =
+                        random.map(|random| (builder.route(random.seed, seed_pattern(random), site), random.stream));
+                    Source::Positions {
+                        region: Region {
+                            offset: pattern.offset,
+                            shape: *shape,
+                            strides: pattern.strides,
+                        },
+                        random,
+                    }
                 }
                 Action::Apply(function, uses) => {
                     let from = formula.terms[uses[0]].dtype;
-                    Source::Kernel(kernel(*function, [from, term.dtype], uses.len(), builder.numerics()), uses.clone())
+                    Source::Kernel(
+                        kernel(*function, [from, term.dtype], uses.len(), builder.numerics()),
+                        uses.clone(),
+                    )
                 }
             };
             terms.push((source, term.dtype));
         }
-        Self { terms, shape: *shape, lookups }
+        Self {
+            terms,
+            shape: *shape,
+            lookups,
+        }
     }
 
     /// Rows that are packed for each vertex already.
     pub fn packed(route: Route, dtype: DType) -> Self {
-        let source = Source::Operand { route, repeats: [false; AXES], keys: None };
-        Self { terms: vec![(source, dtype)], shape: [usize::MAX; AXES], lookups: Lookups::Stored }
+        let source = Source::Operand {
+            route,
+            repeats: [false; AXES],
+            keys: None,
+        };
+        Self {
+            terms: vec![(source, dtype)],
+            shape: [usize::MAX; AXES],
+            lookups: Lookups::Stored,
+        }
     }
 
     /// If an exchange alone can bring the elements, has it put them at `to`. Otherwise gives the formula back.
     pub fn fetch(mut self, set: &mut ComputeSet<'_>, to: &Route) -> Option<Self> {
         let is_exchange = match &self.terms[..] {
             [(Source::Operand { repeats, keys, .. }, _)] => {
-                (0..AXES).all(|axis| !repeats[axis] || self.shape[axis] == 1) && (keys.is_none() || self.lookups == Lookups::Indexed)
+                (0..AXES).all(|axis| !repeats[axis] || self.shape[axis] == 1)
+                    && (keys.is_none() || self.lookups == Lookups::Indexed)
             }
             _ => false,
         };
-        let Some((Source::Operand { route, keys, .. }, _)) = self.terms.pop_if(|_| is_exchange) else { return Some(self) };
+        let Some((Source::Operand { route, keys, .. }, _)) = self.terms.pop_if(|_| is_exchange) else {
+            return Some(self);
+        };
         let from = match keys {
             Some((_, keys)) => route.indexed(set.read::<i32>(keys).table()),
             None => route,
@@ -107,7 +148,11 @@ impl Routed {
         let mut tables: Vec<(StoredKeys, In<i32>)> = Vec::new();
         let mut connect = |(source, dtype): (Source, DType)| {
             let step = match source {
-                Source::Operand { mut route, repeats, keys } => {
+                Source::Operand {
+                    mut route,
+                    repeats,
+                    keys,
+                } => {
                     let mut keys = keys.map(|(own, keys)| {
                         let known = tables.iter().find(|(other, _)| *other == own).map(|&(_, port)| port);
                         known.unwrap_or_else(|| {
@@ -118,15 +163,28 @@ impl Routed {
                     if let Some(table) = keys.take_if(|_| self.lookups == Lookups::Indexed) {
                         route = route.indexed(table.table());
                     }
-                    Step::Load { port: set.view(route), repeats, keys }
+                    Step::Load {
+                        port: set.view(route),
+                        repeats,
+                        keys,
+                    }
                 }
                 Source::Splat(word) => Step::Splat(word),
-                Source::Positions { region, random } => Step::Positions { region, random: random.map(|(seed, stream)| (set.read_bytes(seed), stream)) },
+                Source::Positions { region, random } => Step::Positions {
+                    region,
+                    random: random.map(|(seed, stream)| (set.read_bytes(seed), stream)),
+                },
                 Source::Kernel(kernel, uses) => Step::Kernel(kernel, uses),
             };
-            Instruction { step, size: dtype.size() }
+            Instruction {
+                step,
+                size: dtype.size(),
+            }
         };
-        Evaluator { instructions: self.terms.into_iter().map(&mut connect).collect(), shape: self.shape }
+        Evaluator {
+            instructions: self.terms.into_iter().map(&mut connect).collect(),
+            shape: self.shape,
+        }
     }
 }
 
@@ -142,9 +200,16 @@ fn kernel(function: Function, [from, to]: [DType; 2], arguments: usize, numerics
 
 enum Step {
     /// With `keys`, the port has the whole table.
-    Load { port: Viewed, repeats: [bool; AXES], keys: Option<In<i32>> },
+    Load {
+        port: Viewed,
+        repeats: [bool; AXES],
+        keys: Option<In<i32>>,
+    },
     Splat(u64),
-    Positions { region: Region, random: Option<(In<u8>, u64)> },
+    Positions {
+        region: Region,
+        random: Option<(In<u8>, u64)>,
+    },
     Kernel(Kernel, Vec<usize>),
 }
 
@@ -166,7 +231,13 @@ const MOST_TERMS: usize = 64;
 impl Evaluator {
     /// The ports of the operands that are taken element by element.
     pub fn ports(&self) -> Vec<Viewed> {
-        let port = |instruction: &Instruction| if let Step::Load { port, keys: None, .. } = instruction.step { Some(port) } else { None };
+        let port = |instruction: &Instruction| {
+            if let Step::Load { port, keys: None, .. } = instruction.step {
+                Some(port)
+            } else {
+                None
+            }
+        };
         self.instructions.iter().filter_map(port).collect()
     }
 
@@ -174,7 +245,11 @@ impl Evaluator {
     pub fn open<'e, 't>(&'e self, tile: &Tile<'t>) -> Reader<'e, 't> {
         let mut positions = tile.positions();
         // The grid may have axes that the formula lacks.
-        positions.iter_mut().zip(self.shape).filter(|(_, len)| *len == 1).for_each(|(positions, _)| *positions = 0..1);
+        positions
+            .iter_mut()
+            .zip(self.shape)
+            .filter(|(_, len)| *len == 1)
+            .for_each(|(positions, _)| *positions = 0..1);
         let mut sizes = positions.each_ref().map(Range::len);
         let open = |instruction: &Instruction| match instruction.step {
             Step::Load { port, repeats, keys } => {
@@ -183,12 +258,20 @@ impl Evaluator {
                     view.region.shape[axis] = positions[axis].len();
                     view.region.strides[axis] = 0;
                 }
-                view.picks = keys.map(|keys| Picks { keys: tile.read(keys), first: 0 }).or(view.picks);
+                view.picks = keys
+                    .map(|keys| Picks {
+                        keys: tile.read(keys),
+                        first: 0,
+                    })
+                    .or(view.picks);
                 Opened::View(view, None)
             }
             Step::Positions { region, random } => {
                 let key = random.map(|(seed, stream)| random::key(pod_read_unaligned(tile.read(seed)), stream));
-                Opened::Positions((0..AXES).fold(region, |region, axis| region.narrowed(axis, positions[axis].clone())), key)
+                Opened::Positions(
+                    (0..AXES).fold(region, |region, axis| region.narrowed(axis, positions[axis].clone())),
+                    key,
+                )
             }
             Step::Splat(_) => Opened::Splat { is_filled: false },
             Step::Kernel(..) => Opened::Computed,
@@ -198,8 +281,22 @@ impl Evaluator {
             sizes = view.shape();
         }
         let chunk = sizes.iter().product::<usize>().min(CHUNK).next_multiple_of(64);
-        let registers = if terms.len() == 1 { 0 } else { self.instructions.iter().map(|instruction| chunk * instruction.size).sum() };
-        Reader { instructions: &self.instructions, terms, sizes, chunk, registers: Scratch::new(registers), result: None }
+        let registers = if terms.len() == 1 {
+            0
+        } else {
+            self.instructions
+                .iter()
+                .map(|instruction| chunk * instruction.size)
+                .sum()
+        };
+        Reader {
+            instructions: &self.instructions,
+            terms,
+            sizes,
+            chunk,
+            registers: Scratch::new(registers),
+            result: None,
+        }
     }
 }
 
@@ -208,7 +305,9 @@ enum Opened<'t> {
     View(View<'t>, Option<Region>),
     /// With the key of its random numbers.
     Positions(Region, Option<u64>),
-    Splat { is_filled: bool },
+    Splat {
+        is_filled: bool,
+    },
     Computed,
 }
 
@@ -223,10 +322,6 @@ pub struct Reader<'e, 't> {
 }
 
 impl<'t> Reader<'_, 't> {
-    pub fn sizes(&self) -> [usize; AXES] {
-        self.sizes
-    }
-
     pub fn whole(&self) -> Ranges {
         self.sizes.map(|size| 0..size)
     }
@@ -240,7 +335,11 @@ impl<'t> Reader<'_, 't> {
 
     /// The elements of a part, if they lie packed in memory already.
     pub fn borrow(&self, part: &Ranges) -> Option<&'t [u8]> {
-        if let [Opened::View(view, _)] = &self.terms[..] { view.part(part).as_bytes() } else { None }
+        if let [Opened::View(view, _)] = &self.terms[..] {
+            view.part(part).as_bytes()
+        } else {
+            None
+        }
     }
 
     /// The elements of a part, packed.
@@ -248,8 +347,13 @@ impl<'t> Reader<'_, 't> {
         if let Some(bytes) = self.borrow(part) {
             return bytes;
         }
-        let bytes = part.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
-        let mut result = self.result.take().filter(|result| result.len() >= bytes).unwrap_or_else(|| Scratch::new(bytes));
+        let bytes =
+            part.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+        let mut result = self
+            .result
+            .take()
+            .filter(|result| result.len() >= bytes)
+            .unwrap_or_else(|| Scratch::new(bytes));
         self.write(part, &mut result[..bytes]);
         &self.result.insert(result)[..bytes]
     }
@@ -269,7 +373,8 @@ impl<'t> Reader<'_, 't> {
                 let start = part[axis].start + cell[axis] * sizes[axis];
                 start..part[axis].end.min(start + sizes[axis])
             });
-            let bytes = chunk.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+            let bytes =
+                chunk.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
             let (own, later) = std::mem::take(&mut out).split_at_mut(bytes);
             self.evaluate(&chunk, own);
             out = later;
@@ -318,7 +423,10 @@ impl<'t> Reader<'_, 't> {
                     positions(region, key, cast_slice_mut(&mut register[..len * size]));
                 }
                 (_, Step::Kernel(kernel, uses)) => {
-                    kernel(&mut register[..len * size], std::array::from_fn(|nth| uses.get(nth).map_or(&[][..], |&used| values[used])));
+                    kernel(
+                        &mut register[..len * size],
+                        std::array::from_fn(|nth| uses.get(nth).map_or(&[][..], |&used| values[used])),
+                    );
                 }
                 (Opened::Splat { .. } | Opened::Computed, _) => unreachable!("each term was opened from its own step"),
             }
@@ -350,8 +458,14 @@ fn positions(region: Region, key: Option<u64>, mut out: &mut [i32]) {
         match key {
             // Random numbers are stored before any view is taken of them.
             Some(key) if run.stride == 1 => elementwise::uniform(cast_slice_mut(own), key, run.start),
-            Some(key) => own.chunks_mut(1).zip(run.addresses()).for_each(|(own, at)| elementwise::uniform(cast_slice_mut(own), key, at)),
-            None => own.iter_mut().zip(0..).for_each(|(own, nth)| *own = run.start as i32 + nth * run.stride as i32),
+            Some(key) => own
+                .chunks_mut(1)
+                .zip(run.addresses())
+                .for_each(|(own, at)| elementwise::uniform(cast_slice_mut(own), key, at)),
+            None => own
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(own, nth)| *own = run.start as i32 + nth * run.stride as i32),
         }
     });
 }

@@ -28,7 +28,11 @@ pub enum Lookups {
 impl Lookups {
     /// The ways that differ for this formula.
     pub fn choices(shaped: &Shaped) -> &'static [Self] {
-        if shaped.formula.operands().any(|operand| operand.run_time_keys().is_some()) {
+        if shaped
+            .formula
+            .operands()
+            .any(|operand| operand.run_time_keys().is_some())
+        {
             &[Self::Stored, Self::Local, Self::Indexed]
         } else {
             &[Self::Stored]
@@ -56,7 +60,9 @@ impl Prices {
     /// For a vertex's box, of which the axes that the formula lacks do not count.
     pub fn charge(&self, meter: &mut Meter, sizes: [usize; AXES]) {
         let elements: usize = sizes.iter().zip(self.shape).map(|(&size, len)| size.min(len)).product();
-        self.each_element.iter().for_each(|&(operation, dtype, times)| meter.charge(operation, dtype, times * elements));
+        self.each_element
+            .iter()
+            .for_each(|&(operation, dtype, times)| meter.charge(operation, dtype, times * elements));
         meter.instructions(LOCAL_LOOKUP * self.local_lookups * sizes[0]);
     }
 
@@ -71,9 +77,22 @@ impl Prices {
 
 /// The rule for each vertex's box of a layout, without the axes along which it only repeats.
 pub fn pattern_of(layout: &Layout, shape: [usize; AXES]) -> Pattern {
-    let axes = layout.reshaped(&shape).expect("the frame was fitted to every layout").axes;
-    let follows = std::array::from_fn(|axis| if axes[axis].1 == 0 || shape[axis] == 1 { Follow::Whole(1) } else { Follow::Axis(axis) });
-    Pattern { offset: layout.offset, follows, strides: std::array::from_fn(|axis| axes[axis].1) }
+    let axes = layout
+        .reshaped(&shape)
+        .expect("the frame was fitted to every layout")
+        .axes;
+    let follows = std::array::from_fn(|axis| {
+        if axes[axis].1 == 0 || shape[axis] == 1 {
+            Follow::Whole(1)
+        } else {
+            Follow::Axis(axis)
+        }
+    });
+    Pattern {
+        offset: layout.offset,
+        follows,
+        strides: std::array::from_fn(|axis| axes[axis].1),
+    }
 }
 
 /// Each vertex's keys, which lie along the grid's first axis.
@@ -96,7 +115,10 @@ impl TablePattern {
         shape[0] = operand.view.len() / width;
         let mut pattern = pattern_of(&operand.view, shape);
         pattern.follows[0] = Follow::Axis(0);
-        Self { pattern, rows: shape[0] }
+        Self {
+            pattern,
+            rows: shape[0],
+        }
     }
 
     /// Every row of it instead.
@@ -109,7 +131,10 @@ impl TablePattern {
 
 impl Shaped {
     pub fn prices(&self, chip: &Chip<'_>, lookups: Lookups) -> Prices {
-        let mut prices = Prices { shape: self.shape, ..Prices::default() };
+        let mut prices = Prices {
+            shape: self.shape,
+            ..Prices::default()
+        };
         for term in &self.formula.terms {
             let (operations, dtype) = term.price;
             for &operation in operations {
@@ -118,9 +143,14 @@ impl Shaped {
                     && dtype != DType::F64
                     && !chip.follows_library()
                     && chip.work_cycles(polynomial) < chip.work_cycles(|meter| meter.charge(operation, dtype, 1));
-                prices.each_element.push(if has_polynomial { (Operation::Arithmetic, dtype, POLYNOMIAL_SINE) } else { (operation, dtype, 1) });
+                prices.each_element.push(if has_polynomial {
+                    (Operation::Arithmetic, dtype, POLYNOMIAL_SINE)
+                } else {
+                    (operation, dtype, 1)
+                });
             }
-            if matches!(&term.action, Action::Load(operand) if lookups == Lookups::Local && operand.run_time_keys().is_some()) {
+            if matches!(&term.action, Action::Load(operand) if lookups == Lookups::Local && operand.run_time_keys().is_some())
+            {
                 prices.local_lookups += 1;
             }
         }
@@ -145,7 +175,10 @@ impl Shaped {
                 continue;
             };
             let table = TablePattern::of(operand, lookup.width, self.shape);
-            let picked = |picking| Transfer { picking, ..builder.reading(operand.var, table.pattern) };
+            let picked = |picking| Transfer {
+                picking,
+                ..builder.reading(operand.var, table.pattern)
+            };
             let Keys::Stored(keys) = lookup.keys else {
                 transfers.push(picked(Picking::Listed));
                 continue;

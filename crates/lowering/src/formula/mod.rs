@@ -30,13 +30,24 @@ pub struct StoredKeys {
 
 impl From<Var> for StoredKeys {
     fn from(var: Var) -> Self {
-        Self { var, offset: 0, rows: var.elements() }
+        Self {
+            var,
+            offset: 0,
+            rows: var.elements(),
+        }
     }
 }
 
 impl From<StoredKeys> for Operand {
     fn from(keys: StoredKeys) -> Self {
-        Self { var: keys.var, view: Layout { offset: keys.offset, axes: vec![(keys.rows, 1)] }, lookup: None }
+        Self {
+            var: keys.var,
+            view: Layout {
+                offset: keys.offset,
+                axes: vec![(keys.rows, 1)],
+            },
+            lookup: None,
+        }
     }
 }
 
@@ -90,13 +101,19 @@ pub struct Operand {
 
 impl From<Var> for Operand {
     fn from(var: Var) -> Self {
-        Self { view: Layout::dense(&[var.elements()]), var, lookup: None }
+        Self {
+            view: Layout::dense(&[var.elements()]),
+            var,
+            lookup: None,
+        }
     }
 }
 
 impl Operand {
     pub fn elements(&self) -> usize {
-        self.lookup.as_ref().map_or(self.view.len(), |lookup| lookup.keys.rows() * lookup.width)
+        self.lookup
+            .as_ref()
+            .map_or(self.view.len(), |lookup| lookup.keys.rows() * lookup.width)
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -109,14 +126,24 @@ impl Operand {
 
     /// Whether neighbouring elements lie apart.
     pub fn is_transposed(&self) -> bool {
-        self.view.simplified().axes.last().is_some_and(|&(_, stride)| stride.unsigned_abs() > 1)
+        self.view
+            .simplified()
+            .axes
+            .last()
+            .is_some_and(|&(_, stride)| stride.unsigned_abs() > 1)
     }
 
     /// The keys of its lookup, if they are only known at run time.
     pub fn run_time_keys(&self) -> Option<StoredKeys> {
         match self.lookup {
-            Some(Lookup { keys: Keys::Stored(keys), .. }) => Some(keys),
-            Some(Lookup { keys: Keys::Listed(_), .. }) | None => None,
+            Some(Lookup {
+                keys: Keys::Stored(keys),
+                ..
+            }) => Some(keys),
+            Some(Lookup {
+                keys: Keys::Listed(_), ..
+            })
+            | None => None,
         }
     }
 }
@@ -202,7 +229,15 @@ pub fn word_of(element: &[u8]) -> u64 {
 
 impl Formula {
     pub fn of(action: Action, dtype: DType, elements: usize) -> Self {
-        Self { terms: vec![Term { action, dtype, price: (&[], dtype) }], elements, owner: None }
+        Self {
+            terms: vec![Term {
+                action,
+                dtype,
+                price: (&[], dtype),
+            }],
+            elements,
+            owner: None,
+        }
     }
 
     pub fn splat(dtype: DType, elements: usize, value: f64) -> Self {
@@ -211,16 +246,28 @@ impl Formula {
 
     /// 0, 1, 2 and so on.
     pub fn iota(elements: usize) -> Self {
-        Self::of(Action::Positions(Layout::dense(&[elements]), None), DType::I32, elements).priced(&[Operation::Arithmetic], DType::I32)
+        Self::of(
+            Action::Positions(Layout::dense(&[elements]), None),
+            DType::I32,
+            elements,
+        )
+        .priced(&[Operation::Arithmetic], DType::I32)
     }
 
     /// Numbers in [0, 1), at no price.
     pub fn random(random: Random, elements: usize) -> Self {
-        Self::of(Action::Positions(Layout::dense(&[elements]), Some(random)), DType::F32, elements)
+        Self::of(
+            Action::Positions(Layout::dense(&[elements]), Some(random)),
+            DType::F32,
+            elements,
+        )
     }
 
     pub fn priced(mut self, operations: &'static [Operation], dtype: DType) -> Self {
-        self.terms.last_mut().into_iter().for_each(|term| term.price = (operations, dtype));
+        self.terms
+            .last_mut()
+            .into_iter()
+            .for_each(|term| term.price = (operations, dtype));
         self
     }
 
@@ -230,12 +277,20 @@ impl Formula {
 
     /// The action, if there is only one.
     pub fn as_action(&self) -> Option<&Action> {
-        if let [term] = &self.terms[..] { Some(&term.action) } else { None }
+        if let [term] = &self.terms[..] {
+            Some(&term.action)
+        } else {
+            None
+        }
     }
 
     /// The operand, if there is nothing to compute.
     pub fn as_operand(&self) -> Option<&Operand> {
-        if let Some(Action::Load(operand)) = self.as_action() { Some(operand) } else { None }
+        if let Some(Action::Load(operand)) = self.as_action() {
+            Some(operand)
+        } else {
+            None
+        }
     }
 
     pub fn is_splat(&self) -> bool {
@@ -243,16 +298,30 @@ impl Formula {
     }
 
     pub fn operands(&self) -> impl Iterator<Item = &Operand> + Clone {
-        self.terms.iter().filter_map(|term| if let Action::Load(operand) = &term.action { Some(operand) } else { None })
+        self.terms.iter().filter_map(|term| {
+            if let Action::Load(operand) = &term.action {
+                Some(operand)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
-        self.terms.iter_mut().filter_map(|term| if let Action::Load(operand) = &mut term.action { Some(operand) } else { None })
+        self.terms.iter_mut().filter_map(|term| {
+            if let Action::Load(operand) = &mut term.action {
+                Some(operand)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether elements depend on their position, so that its rows cannot be taken in another order.
     pub fn is_positional(&self) -> bool {
-        self.terms.iter().any(|term| matches!(term.action, Action::Positions(..)))
+        self.terms
+            .iter()
+            .any(|term| matches!(term.action, Action::Positions(..)))
     }
 
     /// Applies a function to some formulas, at no price. Terms that they have in common are kept once.
@@ -272,13 +341,25 @@ impl Formula {
             }
             results.extend(places.last());
         }
-        terms.push(Term { action: Action::Apply(function, results), dtype, price: (&[], dtype) });
-        Self { terms, elements, owner: None }
+        terms.push(Term {
+            action: Action::Apply(function, results),
+            dtype,
+            price: (&[], dtype),
+        });
+        Self {
+            terms,
+            elements,
+            owner: None,
+        }
     }
 
     /// A conversion that only exists on the host, where the chip would compute in the narrow type.
     fn converted(self, dtype: DType) -> Self {
-        if dtype == self.dtype() { self } else { Self::apply(Function::Cast, dtype, vec![self]) }
+        if dtype == self.dtype() {
+            self
+        } else {
+            Self::apply(Function::Cast, dtype, vec![self])
+        }
     }
 
     pub fn cast(self, dtype: DType) -> Self {
@@ -289,14 +370,20 @@ impl Formula {
         let is_half_and_other = [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32);
         let through = if is_half_and_other { DType::F32 } else { from };
         let wider = if from.size() > dtype.size() { from } else { dtype };
-        self.converted(through).converted(dtype).priced(&[Operation::Copy], wider)
+        self.converted(through)
+            .converted(dtype)
+            .priced(&[Operation::Copy], wider)
     }
 
     /// If the last step rounds to f16, has it do so at random.
     pub fn rounded_by(mut self, random: Random) -> Self {
         let last = self.terms.len() - 1;
         let draws = Self::random(random, self.elements).terms;
-        if let Term { action: Action::Apply(Function::Cast, uses), dtype: DType::F16, .. } = &mut self.terms[last]
+        if let Term {
+            action: Action::Apply(Function::Cast, uses),
+            dtype: DType::F16,
+            ..
+        } = &mut self.terms[last]
             && uses.len() == 1
         {
             uses.push(last);
@@ -308,15 +395,23 @@ impl Formula {
     pub fn unary(self, function: Unary) -> Self {
         let dtype = self.dtype();
         let wide = dtype.widened();
-        Self::apply(Function::Unary(function), wide, vec![self.converted(wide)]).priced(function.operations(), dtype).converted(dtype)
+        Self::apply(Function::Unary(function), wide, vec![self.converted(wide)])
+            .priced(function.operations(), dtype)
+            .converted(dtype)
     }
 
     pub fn binary(self, function: Binary, other: Self) -> Self {
         let dtype = self.dtype();
         let wide = dtype.widened();
-        let (computed, result) = if function.is_comparison() { (DType::Bool, DType::Bool) } else { (wide, dtype) };
+        let (computed, result) = if function.is_comparison() {
+            (DType::Bool, DType::Bool)
+        } else {
+            (wide, dtype)
+        };
         let arguments = vec![self.converted(wide), other.converted(wide)];
-        Self::apply(Function::Binary(function), computed, arguments).priced(function.operations(), dtype).converted(result)
+        Self::apply(Function::Binary(function), computed, arguments)
+            .priced(function.operations(), dtype)
+            .converted(result)
     }
 
     /// A function of this formula and one number.

@@ -61,8 +61,15 @@ pub fn custom(op: impl CustomOp, inputs: &[Value]) -> Value {
 }
 
 pub fn lower(builder: &mut Builder<'_>, op: &Custom, inputs: Vec<(Formula, Type)>, ty: &Type) -> Result<Var, Error> {
-    let refuse = |reason: String| Error::Graph(zellige_graph::Error::BadArgument { op: op.0.name().into(), reason });
-    let Defined(op) = (&*op.0 as &dyn Any).downcast_ref().ok_or_else(|| refuse("the op has no tile program".into()))?;
+    let refuse = |reason: String| {
+        Error::Graph(zellige_graph::Error::BadArgument {
+            op: op.0.name().into(),
+            reason,
+        })
+    };
+    let Defined(op) = (&*op.0 as &dyn Any)
+        .downcast_ref()
+        .ok_or_else(|| refuse("the op has no tile program".into()))?;
     let mut operands = Vec::new();
     for (input, ty) in inputs {
         let var = whole(builder, input);
@@ -76,11 +83,20 @@ pub fn lower(builder: &mut Builder<'_>, op: &Custom, inputs: Vec<(Formula, Type)
         // The verifier names the vertex that uses it.
         program.clone().place()?;
     }
-    if let Some(position) = operands.iter().position(|&(input, _)| program.writes_since(first_step, input)) {
-        return Err(refuse(format!("its program writes input {position}, which other ops may still need")));
+    if let Some(position) = operands
+        .iter()
+        .position(|&(input, _)| program.writes_since(first_step, input))
+    {
+        return Err(refuse(format!(
+            "its program writes input {position}, which other ops may still need"
+        )));
     }
     if (var.dtype(), var.elements()) != (ty.dtype, ty.elements()) {
-        return Err(refuse(format!("its program gives {} elements of {}, not {ty}", var.elements(), var.dtype())));
+        return Err(refuse(format!(
+            "its program gives {} elements of {}, not {ty}",
+            var.elements(),
+            var.dtype()
+        )));
     }
     program.watch(var);
     Ok(var)

@@ -46,13 +46,24 @@ impl Reducing {
 
     /// The work of a softmax after its segments' maxima, exponentials and sums are there.
     pub fn charge_normalising(self, meter: &mut Meter, summary: Summary, is_log: bool) {
-        meter.charge(Operation::Arithmetic, summary.dtype, self.rows * self.columns * (1 + usize::from(is_log)));
-        meter.charge(if is_log { Operation::Log } else { Operation::Divide }, summary.dtype, self.segments * self.columns);
+        meter.charge(
+            Operation::Arithmetic,
+            summary.dtype,
+            self.rows * self.columns * (1 + usize::from(is_log)),
+        );
+        meter.charge(
+            if is_log { Operation::Log } else { Operation::Divide },
+            summary.dtype,
+            self.segments * self.columns,
+        );
     }
 }
 
 pub fn summary_of(reduction: Reduction, dtype: zellige_data::DType) -> Summary {
-    Summary { statistic: Statistic::Reduced(reduction), dtype }
+    Summary {
+        statistic: Statistic::Reduced(reduction),
+        dtype,
+    }
 }
 
 /// Room for the planes of some states that are not results.
@@ -65,12 +76,17 @@ impl SparePlanes {
     /// For all the planes of this many elements.
     pub fn new(summary: Summary, elements: usize) -> Self {
         let bytes = (elements * summary.dtype.size()).next_multiple_of(size_of::<u64>());
-        Self { scratch: Scratch::new(summary.planes() * bytes), bytes }
+        Self {
+            scratch: Scratch::new(summary.planes() * bytes),
+            bytes,
+        }
     }
 
     /// The planes, of which the first are `given`. Those that a summary does not have are empty, but aligned.
     pub fn with<'a>(&'a mut self, given: impl IntoIterator<Item = &'a mut [u8]>) -> Planes<'a> {
-        let mut planes = given.into_iter().chain(self.scratch.chunks_exact_mut(self.bytes.max(1)));
+        let mut planes = given
+            .into_iter()
+            .chain(self.scratch.chunks_exact_mut(self.bytes.max(1)));
         std::array::from_fn(|_| planes.next().unwrap_or(bytemuck::cast_slice_mut::<u64, u8>(&mut [])))
     }
 }

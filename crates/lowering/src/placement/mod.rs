@@ -40,7 +40,11 @@ impl Placer {
             return self.whole_chip.clone();
         }
         // Two neighbours that receive the same data share a link, so a step starts on an even tile.
-        let first = if count > 1 { self.next.next_multiple_of(2) } else { self.next };
+        let first = if count > 1 {
+            self.next.next_multiple_of(2)
+        } else {
+            self.next
+        };
         self.next = (first + count) % self.tiles;
         (first..first + count).map(|tile| tile % self.tiles).collect()
     }
@@ -60,7 +64,11 @@ impl Placer {
     pub fn spread(&mut self, var: Var, width: usize) -> Mapping {
         let count = holders(self.tiles, var.elements() * var.dtype().size());
         let least = LEAST_SHARD_BYTES / var.dtype().size();
-        let grain = if width > least && width * count <= var.elements() { width } else { 1 };
+        let grain = if width > least && width * count <= var.elements() {
+            width
+        } else {
+            1
+        };
         let mapping = Mapping::even(var.elements(), grain, count);
         let tiles = self.take(mapping.tiles().len());
         mapping.on(tiles)

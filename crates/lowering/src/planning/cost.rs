@@ -19,7 +19,10 @@ pub struct Cost {
 impl Cost {
     /// Vertices that take `cycles` each, with their exchanges, on a chip of `tiles`.
     pub fn of(vertices: usize, tiles: usize, cycles: f64) -> Self {
-        Self { cycles: vertices.div_ceil(tiles) as f64 * cycles, work: vertices as f64 * cycles }
+        Self {
+            cycles: vertices.div_ceil(tiles) as f64 * cycles,
+            work: vertices as f64 * cycles,
+        }
     }
 
     /// A grid whose supersteps each take `cycles`.
@@ -29,7 +32,10 @@ impl Cost {
 
     /// This many tiles, all busy for `cycles`.
     pub fn on(tiles: usize, cycles: f64) -> Self {
-        Self { cycles, work: tiles as f64 * cycles }
+        Self {
+            cycles,
+            work: tiles as f64 * cycles,
+        }
     }
 
     pub fn of_network(tiles: usize, cost: NetworkCost, room: usize) -> Self {
@@ -38,20 +44,25 @@ impl Cost {
 
     /// A plan that keeps more than `room` on a tile is only taken if no other keeps less.
     pub fn crowded(self, bytes: usize, room: usize) -> Self {
-        Self { cycles: self.cycles + CROWDING * bytes.saturating_sub(room) as f64, ..self }
-    }
-
-    pub fn is_crowded(self) -> bool {
-        self.cycles >= CROWDING
+        Self {
+            cycles: self.cycles + CROWDING * bytes.saturating_sub(room) as f64,
+            ..self
+        }
     }
 
     pub fn times(self, count: usize) -> Self {
-        Self { cycles: self.cycles * count as f64, work: self.work * count as f64 }
+        Self {
+            cycles: self.cycles * count as f64,
+            work: self.work * count as f64,
+        }
     }
 
     /// One user's part of something that several share.
     pub fn shared_by(self, users: usize) -> Self {
-        Self { cycles: self.cycles / users as f64, work: self.work / users as f64 }
+        Self {
+            cycles: self.cycles / users as f64,
+            work: self.work / users as f64,
+        }
     }
 
     pub fn with<P>(self, plan: P) -> Candidate<P> {
@@ -63,7 +74,10 @@ impl std::ops::Add for Cost {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { cycles: self.cycles + other.cycles, work: self.work + other.work }
+        Self {
+            cycles: self.cycles + other.cycles,
+            work: self.work + other.work,
+        }
     }
 }
 
@@ -81,10 +95,16 @@ pub struct Candidate<P> {
 
 fn least_work_within<P>(factor: f64, candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
     let candidates: Vec<Candidate<P>> = candidates.into_iter().collect();
-    let fewest = candidates.iter().map(|candidate| candidate.cost.cycles).fold(f64::INFINITY, f64::min);
+    let fewest = candidates
+        .iter()
+        .map(|candidate| candidate.cost.cycles)
+        .fold(f64::INFINITY, f64::min);
     let limit = if fewest >= CROWDING { fewest } else { fewest * factor };
-    let near = candidates.into_iter().filter(|candidate| candidate.cost.cycles <= limit);
-    near.min_by(|a, b| a.cost.work.total_cmp(&b.cost.work)).expect("every job has a plan")
+    let near = candidates
+        .into_iter()
+        .filter(|candidate| candidate.cost.cycles <= limit);
+    near.min_by(|a, b| a.cost.work.total_cmp(&b.cost.work))
+        .expect("every job has a plan")
 }
 
 /// The plan with the least work, of those that are near enough to the fastest. There must be one.
@@ -98,7 +118,10 @@ pub fn fastest<P>(candidates: impl IntoIterator<Item = Candidate<P>>) -> Candida
 
 /// The plans that could still be chosen: near enough to the fastest, and not beaten in both cycles and work.
 pub fn unbeaten<P>(mut plans: Vec<Candidate<P>>) -> Vec<Candidate<P>> {
-    let fewest = plans.iter().map(|candidate| candidate.cost.cycles).fold(f64::INFINITY, f64::min);
+    let fewest = plans
+        .iter()
+        .map(|candidate| candidate.cost.cycles)
+        .fold(f64::INFINITY, f64::min);
     plans.retain(|candidate| candidate.cost.cycles <= fewest * NEAR_ENOUGH);
     plans.sort_by(|a, b| a.cost.cycles.total_cmp(&b.cost.cycles));
     let mut least = f64::INFINITY;

@@ -16,12 +16,18 @@ pub fn halvings(len: usize) -> impl Iterator<Item = usize> + Clone {
 
 /// `range` in pieces of `size`, and what is left.
 pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+    range
+        .clone()
+        .step_by(size)
+        .map(move |start| start..range.end.min(start + size))
 }
 
 /// Spans of these sizes, one after another.
 pub fn end_to_end(sizes: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
-    sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+    sizes
+        .into_iter()
+        .scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end))
+        .collect()
 }
 
 /// The size of `len` in `lanes` even parts, or in as few trips of those as keep it within `most`.

@@ -42,36 +42,56 @@ impl Transfer {
             Follow::Piece(_) => 1,
             Follow::Whole(len) => len,
         });
-        Region { offset: 0, shape, strides: self.pattern.strides }
+        Region {
+            offset: 0,
+            shape,
+            strides: self.pattern.strides,
+        }
     }
 
     pub fn block_bytes(&self, grid: &Grid) -> usize {
-    self.block(&grid.sizes).len() * self.element_size
-}
-
-/// The cycles in which a holder sends or receives all that it has of the operand.
-pub fn holder_cycles(&self, target: &Target, grid: &Grid) -> f64 {
-    let block = self.block(&grid.sizes);
-    let held = self.union(grid).len().min(self.elements).div_ceil(self.holders.count);
-    if self.picking == Picking::Direct && block.span().is_some() {
-        return target.transfer_cycles(held * self.element_size, 0);
+        self.block(&grid.sizes).len() * self.element_size
     }
-    let row = if self.picking == Picking::Direct { block } else { block.narrowed(0, 0..1) }.simplified();
-    let piece = if row.strides[AXES - 1] == 1 { row.shape[AXES - 1].max(1) } else { 1 };
-    target.transfer_cycles(held * self.element_size, held.div_ceil(piece))
-}
 
-fn union(&self, grid: &Grid) -> Region {
+    /// The cycles in which a holder sends or receives all that it has of the operand.
+    pub fn holder_cycles(&self, target: &Target, grid: &Grid) -> f64 {
+        let block = self.block(&grid.sizes);
+        let held = self.union(grid).len().min(self.elements).div_ceil(self.holders.count);
+        if self.picking == Picking::Direct && block.span().is_some() {
+            return target.transfer_cycles(held * self.element_size, 0);
+        }
+        let row = if self.picking == Picking::Direct {
+            block
+        } else {
+            block.narrowed(0, 0..1)
+        }
+        .simplified();
+        let piece = if row.strides[AXES - 1] == 1 {
+            row.shape[AXES - 1].max(1)
+        } else {
+            1
+        };
+        target.transfer_cycles(held * self.element_size, held.div_ceil(piece))
+    }
+
+    fn union(&self, grid: &Grid) -> Region {
         let shape = self.pattern.follows.map(|follow| match follow {
             Follow::Axis(axis) => grid.shape[axis],
             Follow::Piece(axis) => grid.pieces(axis),
             Follow::Whole(len) => len,
         });
-        Region { offset: self.pattern.offset, shape, strides: self.pattern.strides }
+        Region {
+            offset: self.pattern.offset,
+            shape,
+            strides: self.pattern.strides,
+        }
     }
 
     fn follows(&self, axis: usize) -> bool {
-        self.pattern.follows.iter().any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
+        self.pattern
+            .follows
+            .iter()
+            .any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
     }
 
     /// Whether the vertices, in order, take the whole variable in order, each its own stretch.
@@ -90,7 +110,8 @@ fn union(&self, grid: &Grid) -> Region {
     /// The size of every vertex's stretch but the last, if they are in order and equal.
     pub fn even_size(&self, grid: &Grid) -> Option<usize> {
         let size = self.block(&grid.sizes).len();
-        (grid.supersteps() == 1 && self.elements.div_ceil(size.max(1)) == grid.vertices() && self.is_in_order(grid)).then_some(size)
+        (grid.supersteps() == 1 && self.elements.div_ceil(size.max(1)) == grid.vertices() && self.is_in_order(grid))
+            .then_some(size)
     }
 
     /// The tiles on which the grid would find the operand in place, if it has any yet.
@@ -102,8 +123,12 @@ fn union(&self, grid: &Grid) -> Region {
 
 /// The tiles that suit the largest operand that lies as the grid is cut.
 pub fn anchor<'t>(grid: &Grid, transfers: &'t [Transfer]) -> Option<&'t Arc<[usize]>> {
-    let anchored = transfers.iter().filter_map(|transfer| Some((transfer.anchor(grid)?, transfer.elements * transfer.element_size)));
-    anchored.min_by_key(|&(_, bytes)| std::cmp::Reverse(bytes)).map(|(tiles, _)| tiles)
+    let anchored = transfers
+        .iter()
+        .filter_map(|transfer| Some((transfer.anchor(grid)?, transfer.elements * transfer.element_size)));
+    anchored
+        .min_by_key(|&(_, bytes)| std::cmp::Reverse(bytes))
+        .map(|(tiles, _)| tiles)
 }
 
 /// What some transfers take.
@@ -135,10 +160,15 @@ pub fn estimate(target: &Target, grid: &Grid, transfers: &[Transfer]) -> Exchang
         let block = transfer.block(&grid.sizes);
         let bytes = block.len() * transfer.element_size;
         exchange.bytes += bytes;
-        let times = if transfer.follows(0) { supersteps } else { supersteps / grid.trips(0) };
+        let times = if transfer.follows(0) {
+            supersteps
+        } else {
+            supersteps / grid.trips(0)
+        };
         if transfer.picking == Picking::Indexed {
             let rows = block.shape[0];
-            indexed += times as f64 * (target.indexed_exchange_cycles(rows, bytes / rows.max(1)) - target.exchange_cycles(0, 0));
+            indexed += times as f64
+                * (target.indexed_exchange_cycles(rows, bytes / rows.max(1)) - target.exchange_cycles(0, 0));
             continue;
         }
         let is_multicast_to_pairs = neighbours_differ_by.is_some_and(|axis| !transfer.follows(axis));
@@ -146,7 +176,10 @@ pub fn estimate(target: &Target, grid: &Grid, transfers: &[Transfer]) -> Exchang
         static_exchanges = static_exchanges.max(times);
 
         // In each trip along the first axis, some holder sends all that it has.
-        let again = (0..AXES).filter(|&axis| transfer.follows(axis) == (axis == 0)).map(|axis| grid.trips(axis)).product::<usize>();
+        let again = (0..AXES)
+            .filter(|&axis| transfer.follows(axis) == (axis == 0))
+            .map(|axis| grid.trips(axis))
+            .product::<usize>();
         far += again as f64 * transfer.holder_cycles(target, grid);
     }
     let starts = static_exchanges + if indexed > 0.0 { supersteps } else { 0 };

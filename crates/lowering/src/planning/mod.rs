@@ -29,7 +29,14 @@ pub struct Chip<'a> {
 impl<'a> Chip<'a> {
     pub fn new(settings: &'a Settings, budget: usize, is_roomy: bool) -> Self {
         let Settings { target, plan, passes } = settings;
-        Self { target, plan: *plan, passes: *passes, budget, is_roomy, meter: Meter::new(target).into() }
+        Self {
+            target,
+            plan: *plan,
+            passes: *passes,
+            budget,
+            is_roomy,
+            meter: Meter::new(target).into(),
+        }
     }
 
     pub fn tiles(&self) -> usize {
@@ -52,7 +59,11 @@ impl<'a> Chip<'a> {
 
     /// Zellige's planner trades a few cycles for much less work. The library's takes the fewest cycles.
     pub fn choose<P>(&self, candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
-        if self.follows_library() { cost::fastest(candidates) } else { choose(candidates) }
+        if self.follows_library() {
+            cost::fastest(candidates)
+        } else {
+            choose(candidates)
+        }
     }
 }
 
@@ -105,7 +116,10 @@ pub struct Planner<'s, J: Job> {
 
 impl<'s, J: Job> Planner<'s, J> {
     pub fn new(job: J) -> Self {
-        Self { job, offers: Vec::new() }
+        Self {
+            job,
+            offers: Vec::new(),
+        }
     }
 
     pub fn weigh<S>(mut self, builder: &Builder<'_>, strategies: impl IntoIterator<Item = S>) -> Self
@@ -128,7 +142,10 @@ impl<'s, J: Job> Planner<'s, J> {
             let is_what_if = needs.contains(&Need::IndexedExchange);
             for Candidate { plan, cost } in cost::unbeaten(strategy.estimate(builder, &self.job)) {
                 let emit: Emit<'s, J> = Box::new(move |builder, job| strategy.emit(builder, job, plan));
-                self.offers.push(Candidate { plan: Offer { emit, is_what_if }, cost });
+                self.offers.push(Candidate {
+                    plan: Offer { emit, is_what_if },
+                    cost,
+                });
             }
         }
         self
@@ -136,9 +153,18 @@ impl<'s, J: Job> Planner<'s, J> {
 
     /// A what-if machine can run every plan of the real one, so it never takes a slower one to save work.
     fn best(&self, chip: &Chip<'_>) -> Candidate<usize> {
-        let offers = || self.offers.iter().enumerate().map(|(nth, offer)| Candidate { plan: nth, cost: offer.cost });
+        let offers = || {
+            self.offers.iter().enumerate().map(|(nth, offer)| Candidate {
+                plan: nth,
+                cost: offer.cost,
+            })
+        };
         let is_real = |offer: &Candidate<usize>| !self.offers[offer.plan].plan.is_what_if;
-        let limit = if offers().any(|offer| is_real(&offer)) { chip.choose(offers().filter(is_real)).cost.cycles } else { f64::INFINITY };
+        let limit = if offers().any(|offer| is_real(&offer)) {
+            chip.choose(offers().filter(is_real)).cost.cycles
+        } else {
+            f64::INFINITY
+        };
         chip.choose(offers().filter(|offer| offer.cost.cycles <= limit))
     }
 

@@ -30,7 +30,12 @@ pub struct Lowered {
 
 pub fn describe(origin: &Origin) -> OpInfo {
     let name = format!("{}{}", origin.op, if origin.backward { " backward" } else { "" });
-    OpInfo { name, label: origin.label.clone(), source: Some(origin.source.clone()), plan: Vec::new() }
+    OpInfo {
+        name,
+        label: origin.label.clone(),
+        source: Some(origin.source.clone()),
+        plan: Vec::new(),
+    }
 }
 
 pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Result<Lowered, Error> {
@@ -46,14 +51,20 @@ pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Res
             *residents.entry(state.clone()).or_insert_with(|| {
                 states.push(state.clone());
                 let ty = state.ty();
-                builder.program().resident(&format!("{} {ty}", state.name()), ty.dtype, ty.elements())
+                builder
+                    .program()
+                    .resident(&format!("{} {ty}", state.name()), ty.dtype, ty.elements())
             })
         };
         let own_states = graph.states.iter().map(resident).collect();
         stored.push(Walk::new(&mut builder, graph, own_states).run()?);
     }
     states.iter().for_each(|state| builder.spread(residents[state], 1));
-    Ok(Lowered { program: builder.finish(), states, stored })
+    Ok(Lowered {
+        program: builder.finish(),
+        states,
+        stored,
+    })
 }
 
 /// What a node is, before anything has needed its elements.
@@ -74,7 +85,7 @@ struct Walk<'w, 'a> {
     values: Vec<Option<Value>>,
     inputs: Vec<Var>,
     states: Vec<Var>,
-    
+
     indices: HashMap<(NodeId, Grouping), Rc<Index>>,
     /// The results of each op that has several.
     siblings: HashMap<(Op, Vec<NodeId>), Vec<Formula>>,
@@ -84,7 +95,9 @@ struct Walk<'w, 'a> {
 impl<'w, 'a> Walk<'w, 'a> {
     fn new(builder: &'w mut Builder<'a>, graph: &'w Graph, states: Vec<Var>) -> Self {
         builder.start_graph(graph.numerics);
-        let mut labels: Vec<String> = (0..graph.inputs.len()).map(|position| format!("input {position}")).collect();
+        let mut labels: Vec<String> = (0..graph.inputs.len())
+            .map(|position| format!("input {position}"))
+            .collect();
         for node in &graph.nodes {
             if let (&Op::Input(position), label) = (&node.op, &graph.origins[node.origin].label)
                 && !label.is_empty()
@@ -92,7 +105,16 @@ impl<'w, 'a> Walk<'w, 'a> {
                 labels[position].clone_from(label);
             }
         }
-        let inputs: Vec<Var> = graph.inputs.iter().zip(labels).map(|(ty, label)| builder.program().input(&format!("{label} {ty}"), ty.dtype, ty.elements())).collect();
+        let inputs: Vec<Var> = graph
+            .inputs
+            .iter()
+            .zip(labels)
+            .map(|(ty, label)| {
+                builder
+                    .program()
+                    .input(&format!("{label} {ty}"), ty.dtype, ty.elements())
+            })
+            .collect();
         let readers = Readers::of(graph);
         Self {
             builder,
@@ -100,7 +122,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             uses_left: readers.uses(),
             readers,
             values: vec![None; graph.nodes.len()],
-            
+
             inputs,
             states,
             indices: HashMap::new(),
@@ -115,7 +137,11 @@ impl<'w, 'a> Walk<'w, 'a> {
         for (id, node) in graph.iter() {
             let origin = &graph.origins[node.origin];
             let op = *ops[node.origin].get_or_insert_with(|| self.builder.program().add_op(describe(origin)));
-            let owner = Owner { node: id, name: format!("{origin} {}", node.ty).into(), op };
+            let owner = Owner {
+                node: id,
+                name: format!("{origin} {}", node.ty).into(),
+                op,
+            };
             self.builder.work_for(Some(owner.clone()));
             let mut value = self.node(id, node)?;
             if let Value::Formula(formula) = value {
@@ -128,8 +154,16 @@ impl<'w, 'a> Walk<'w, 'a> {
             self.values[id.index()] = Some(value).filter(|_| self.uses_left[id.index()] > 0);
         }
         self.finish();
-        for (owner, var) in self.builder.take_stored().into_iter().filter(|(_, var)| var.elements() > 0) {
-            self.stored[owner.node.index()].get_or_insert(Stored { var, view: zellige_data::Layout::dense(&[var.elements()]) });
+        for (owner, var) in self
+            .builder
+            .take_stored()
+            .into_iter()
+            .filter(|(_, var)| var.elements() > 0)
+        {
+            self.stored[owner.node.index()].get_or_insert(Stored {
+                var,
+                view: zellige_data::Layout::dense(&[var.elements()]),
+            });
         }
         Ok(self.stored)
     }
@@ -139,7 +173,11 @@ impl<'w, 'a> Walk<'w, 'a> {
         let id = owner.node;
         if let Some(state) = self.graph.rounding_seed {
             // The streams of the model's own random numbers count up from 1.
-            formula = formula.rounded_by(Random { seed: self.states[state], offset: 0, stream: !(id.index() as u64) });
+            formula = formula.rounded_by(Random {
+                seed: self.states[state],
+                offset: 0,
+                stream: !(id.index() as u64),
+            });
         }
         formula.owner.get_or_insert(owner);
         let chip = self.builder.chip();
@@ -155,16 +193,25 @@ impl<'w, 'a> Walk<'w, 'a> {
         if !is_free && !(fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id)) {
             formula = store(self.builder, formula).into();
         }
-        if let Some(operand) = formula.as_operand().filter(|operand| operand.lookup.is_none() && self.builder.program().is_computed(operand.var)) {
+        if let Some(operand) = formula
+            .as_operand()
+            .filter(|operand| operand.lookup.is_none() && self.builder.program().is_computed(operand.var))
+        {
             // A view that repeats its elements would be larger on the host than it is here.
             let is_small = (1..=operand.var.elements()).contains(&operand.view.len());
-            self.stored[id.index()] = is_small.then(|| Stored { var: operand.var, view: operand.view.clone() });
+            self.stored[id.index()] = is_small.then(|| Stored {
+                var: operand.var,
+                view: operand.view.clone(),
+            });
         }
         formula
     }
 
     fn formula(&mut self, id: NodeId) -> Formula {
-        match self.values[id.index()].clone().expect("a node is kept until its last use") {
+        match self.values[id.index()]
+            .clone()
+            .expect("a node is kept until its last use")
+        {
             Value::Formula(formula) | Value::Members(formula) => formula,
             Value::Bounds(bounds) => {
                 let keys = to_keys(self.builder, &bounds);
@@ -182,13 +229,17 @@ impl<'w, 'a> Walk<'w, 'a> {
         for (role, id) in &self.graph.outputs {
             let value = self.formula(*id);
             let mut var = whole(self.builder, value);
-            let home = if let &Role::State(state) = role { Some(self.states[state]) } else { None };
+            let home = if let &Role::State(state) = role {
+                Some(self.states[state])
+            } else {
+                None
+            };
             if home == Some(var) || home.is_some() && var.elements() == 0 {
                 continue;
             }
             // A state's value is a variable of its own, and an output must not change with a state.
             let is_given = !self.builder.program().is_computed(var);
-let is_state = is_given && self.states.contains(&var);
+            let is_state = is_given && self.states.contains(&var);
             if is_state || home.is_some() && (is_given || !is_taken.insert(var)) {
                 var = store(self.builder, var.into());
             }

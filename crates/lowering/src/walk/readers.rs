@@ -37,7 +37,9 @@ impl Readers {
                     let is_sum = matches!(sum.op, Op::Reduce(Reduction::Sum, _)) && sum.ty.dtype.is_float();
                     reads[table.index()].is_spread |= is_sum && sum.inputs.get(1) == Some(&index);
                 }
-                (Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_), &[_, index]) => reads[index.index()].reductions += 1,
+                (Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_), &[_, index]) => {
+                    reads[index.index()].reductions += 1
+                }
                 _ => {}
             }
         }

@@ -31,28 +31,41 @@ impl<'a> Paused<'a> {
     pub(super) fn load(placed: &'a Placed, host: Host<'_>, mut memory: TileWords) -> Self {
         let program = &placed.program;
         let mut shards = vec![Vec::new(); program.variables.len()];
-let mut buffers = vec![Vec::new(); placed.tiles.len()];
-// For each variable, the tiles that hold it, in order, with the address of their first shard.
-let mut starts = vec![Vec::new(); program.variables.len()];
-for (tile, allocations) in placed.allocations.iter().enumerate() {
-    for allocation in allocations.iter() {
-        match allocation.owner {
-            Owner::Variable(var) => starts[var as usize].push((tile, allocation.address)),
-            Owner::StepBuffer(step) => buffers[tile].push((step as usize, allocation.address)),
+        let mut buffers = vec![Vec::new(); placed.tiles.len()];
+        // For each variable, the tiles that hold it, in order, with the address of their first shard.
+        let mut starts = vec![Vec::new(); program.variables.len()];
+        for (tile, allocations) in placed.allocations.iter().enumerate() {
+            for allocation in allocations.iter() {
+                match allocation.owner {
+                    Owner::Variable(var) => starts[var as usize].push((tile, allocation.address)),
+                    Owner::StepBuffer(step) => buffers[tile].push((step as usize, allocation.address)),
+                }
+            }
         }
-    }
-}
-for (var, variable) in program.variables.iter().enumerate().filter(|(var, _)| placed.liveness.of_value[*var].is_some()) {
-    let mut next = starts[placed.liveness.home[var]].clone();
-    let address = |(&tile, shard): (&usize, Range<usize>)| {
-        let Ok(found) = next.binary_search_by_key(&tile, |&(tile, _)| tile) else { return 0 };
-        let bytes = (shard.len() * variable.handle.dtype().size()).next_multiple_of(ALIGNMENT);
-        next[found].1 += bytes;
-        next[found].1 - bytes
-    };
-    shards[var] = variable.mapping().tiles().iter().zip(variable.mapping().shards()).map(address).collect();
-}
-memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
+        for (var, variable) in program
+            .variables
+            .iter()
+            .enumerate()
+            .filter(|(var, _)| placed.liveness.of_value[*var].is_some())
+        {
+            let mut next = starts[placed.liveness.home[var]].clone();
+            let address = |(&tile, shard): (&usize, Range<usize>)| {
+                let Ok(found) = next.binary_search_by_key(&tile, |&(tile, _)| tile) else {
+                    return 0;
+                };
+                let bytes = (shard.len() * variable.handle.dtype().size()).next_multiple_of(ALIGNMENT);
+                next[found].1 += bytes;
+                next[found].1 - bytes
+            };
+            shards[var] = variable
+                .mapping()
+                .tiles()
+                .iter()
+                .zip(variable.mapping().shards())
+                .map(address)
+                .collect();
+        }
+        memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_ceil(8)]);
         let mut chip = Self {
             placed,
             memory,
@@ -146,24 +159,28 @@ memory.resize_with(placed.tiles.len(), || vec![0; program.target.tile_bytes.div_
     /// The live variables on a tile: each one's name, and its elements there. One never written is `None`.
     pub fn tile(&self, tile: usize) -> Vec<(&'a str, Vec<Option<f64>>)> {
         let liveness = &self.placed.liveness;
-let overwriting = liveness.overwritten.get(self.step).copied().flatten();
-let spent = overwriting.map(|port| self.placed.program.sets[self.step].port(port).route.var);
-let mut found = Vec::new();
-for (variable, life) in self.placed.program.variables.iter().zip(&liveness.of_value) {
-    let var = variable.handle;
-    if !life.is_some_and(|life| life.contains(self.step)) || spent == Some(var) {
-        continue;
+        let overwriting = liveness.overwritten.get(self.step).copied().flatten();
+        let spent = overwriting.map(|port| self.placed.program.sets[self.step].port(port).route.var);
+        let mut found = Vec::new();
+        for (variable, life) in self.placed.program.variables.iter().zip(&liveness.of_value) {
+            let var = variable.handle;
+            if !life.is_some_and(|life| life.contains(self.step)) || spent == Some(var) {
+                continue;
+            }
+            for (_, range, part) in
+                pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|piece| piece.0 == tile)
+            {
+                let known = |(value, position): (f64, usize)| {
+                    self.check_written(var, position..position + 1).ok().map(|()| value)
+                };
+                let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]);
+                found.push((&variable.name[..], values.into_iter().zip(part).map(known).collect()));
+            }
+        }
+        found
     }
-    for (_, range, part) in pieces(self.placed, &self.shards, var, 0..var.elements()).filter(|piece| piece.0 == tile) {
-        let known = |(value, position): (f64, usize)| self.check_written(var, position..position + 1).ok().map(|()| value);
-        let values = floats(var.dtype(), &bytes(&self.memory[tile])[range]);
-        found.push((&variable.name[..], values.into_iter().zip(part).map(known).collect()));
-    }
-}
-found
-}
 
-/// The elements that a tile holds of the live variable with this name.
+    /// The elements that a tile holds of the live variable with this name.
     pub fn read(&self, tile: usize, variable: &str) -> Option<Vec<Option<f64>>> {
         self.tile(tile)
             .into_iter()

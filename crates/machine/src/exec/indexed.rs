@@ -43,8 +43,13 @@ pub struct Claims {
 
 impl Claims {
     pub fn new(port: &IndexedPort) -> Self {
-        let named = std::iter::repeat_with(AtomicBool::default).take(port.rows * port.lanes.len()).collect();
-        Self { named, double_put: AtomicUsize::new(usize::MAX) }
+        let named = std::iter::repeat_with(AtomicBool::default)
+            .take(port.rows * port.lanes.len())
+            .collect();
+        Self {
+            named,
+            double_put: AtomicUsize::new(usize::MAX),
+        }
     }
 
     pub fn double_put(&self) -> Option<usize> {
@@ -62,8 +67,12 @@ pub struct Asked {
 
 impl IndexedPort {
     pub fn all(program: &Program, set: &Set) -> Vec<Self> {
-        let indexed = set.routed().filter_map(|(position, port)| Some((position, port, port.route.table()?.port)));
-        indexed.map(|(position, port, table)| Self::new(program, set, (position, port), table)).collect()
+        let indexed = set
+            .routed()
+            .filter_map(|(position, port)| Some((position, port, port.route.table()?.port)));
+        indexed
+            .map(|(position, port, table)| Self::new(program, set, (position, port), table))
+            .collect()
     }
 
     fn new(program: &Program, set: &Set, (position, port): (usize, &Routed), table: usize) -> Self {
@@ -78,29 +87,57 @@ impl IndexedPort {
             lane_of_vertex[set.cells.number(cell)] = *known.entry(row).or_insert_with(|| {
                 let lane = lanes.len();
                 for (span, &tile) in mapping.shards().zip(mapping.tiles()) {
-                    let rows_before_end = span.end.saturating_sub(row.offset).div_ceil(row.strides[0].max(1) as usize);
-                    let end = lane * rows + if span.end == var.elements() { rows } else { rows_before_end.min(rows) };
+                    let rows_before_end = span
+                        .end
+                        .saturating_sub(row.offset)
+                        .div_ceil(row.strides[0].max(1) as usize);
+                    let end = lane * rows
+                        + if span.end == var.elements() {
+                            rows
+                        } else {
+                            rows_before_end.min(rows)
+                        };
                     if end > holders.last().map_or(0, |last| last.end) {
                         holders.push(Holder { end, tile, lane });
                     }
                 }
                 let row_bytes = row.len() * var.dtype().size();
-                lanes.push(Lane { row_bytes, row_cycles: program.target.indexed_row_cycles(row_bytes) });
+                lanes.push(Lane {
+                    row_bytes,
+                    row_cycles: program.target.indexed_row_cycles(row_bytes),
+                });
                 lane as u32
             });
         }
-        Self { port: position, table, is_put: port.access == Access::Write, var, rows, lanes, lane_of_vertex, holders }
+        Self {
+            port: position,
+            table,
+            is_put: port.access == Access::Write,
+            var,
+            rows,
+            lanes,
+            lane_of_vertex,
+            holders,
+        }
     }
 
     /// Checks a vertex's entries, and marks the places that they name.
     pub fn claim(&self, program: &Program, claims: &Claims, vertex: usize, entries: &[i32]) -> Result<Asked, Fault> {
         let lane = self.lane_of_vertex[vertex] as usize;
         let named = &claims.named[lane * self.rows..][..self.rows];
-        let mut asked = Asked { lane: self.lanes[lane], rows: 0, is_alone: true };
+        let mut asked = Asked {
+            lane: self.lanes[lane],
+            rows: 0,
+            is_alone: true,
+        };
         for &row in entries.iter().filter(|&&row| row != SKIP) {
             let Some(place) = named.get(row as usize) else {
                 let variable = program.variables[self.var.id].name.clone();
-                return Err(Fault::RowOutOfRange { variable, row, rows: self.rows });
+                return Err(Fault::RowOutOfRange {
+                    variable,
+                    row,
+                    rows: self.rows,
+                });
             };
             asked.rows += 1;
             if !self.is_put {

@@ -80,13 +80,24 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(placed: &Placed) -> Self {
-        Self { meter: Meter::new(&placed.program.target), share: Share::default(), fault: None, tiles: Vec::new() }
+        Self {
+            meter: Meter::new(&placed.program.target),
+            share: Share::default(),
+            fault: None,
+            tiles: Vec::new(),
+        }
     }
 
     /// Books all the gets, or all the puts, of one vertex.
     pub fn moved(&mut self, tile: usize, is_put: bool, asked: &[Asked]) {
-        let bytes = asked.iter().map(|asked| (asked.rows * asked.lane.row_bytes) as u64).sum::<u64>();
-        let cycles = asked.iter().map(|asked| asked.rows as f64 * asked.lane.row_cycles).sum();
+        let bytes = asked
+            .iter()
+            .map(|asked| (asked.rows * asked.lane.row_bytes) as u64)
+            .sum::<u64>();
+        let cycles = asked
+            .iter()
+            .map(|asked| asked.rows as f64 * asked.lane.row_cycles)
+            .sum();
         let busiest = &mut self.share.busiest[usize::from(is_put)];
         *busiest = busiest.max(cycles);
         self.share.bytes += bytes;
@@ -172,7 +183,10 @@ impl<'a> Ledger<'a> {
     pub fn check(&self, step: usize, tally: &mut Tally) -> Result<()> {
         let program = &self.placed.program;
         match tally.fault.take() {
-            Some((cell, fault)) => Err(Error::Fault { site: program.site(step, program.sets[step].tile(cell)), fault }),
+            Some((cell, fault)) => Err(Error::Fault {
+                site: program.site(step, program.sets[step].tile(cell)),
+                fault,
+            }),
             None => Ok(()),
         }
     }
@@ -194,12 +208,25 @@ impl<'a> Ledger<'a> {
     fn close_indexed(&mut self, step: usize, busiest_vertices: [f64; 2], claims: &mut [Claims]) -> Result<()> {
         let program = &self.placed.program;
         let ports = &self.accounts.indexed[step];
-        if let Some((port, place)) = ports.iter().zip(&*claims).find_map(|(port, claims)| Some((port, claims.double_put()?))) {
-            let fault = Fault::DoublePut { variable: program.variables[port.var.id].name.clone(), row: place % port.rows };
-            return Err(Error::Fault { site: program.site(step, port.tile_of(place)), fault });
+        if let Some((port, place)) = ports
+            .iter()
+            .zip(&*claims)
+            .find_map(|(port, claims)| Some((port, claims.double_put()?)))
+        {
+            let fault = Fault::DoublePut {
+                variable: program.variables[port.var.id].name.clone(),
+                row: place % port.rows,
+            };
+            return Err(Error::Fault {
+                site: program.site(step, port.tile_of(place)),
+                fault,
+            });
         }
         let mut serving = PerTile::new(self.placed.tiles.len());
-        for is_put in [false, true].into_iter().filter(|&is_put| ports.iter().any(|port| port.is_put == is_put)) {
+        for is_put in [false, true]
+            .into_iter()
+            .filter(|&is_put| ports.iter().any(|port| port.is_put == is_put))
+        {
             for (port, claims) in ports.iter().zip(&mut *claims).filter(|(port, _)| port.is_put == is_put) {
                 port.drain(claims, |tile, lane, rows| {
                     serving.add(tile, rows as f64 * lane.row_cycles);
@@ -225,7 +252,8 @@ impl<'a> Ledger<'a> {
         cost += self.placed.fixed_costs[step];
         self.counts.clear();
         if !counts.is_empty() {
-            self.counts.extend(counts.iter_mut().map(|count| std::mem::take(count.get_mut())));
+            self.counts
+                .extend(counts.iter_mut().map(|count| std::mem::take(count.get_mut())));
             cost += pricing::compute_cost(set, &mut self.meter, &self.counts);
         }
         if !self.report.tiles.is_empty() {
@@ -233,7 +261,12 @@ impl<'a> Ledger<'a> {
         }
         if self.is_logging && cost.supersteps > 0 {
             let (number, op) = (self.report.supersteps, &program.ops[set.op].name);
-            tracing::trace!("superstep {number}: {} for {op} on {} tiles, {} cycles", set.name, set.tiles.len(), cost.cycles());
+            tracing::trace!(
+                "superstep {number}: {} for {op} on {} tiles, {} cycles",
+                set.name,
+                set.tiles.len(),
+                cost.cycles()
+            );
         }
         self.report.steps[step] += cost;
         self.report.cycles += cost.cycles();
@@ -254,7 +287,11 @@ impl<'a> Ledger<'a> {
                 self.add_static_bytes(self.placed.program.section(self.section), 1, &mut surveyor, &mut bytes);
                 bytes
             });
-            self.report.tiles.iter_mut().zip(static_bytes).for_each(|(tile, bytes)| tile.bytes += bytes);
+            self.report
+                .tiles
+                .iter_mut()
+                .zip(static_bytes)
+                .for_each(|(tile, bytes)| tile.bytes += bytes);
         }
         self.report
     }

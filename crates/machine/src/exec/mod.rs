@@ -55,7 +55,11 @@ pub struct Hooks<'a> {
 impl Hooks<'_> {
     #[inline]
     fn poll(&self) -> Result<()> {
-        if self.interrupt.is_some_and(|is_interrupted| is_interrupted()) { Err(Error::Interrupted) } else { Ok(()) }
+        if self.interrupt.is_some_and(|is_interrupted| is_interrupted()) {
+            Err(Error::Interrupted)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -72,15 +76,27 @@ impl Taps {
         if !hooks.taps.is_empty() {
             let mut last_write = vec![0; program.variables.len()];
             for step in program.section(hooks.section).iter().flat_map(|step| step.sets()) {
-                for (_, port) in program.sets[step].routed().filter(|(_, port)| port.access != crate::set::Access::Read) {
+                for (_, port) in program.sets[step]
+                    .routed()
+                    .filter(|(_, port)| port.access != crate::set::Access::Read)
+                {
                     last_write[port.route.var.id] = step + 1;
                 }
             }
             let is_computed = |var: Var| matches!(program.variables[var.id].source, crate::program::Source::Vertices);
-            pending.extend(hooks.taps.iter().map(|&var| if is_computed(var) { last_write[var.id] } else { 0 }).zip(0..));
+            pending.extend(
+                hooks
+                    .taps
+                    .iter()
+                    .map(|&var| if is_computed(var) { last_write[var.id] } else { 0 })
+                    .zip(0..),
+            );
             pending.sort_unstable_by(|a, b| b.cmp(a));
         }
-        Self { pending, values: vec![None; hooks.taps.len()] }
+        Self {
+            pending,
+            values: vec![None; hooks.taps.len()],
+        }
     }
 
     /// `done` is the position after the latest step.
@@ -102,8 +118,16 @@ fn check_rising(program: &Program, step: usize, var: Var, destinations: &[i32], 
     let mut least = 0;
     for (position, &row) in named_rows(destinations) {
         if row < least || row as usize >= rows {
-            let fault = Fault::NotRising { variable: program.variables[var.id].name.clone(), position, row, rows };
-            return Err(Error::Fault { site: program.site(step, program.sets[step].tiles[0]), fault });
+            let fault = Fault::NotRising {
+                variable: program.variables[var.id].name.clone(),
+                position,
+                row,
+                rows,
+            };
+            return Err(Error::Fault {
+                site: program.site(step, program.sets[step].tiles[0]),
+                fault,
+            });
         }
         least = row + 1;
     }
@@ -115,7 +139,8 @@ fn named_rows(entries: &[i32]) -> impl Iterator<Item = (usize, &i32)> {
     const STRETCH: usize = 32;
     let stretches = entries.chunks(STRETCH).enumerate();
     let used = stretches.filter(|(_, stretch)| stretch.iter().fold(SKIP, |all, &row| all & row) != SKIP);
-    used.flat_map(|(nth, stretch)| (nth * STRETCH..).zip(stretch)).filter(|&(_, &row)| row != SKIP)
+    used.flat_map(|(nth, stretch)| (nth * STRETCH..).zip(stretch))
+        .filter(|&(_, &row)| row != SKIP)
 }
 
 /// What a run gives back.
@@ -126,8 +151,8 @@ pub struct Run {
     /// The resident variables afterwards. The buffers that the run was given are never changed.
     pub residents: Vec<Arc<Buffer>>,
     /// The variables that [`Hooks::taps`] asked for. An input or a resident variable has its first value.
-pub tapped: Vec<Arc<Buffer>>,
-/// What the run cost.
+    pub tapped: Vec<Arc<Buffer>>,
+    /// What the run cost.
     pub report: Report,
 }
 
@@ -154,9 +179,9 @@ impl<'a> Host<'a> {
 pub struct Executable {
     placed: Placed,
     accounts: Accounts,
-/// The fast executor of each section, once it has run.
-fast: Vec<Option<fast::Fast>>,
-/// The checked executor's tiles, once it has run.
+    /// The fast executor of each section, once it has run.
+    fast: Vec<Option<fast::Fast>>,
+    /// The checked executor's tiles, once it has run.
     tiles: chip::TileWords,
 }
 
@@ -165,11 +190,16 @@ impl Executable {
     pub fn new(placed: Placed) -> Result<Self> {
         verify::placement(&placed)?;
         let mut fast: Vec<_> = placed.program.sections.iter().map(|_| None).collect();
-fast[0] = Some(fast::Fast::new(&placed, 0));
-Ok(Self { accounts: Accounts::new(&placed), fast, placed, tiles: Vec::new() })
-}
+        fast[0] = Some(fast::Fast::new(&placed, 0));
+        Ok(Self {
+            accounts: Accounts::new(&placed),
+            fast,
+            placed,
+            tiles: Vec::new(),
+        })
+    }
 
-/// The program and its memory.
+    /// The program and its memory.
     pub fn placed(&self) -> &Placed {
         &self.placed
     }
@@ -177,23 +207,31 @@ Ok(Self { accounts: Accounts::new(&placed), fast, placed, tiles: Vec::new() })
     /// Runs the program once, on the bytes of its inputs and resident variables.
     pub fn run(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], options: RunOptions) -> Result<Run> {
         self.run_with(inputs, residents, options, Hooks::default())
-}
-
-/// As [`run`](Self::run), with hooks. A later section takes no inputs, and gives no outputs.
-pub fn run_with(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], options: RunOptions, hooks: Hooks<'_>) -> Result<Run> {
-    let host = self.host(inputs, residents, &hooks)?;
-    let ledger = Ledger::new(&self.placed, &self.accounts, hooks.section, options.profile);
-    if options.executor == Executor::Checked || options.trap_non_finite {
-        return checked::run(host, ledger, hooks, options.trap_non_finite, &mut self.tiles);
     }
-    // A fault can leave the workers' tallies half full, so their memory is only kept after a success.
-    let mut fast = self.fast[hooks.section].take().unwrap_or_else(|| fast::Fast::new(&self.placed, hooks.section));
-    let run = fast.run(host, ledger, hooks)?;
-    self.fast[hooks.section] = Some(fast);
-    Ok(run)
-}
 
-/// Repeats the program for each set of inputs that `feed` brings, and sends each set of outputs to `drain`.
+    /// As [`run`](Self::run), with hooks. A later section takes no inputs, and gives no outputs.
+    pub fn run_with(
+        &mut self,
+        inputs: &[Arc<Buffer>],
+        residents: &[Arc<Buffer>],
+        options: RunOptions,
+        hooks: Hooks<'_>,
+    ) -> Result<Run> {
+        let host = self.host(inputs, residents, &hooks)?;
+        let ledger = Ledger::new(&self.placed, &self.accounts, hooks.section, options.profile);
+        if options.executor == Executor::Checked || options.trap_non_finite {
+            return checked::run(host, ledger, hooks, options.trap_non_finite, &mut self.tiles);
+        }
+        // A fault can leave the workers' tallies half full, so their memory is only kept after a success.
+        let mut fast = self.fast[hooks.section]
+            .take()
+            .unwrap_or_else(|| fast::Fast::new(&self.placed, hooks.section));
+        let run = fast.run(host, ledger, hooks)?;
+        self.fast[hooks.section] = Some(fast);
+        Ok(run)
+    }
+
+    /// Repeats the program for each set of inputs that `feed` brings, and sends each set of outputs to `drain`.
     /// Resident variables carry over. The result holds their last values and the total cost.
     pub fn stream(
         &mut self,
@@ -204,7 +242,9 @@ pub fn run_with(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], op
     ) -> Result<Run> {
         let mut total = Run {
             outputs: Vec::new(),
-            residents: residents.to_vec(), tapped: Vec::new(), report: Report::default(),
+            residents: residents.to_vec(),
+            tapped: Vec::new(),
+            report: Report::default(),
         };
         for inputs in feed {
             let run = self.run(&inputs, &total.residents, options)?;
@@ -220,11 +260,11 @@ pub fn run_with(&mut self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], op
     /// Runs this many supersteps on the checked executor, or all if there are fewer, and keeps the tiles' memory.
     pub fn run_until(&self, inputs: &[Arc<Buffer>], residents: &[Arc<Buffer>], supersteps: u64) -> Result<Paused<'_>> {
         let ledger = Ledger::new(&self.placed, &self.accounts, 0, false);
-checked::run_until(self.host(inputs, residents, &Hooks::default())?, ledger, supersteps)
-}
+        checked::run_until(self.host(inputs, residents, &Hooks::default())?, ledger, supersteps)
+    }
 
-fn host<'a>(&self, inputs: &'a [Arc<Buffer>], residents: &'a [Arc<Buffer>], hooks: &Hooks<'_>) -> Result<Host<'a>> {
-let program = &self.placed.program;
+    fn host<'a>(&self, inputs: &'a [Arc<Buffer>], residents: &'a [Arc<Buffer>], hooks: &Hooks<'_>) -> Result<Host<'a>> {
+        let program = &self.placed.program;
         let check = |kind: &str, vars: &[Var], buffers: &[Arc<Buffer>]| {
             let (expected, given) = (
                 vars.iter().map(|var| var.bytes()),
@@ -239,16 +279,22 @@ let program = &self.placed.program;
             )))
         };
         if hooks.section >= program.sections.len() {
-    return Err(Error::BadInput(format!("the program has no section {}", hooks.section)));
-}
-let is_used = |var: &Var| {
-    program.variables.get(var.id).is_some_and(|variable| variable.handle == *var) && self.placed.liveness.of_value[var.id].is_some()
-};
-if !hooks.taps.iter().all(is_used) {
-    return Err(Error::BadInput("a tapped variable is not one that the program uses".into()));
-}
-check("inputs", if hooks.section == 0 { &program.inputs } else { &[] }, inputs)?;
-check("resident variables", &program.residents, residents)?;
-Ok(Host { inputs, residents })
-}
+            return Err(Error::BadInput(format!("the program has no section {}", hooks.section)));
+        }
+        let is_used = |var: &Var| {
+            program
+                .variables
+                .get(var.id)
+                .is_some_and(|variable| variable.handle == *var)
+                && self.placed.liveness.of_value[var.id].is_some()
+        };
+        if !hooks.taps.iter().all(is_used) {
+            return Err(Error::BadInput(
+                "a tapped variable is not one that the program uses".into(),
+            ));
+        }
+        check("inputs", if hooks.section == 0 { &program.inputs } else { &[] }, inputs)?;
+        check("resident variables", &program.residents, residents)?;
+        Ok(Host { inputs, residents })
+    }
 }

@@ -24,7 +24,12 @@ pub struct Slot<'a> {
 
 impl Slot<'_> {
     pub const fn packed(start: *mut u8, bytes: usize) -> Self {
-        Self { start, bytes, region: None, picks: None }
+        Self {
+            start,
+            bytes,
+            region: None,
+            picks: None,
+        }
     }
 }
 
@@ -57,8 +62,8 @@ pub struct Call<'t> {
     pub rights: Rights,
     pub is_first: bool,
     pub counts: &'t [AtomicU32],
-/// The vertex that a fault is put down to.
-pub culprit: &'t std::cell::Cell<Cell>,
+    /// The vertex that a fault is put down to.
+    pub culprit: &'t std::cell::Cell<Cell>,
 }
 
 /// One vertex's view of its tile: the slices of its operands, and a meter for its work.
@@ -77,7 +82,12 @@ impl<'t> Tile<'t> {
     /// let the vertex write, or write a slot that they let it read.
     #[inline]
     pub(super) unsafe fn new(slots: &'t [Slot<'t>], call: Call<'t>, meter: &'t mut Meter) -> Self {
-        Self { slots, call, meter, memory: PhantomData }
+        Self {
+            slots,
+            call,
+            meter,
+            memory: PhantomData,
+        }
     }
 
     /// The vertex's position in its compute set.
@@ -109,13 +119,19 @@ impl<'t> Tile<'t> {
     }
 
     /// Says which vertex of a gang found the fault that this call is about to return.
-pub fn blame(&self, cell: Cell) {
-    if self.call.pieces.iter().zip(cell).all(|(pieces, piece)| pieces.contains(&piece)) {
-        self.call.culprit.set(cell);
+    pub fn blame(&self, cell: Cell) {
+        if self
+            .call
+            .pieces
+            .iter()
+            .zip(cell)
+            .all(|(pieces, piece)| pieces.contains(&piece))
+        {
+            self.call.culprit.set(cell);
+        }
     }
-}
 
-/// Reports how much the vertices with these pieces along the first two axes found to do.
+    /// Reports how much the vertices with these pieces along the first two axes found to do.
     #[inline]
     pub fn count(&self, [first, second]: [usize; 2], count: usize) {
         let pieces = self.call.set.cells.grid.pieces(1);
@@ -146,7 +162,10 @@ pub fn blame(&self, cell: Cell) {
         View {
             bytes,
             element_size: route.var.dtype().size(),
-            region: slot.region.copied().unwrap_or_else(|| Region::dense(route.part(&set.cells, pieces).shape())),
+            region: slot
+                .region
+                .copied()
+                .unwrap_or_else(|| Region::dense(route.part(&set.cells, pieces).shape())),
             picks: slot.picks.map(|keys| Picks { keys, first: 0 }),
         }
     }
@@ -164,7 +183,10 @@ pub fn blame(&self, cell: Cell) {
 /// Turns a panic of a vertex into a fault.
 pub fn guarded(run: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
         Err(Fault::Panic(text.unwrap_or("with no message").into()))
     })
 }

@@ -28,7 +28,13 @@ impl Turn {
         let digit = node / self.weight % self.radix;
         let slots = self.radix * self.capacity;
         let first = (node - digit * self.weight) * slots + digit * self.capacity;
-        Window { first, pieces: self.radix, pitch: self.weight * slots, len: self.capacity, skipped: 0 }
+        Window {
+            first,
+            pieces: self.radix,
+            pitch: self.weight * slots,
+            len: self.capacity,
+            skipped: 0,
+        }
     }
 }
 
@@ -39,7 +45,13 @@ impl Delivery {
         let first_step = program.sets.len();
         let own_slots = |node: usize| {
             let slots = piece(node, plan.slots_each, destinations.elements());
-            Window { first: slots.start, pieces: 1, pitch: 0, len: slots.len(), skipped: 0 }
+            Window {
+                first: slots.start,
+                pieces: 1,
+                pitch: 0,
+                len: slots.len(),
+                skipped: 0,
+            }
         };
         let mut windows: Vec<Window> = (0..plan.nodes()).map(own_slots).collect();
         let mut tags = rank(program, destinations, &windows, tiles);
@@ -51,11 +63,25 @@ impl Delivery {
             let table;
             (table, tags) = add_hop(program, received, size, turn, plan.rows_each, tiles);
             let next = turn.map(|turn| (0..plan.nodes()).map(|node| turn.window(node)).collect());
-            hops.push(Hop { windows: std::mem::replace(&mut windows, next.unwrap_or_default()), kept: size.kept, table });
+            hops.push(Hop {
+                windows: std::mem::replace(&mut windows, next.unwrap_or_default()),
+                kept: size.kept,
+                table,
+            });
         }
         program.seal(destinations, first_step);
-        program.add_shortcut(first_step, Effect::Route { destinations, rows: plan.rows });
-        Self { destinations, plan: plan.clone(), hops: hops.into() }
+        program.add_shortcut(
+            first_step,
+            Effect::Route {
+                destinations,
+                rows: plan.rows,
+            },
+        );
+        Self {
+            destinations,
+            plan: plan.clone(),
+            hops: hops.into(),
+        }
     }
 
     /// The shape of the network.
@@ -68,13 +94,41 @@ impl Delivery {
     pub fn deliver(&self, program: &mut Program, name: &str, from: Dealt, filler: u64, tiles: &Arc<[usize]>) -> Var {
         let first_step = program.sets.len();
         let plan = &self.plan;
-        let nodes = Nodes { count: plan.nodes(), lanes: from.lanes(), tiles: tiles.clone() };
+        let nodes = Nodes {
+            count: plan.nodes(),
+            lanes: from.lanes(),
+            tiles: tiles.clone(),
+        };
         let to = nodes.matrix(program, name, from.var.dtype(), [plan.rows, from.width], plan.rows_each);
-        let cargo = Cargo { nodes: &nodes, dtype: to.dtype(), width: from.width, columns: from.columns, filler };
-        cargo.carry(program, &self.hops, End::Dealt(from), plan.slots_each, End::Matrix { var: to, offset: 0, rows: plan.rows });
+        let cargo = Cargo {
+            nodes: &nodes,
+            dtype: to.dtype(),
+            width: from.width,
+            columns: from.columns,
+            filler,
+        };
+        cargo.carry(
+            program,
+            &self.hops,
+            End::Dealt(from),
+            plan.slots_each,
+            End::Matrix {
+                var: to,
+                offset: 0,
+                rows: plan.rows,
+            },
+        );
         program.seal(from.var, first_step);
         program.seal(to, 0);
-        program.add_shortcut(first_step, Effect::Deliver { from, destinations: self.destinations, filler, to });
+        program.add_shortcut(
+            first_step,
+            Effect::Deliver {
+                from,
+                destinations: self.destinations,
+                filler,
+                to,
+            },
+        );
         to
     }
 }
@@ -102,7 +156,10 @@ fn rank(program: &mut Program, destinations: Var, windows: &[Window], tiles: &[u
     set.priced(move |meter, _| count_work(meter, nodes + 2 * slots));
     set.run(move |tile| {
         let mut rank: i32 = tile.read(counts)[..tile.index()].iter().sum();
-        for (tag, &row) in cast_slice_mut::<i64, Tag>(tile.write(own_tags)).iter_mut().zip(tile.read(rows)) {
+        for (tag, &row) in cast_slice_mut::<i64, Tag>(tile.write(own_tags))
+            .iter_mut()
+            .zip(tile.read(rows))
+        {
             *tag = [row, rank];
             rank += i32::from(row != SKIP);
         }
@@ -112,7 +169,14 @@ fn rank(program: &mut Program, destinations: Var, windows: &[Window], tiles: &[u
 }
 
 /// Returns the hop's table, and the tags in their buckets. Without a turn, the tags have arrived.
-fn add_hop(program: &mut Program, received: Route, size: HopSize, turn: Option<Turn>, rows_each: usize, tiles: &[usize]) -> (Var, Var) {
+fn add_hop(
+    program: &mut Program,
+    received: Route,
+    size: HopSize,
+    turn: Option<Turn>,
+    rows_each: usize,
+    tiles: &[usize],
+) -> (Var, Var) {
     let slots = Mapping::new(tiles.iter().map(|&tile| (tile, size.kept)));
     let table = program.mapped("network table", DType::I32, slots.clone());
     let tags = program.mapped("row tags", DType::I64, slots);
@@ -132,10 +196,17 @@ fn add_hop(program: &mut Program, received: Route, size: HopSize, turn: Option<T
         let received = cast_slice::<i64, Tag>(tile.read(received)).iter().zip(0..);
         for (&tag @ [row, rank], from) in received.filter(|(tag, _)| tag[0] != SKIP) {
             let slot = turn.map_or(row as usize % rows_each, |turn| {
-                let node = if turn.by_rank { rank as usize } else { row as usize / rows_each };
+                let node = if turn.by_rank {
+                    rank as usize
+                } else {
+                    row as usize / rows_each
+                };
                 let bucket = node / turn.weight % turn.radix;
                 used[bucket] += 1;
-                assert!(used[bucket] <= turn.capacity, "rising destinations fill the buckets evenly");
+                assert!(
+                    used[bucket] <= turn.capacity,
+                    "rising destinations fill the buckets evenly"
+                );
                 bucket * turn.capacity + used[bucket] - 1
             });
             table[slot] = from;

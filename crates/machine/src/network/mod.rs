@@ -40,11 +40,27 @@ pub(crate) struct DealtBlock {
 
 impl Dealt {
     /// A new variable of `shape`, in blocks of `block`. The blocks take `tiles` in turn, run by run.
-    pub fn new(program: &mut Program, name: &str, dtype: DType, shape: [usize; 2], block: [usize; 2], tiles: &[usize]) -> Self {
+    pub fn new(
+        program: &mut Program,
+        name: &str,
+        dtype: DType,
+        shape: [usize; 2],
+        block: [usize; 2],
+        tiles: &[usize],
+    ) -> Self {
         let [rows, width] = shape;
         let var = program.variable(name, dtype, rows.saturating_mul(width));
-        let dealt = Self { var, rows, rows_each: block[0].max(1), width, columns: block[1].max(1) };
-        program.map(var, Mapping::new(tiles.iter().copied().zip(dealt.blocks().map(|block| block.span.len()))));
+        let dealt = Self {
+            var,
+            rows,
+            rows_each: block[0].max(1),
+            width,
+            columns: block[1].max(1),
+        };
+        program.map(
+            var,
+            Mapping::new(tiles.iter().copied().zip(dealt.blocks().map(|block| block.span.len()))),
+        );
         dealt
     }
 
@@ -74,7 +90,11 @@ impl Dealt {
         let rows = piece(run, self.rows_each, self.rows);
         let columns = piece(lane, self.columns, self.width);
         let start = rows.start * self.width + rows.len() * columns.start;
-        DealtBlock { span: start..start + rows.len() * columns.len(), rows, columns }
+        DealtBlock {
+            span: start..start + rows.len() * columns.len(),
+            rows,
+            columns,
+        }
     }
 
     pub(crate) fn blocks(&self) -> impl Iterator<Item = DealtBlock> + use<> {
@@ -104,14 +124,21 @@ impl Nodes {
     }
 
     /// A new row-major matrix, of which each node has `rows_each` rows, spread over its lanes.
-fn matrix(&self, program: &mut Program, name: &str, dtype: DType, [rows, width]: [usize; 2], rows_each: usize) -> Var {
-    let size = (rows_each * width).div_ceil(self.lanes);
-    let mapping = Mapping::even(rows * width, size, self.tiles.len());
-    let tiles = self.tiles[..mapping.tiles().len()].into();
-    program.mapped(name, dtype, mapping.on(tiles))
-}
+    fn matrix(
+        &self,
+        program: &mut Program,
+        name: &str,
+        dtype: DType,
+        [rows, width]: [usize; 2],
+        rows_each: usize,
+    ) -> Var {
+        let size = (rows_each * width).div_ceil(self.lanes);
+        let mapping = Mapping::even(rows * width, size, self.tiles.len());
+        let tiles = self.tiles[..mapping.tiles().len()].into();
+        program.mapped(name, dtype, mapping.on(tiles))
+    }
 
-fn grid(&self) -> Grid {
+    fn grid(&self) -> Grid {
         Grid::new([self.count, 1, 1, self.lanes], [1; 4], self.count * self.lanes)
     }
 }

@@ -38,15 +38,22 @@ fn cost_of(target: &Target, hops: &[HopSize], slot_bytes: usize, work: impl Fn(&
     let mut meter = Meter::new(target);
     let mut cost = NetworkCost::default();
     for &hop in hops {
-        let exchange = if hop.pieces == 0 { 0.0 } else { target.exchange_cycles(hop.received * slot_bytes, hop.pieces) };
-        cost.cycles += exchange + target.compute.launch + target.compute.vertex + meter.cycles_of(|meter| work(meter, hop));
+        let exchange = if hop.pieces == 0 {
+            0.0
+        } else {
+            target.exchange_cycles(hop.received * slot_bytes, hop.pieces)
+        };
+        cost.cycles +=
+            exchange + target.compute.launch + target.compute.vertex + meter.cycles_of(|meter| work(meter, hop));
         cost.tile_bytes = cost.tile_bytes.max((hop.received + 2 * hop.kept) * slot_bytes);
     }
     cost
 }
 
 fn cost_of_rows(target: &Target, hops: &[HopSize], dtype: DType, columns: usize) -> NetworkCost {
-    cost_of(target, hops, columns * dtype.size(), |meter, hop| move_work(meter, dtype, hop.kept, columns))
+    cost_of(target, hops, columns * dtype.size(), |meter, hop| {
+        move_work(meter, dtype, hop.kept, columns)
+    })
 }
 
 /// A merge sort over many tiles, by Rajasekaran's (l, m)-merge.
@@ -72,7 +79,11 @@ pub(super) enum Stage {
     /// number with its digits reversed. The radices are the fan-ins up to this level.
     Unshuffle { level: usize },
     /// A window of each of `parts` neighbouring sequences, which are `nodes_each` nodes long.
-    Interleave { fan_in: usize, parts: usize, nodes_each: usize },
+    Interleave {
+        fan_in: usize,
+        parts: usize,
+        nodes_each: usize,
+    },
 }
 
 /// The slots that a node reads: `pieces` stretches of `len`, each `pitch` after the one before.
@@ -108,7 +119,10 @@ impl SortPlan {
                 let most = (nodes / below).min(WIDEST);
                 // A last level that shares its factors with the others needs less padding.
                 let dividing = (2..=most).rfind(|&last| fan_in.is_multiple_of(last) || last.is_multiple_of(fan_in));
-                for last in [dividing, Some(most).filter(|&most| most >= 2 && Some(most) != dividing)].into_iter().flatten() {
+                for last in [dividing, Some(most).filter(|&most| most >= 2 && Some(most) != dividing)]
+                    .into_iter()
+                    .flatten()
+                {
                     let mut fan_ins = vec![fan_in; levels as usize - 1];
                     fan_ins.push(last);
                     plans.push(Self::new(rows, fan_ins));
@@ -120,9 +134,15 @@ impl SortPlan {
     }
 
     fn new(rows: usize, fan_ins: Vec<usize>) -> Self {
-        let grain = fan_ins.iter().fold(1, |grain, &fan_in| grain / gcd(grain, fan_in) * fan_in);
+        let grain = fan_ins
+            .iter()
+            .fold(1, |grain, &fan_in| grain / gcd(grain, fan_in) * fan_in);
         let rows_each = rows.div_ceil(fan_ins.iter().product()).max(1).next_multiple_of(grain);
-        Self { rows, rows_each, fan_ins }
+        Self {
+            rows,
+            rows_each,
+            fan_ins,
+        }
     }
 
     /// The keys.
@@ -151,7 +171,11 @@ impl SortPlan {
             stages.push(Stage::Unshuffle { level });
             let mut nodes_each = 1;
             for &parts in &self.fan_ins[..=level] {
-                stages.push(Stage::Interleave { fan_in, parts, nodes_each });
+                stages.push(Stage::Interleave {
+                    fan_in,
+                    parts,
+                    nodes_each,
+                });
                 nodes_each *= parts;
             }
         }
@@ -163,7 +187,13 @@ impl SortPlan {
         match stage {
             Stage::Own => {
                 let rows = super::piece(node, each, self.rows);
-                Window { first: rows.start, pieces: 1, pitch: 0, len: rows.len(), skipped: 0 }
+                Window {
+                    first: rows.start,
+                    pieces: 1,
+                    pitch: 0,
+                    len: rows.len(),
+                    skipped: 0,
+                }
             }
             Stage::Unshuffle { level } => {
                 let radices = &self.fan_ins[..=level];
@@ -174,12 +204,25 @@ impl SortPlan {
                     residue = residue * radix + digits % radix;
                     digits /= radix;
                 }
-                Window { first: node / group * group * each + residue, pieces: each, pitch: group, len: 1, skipped: 0 }
+                Window {
+                    first: node / group * group * each + residue,
+                    pieces: each,
+                    pitch: group,
+                    len: 1,
+                    skipped: 0,
+                }
             }
-            Stage::Interleave { fan_in, parts, nodes_each } => {
+            Stage::Interleave {
+                fan_in,
+                parts,
+                nodes_each,
+            } => {
                 let group = parts * nodes_each;
                 let window = interleaved(fan_in, parts, nodes_each * each, node % group * each, each);
-                Window { first: node / group * group * each + window.first, ..window }
+                Window {
+                    first: node / group * group * each + window.first,
+                    ..window
+                }
             }
         }
     }
@@ -197,12 +240,20 @@ impl SortPlan {
         let nodes = match stage {
             Stage::Own | Stage::Unshuffle { .. } => 1,
             // Windows differ only near the ends of a group.
-            Stage::Interleave { fan_in, parts, nodes_each } => (parts * nodes_each).min(2 + fan_in * parts / self.rows_each),
+            Stage::Interleave {
+                fan_in,
+                parts,
+                nodes_each,
+            } => (parts * nodes_each).min(2 + fan_in * parts / self.rows_each),
         };
         let windows = (0..nodes).map(|node| self.window(stage, node));
         let widest = windows.max_by_key(Window::slots).expect("a stage has a node");
         let pieces = if matches!(stage, Stage::Own) { 0 } else { widest.pieces };
-        HopSize { received: widest.slots(), pieces, kept: self.rows_each }
+        HopSize {
+            received: widest.slots(),
+            pieces,
+            kept: self.rows_each,
+        }
     }
 
     /// What sorting the keys takes.
@@ -210,11 +261,16 @@ impl SortPlan {
         let mut total = NetworkCost::default();
         for stage in self.stages() {
             let sequences = self.sequences(stage);
-            let cost = cost_of(target, &[self.hop_size(stage)], ITEM_BYTES, |meter, hop| merge_work(meter, hop, sequences));
+            let cost = cost_of(target, &[self.hop_size(stage)], ITEM_BYTES, |meter, hop| {
+                merge_work(meter, hop, sequences)
+            });
             total.cycles += cost.cycles;
             total.tile_bytes = total.tile_bytes.max(cost.tile_bytes);
         }
-        NetworkCost { tile_bytes: total.tile_bytes + self.table_bytes(), ..total }
+        NetworkCost {
+            tile_bytes: total.tile_bytes + self.table_bytes(),
+            ..total
+        }
     }
 
     /// The tables that stay on each node while the order is in use.
@@ -260,7 +316,11 @@ fn interleaved(fan_in: usize, parts: usize, len: usize, rank: usize, count: usiz
 pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize) {
     let levels = sequences.next_power_of_two().ilog2() as usize;
     let halo = hop.received.saturating_sub(hop.kept);
-    let searching = if halo == 0 { 0 } else { sequences * (halo / sequences + 1).next_power_of_two().ilog2() as usize };
+    let searching = if halo == 0 {
+        0
+    } else {
+        sequences * (halo / sequences + 1).next_power_of_two().ilog2() as usize
+    };
     meter.instructions(MERGE_STEP * levels * (hop.kept + searching));
     meter.charge(Operation::Copy, DType::I32, hop.kept);
 }
@@ -302,7 +362,13 @@ impl DeliveryPlan {
             factorise(runs, most_nodes, levels, &mut Vec::new(), &mut found);
             plans.extend(found.map(|radices: Vec<usize>| {
                 let rows_each = rows.div_ceil(radices.iter().product()).max(1);
-                Self { slots_each, rows_each, most_used: rows.min(runs * slots_each), rows, radices }
+                Self {
+                    slots_each,
+                    rows_each,
+                    most_used: rows.min(runs * slots_each),
+                    rows,
+                    radices,
+                }
             }));
         }
         plans
@@ -317,7 +383,12 @@ impl DeliveryPlan {
         let turns = |each: usize, by_rank: bool| {
             self.radices.iter().scan(1, move |weight, &radix| {
                 let capacity = (*weight * each).min(self.most_used).div_ceil(*weight * radix).max(1);
-                let turn = Turn { weight: *weight, radix, capacity, by_rank };
+                let turn = Turn {
+                    weight: *weight,
+                    radix,
+                    capacity,
+                    by_rank,
+                };
                 *weight *= radix;
                 Some(turn)
             })
@@ -329,11 +400,22 @@ impl DeliveryPlan {
 
     /// The last has no turn, and puts the rows in their places.
     pub(super) fn hop_sizes(&self) -> Vec<HopSize> {
-        let mut next = HopSize { received: self.slots_each, pieces: 0, kept: self.rows_each };
+        let mut next = HopSize {
+            received: self.slots_each,
+            pieces: 0,
+            kept: self.rows_each,
+        };
         let mut hops = Vec::new();
         for turn in self.turns() {
-            hops.push(HopSize { kept: turn.radix * turn.capacity, ..next });
-            next = HopSize { received: turn.radix * turn.capacity, pieces: turn.radix, ..next };
+            hops.push(HopSize {
+                kept: turn.radix * turn.capacity,
+                ..next
+            });
+            next = HopSize {
+                received: turn.radix * turn.capacity,
+                pieces: turn.radix,
+                ..next
+            };
         }
         hops.push(next);
         hops
@@ -344,7 +426,10 @@ impl DeliveryPlan {
         let cost = cost_of(target, &self.hop_sizes(), ITEM_BYTES, route_work);
         let ranking = target.exchange_cycles(size_of::<i32>() * self.nodes(), 0)
             + target.compute_cycles(|meter| count_work(meter, self.slots_each + self.nodes()));
-        NetworkCost { cycles: cost.cycles + ranking, ..cost }
+        NetworkCost {
+            cycles: cost.cycles + ranking,
+            ..cost
+        }
     }
 
     /// What it takes for rows to follow the routes, with this many columns on each tile.
@@ -357,14 +442,23 @@ impl DeliveryPlan {
 fn factorise(least: usize, most: usize, levels: u32, radices: &mut Vec<usize>, best: &mut Option<Vec<usize>>) {
     let product: usize = radices.iter().product();
     if levels == 0 {
-        let is_better = best.as_ref().is_none_or(|best| radices.iter().sum::<usize>() < best.iter().sum());
+        let is_better = best
+            .as_ref()
+            .is_none_or(|best| radices.iter().sum::<usize>() < best.iter().sum());
         if product >= least && is_better {
             *best = Some(radices.clone());
         }
         return;
     }
     let lowest = ((least as f64 / product as f64).powf(1.0 / f64::from(levels)) as usize).max(2);
-    for radix in lowest..=radices.last().copied().unwrap_or(WIDEST).min(most / product).min(2 * lowest + 1) {
+    for radix in lowest
+        ..=radices
+            .last()
+            .copied()
+            .unwrap_or(WIDEST)
+            .min(most / product)
+            .min(2 * lowest + 1)
+    {
         radices.push(radix);
         factorise(least, most, levels - 1, radices, best);
         radices.pop();

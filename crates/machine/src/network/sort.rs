@@ -36,7 +36,15 @@ impl Order {
         let stretch = first..first + plan.rows();
         let order = Self::add_steps(program, keys, stretch.clone(), plan, tiles);
         program.seal(keys, first_step);
-        program.add_shortcut(first_step, Effect::Sort { keys, stretch, sorted: order.keys, positions: order.positions });
+        program.add_shortcut(
+            first_step,
+            Effect::Sort {
+                keys,
+                stretch,
+                sorted: order.keys,
+                positions: order.positions,
+            },
+        );
         order
     }
 
@@ -104,50 +112,115 @@ impl Order {
                         };
                         (0..each).map(padded).collect()
                     }
-                    _ => cast_slice::<u8, u64>(tile.read(received)).iter().copied().zip(0..).collect(),
+                    _ => cast_slice::<u8, u64>(tile.read(received))
+                        .iter()
+                        .copied()
+                        .zip(0..)
+                        .collect(),
                 };
                 merged.sort();
                 let kept = &merged[skipped[node]..][..each];
-                tile.write(own_table).iter_mut().zip(kept).for_each(|(entry, &(_, slot))| *entry = slot);
+                tile.write(own_table)
+                    .iter_mut()
+                    .zip(kept)
+                    .for_each(|(entry, &(_, slot))| *entry = slot);
                 let items = || kept.iter().map(|&(item, _)| item);
                 if let [keys, positions] = results[..] {
                     let keys = cast_slice_mut::<u8, i32>(tile.write(keys)).iter_mut();
-                    for ((key, position), item) in keys.zip(cast_slice_mut::<u8, u32>(tile.write(positions))).zip(items()) {
+                    for ((key, position), item) in
+                        keys.zip(cast_slice_mut::<u8, u32>(tile.write(positions))).zip(items())
+                    {
                         *key = ((item >> u32::BITS) as i32).wrapping_add(SKIP);
                         *position = item as u32;
                     }
                 } else {
-                    cast_slice_mut(tile.write(results[0])).iter_mut().zip(items()).for_each(|(slot, item)| *slot = item);
+                    cast_slice_mut(tile.write(results[0]))
+                        .iter_mut()
+                        .zip(items())
+                        .for_each(|(slot, item)| *slot = item);
                 }
                 Ok(())
             });
-            hops.push(Hop { windows, kept: each, table });
+            hops.push(Hop {
+                windows,
+                kept: each,
+                table,
+            });
         }
         program.seal(sorted, 0);
         program.seal(positions, 0);
-        Self { keys: sorted, positions, plan: plan.clone(), hops: hops.into(), way_back: None }
+        Self {
+            keys: sorted,
+            positions,
+            plan: plan.clone(),
+            hops: hops.into(),
+            way_back: None,
+        }
     }
 
     fn nodes(&self, lanes: usize, tiles: &Arc<[usize]>) -> Nodes {
-        Nodes { count: self.plan.nodes(), lanes, tiles: tiles.clone() }
+        Nodes {
+            count: self.plan.nodes(),
+            lanes,
+            tiles: tiles.clone(),
+        }
     }
 
     /// A new matrix in this order's runs, with `columns` in each lane. `tiles` has a tile for each lane of each node.
-    pub fn in_runs(&self, program: &mut Program, name: &str, dtype: DType, [width, columns]: [usize; 2], tiles: &[usize]) -> Dealt {
-        Dealt::new(program, name, dtype, [self.plan.rows(), width], [self.plan.rows_each(), columns], tiles)
+    pub fn in_runs(
+        &self,
+        program: &mut Program,
+        name: &str,
+        dtype: DType,
+        [width, columns]: [usize; 2],
+        tiles: &[usize],
+    ) -> Dealt {
+        Dealt::new(
+            program,
+            name,
+            dtype,
+            [self.plan.rows(), width],
+            [self.plan.rows_each(), columns],
+            tiles,
+        )
     }
 
     /// Has the rows of the matrix at `offset` in `from` follow the keys. The result is as [`Order::in_runs`] makes it.
-    pub fn deal(&self, program: &mut Program, from: Var, offset: usize, [width, columns]: [usize; 2], tiles: &Arc<[usize]>) -> Dealt {
+    pub fn deal(
+        &self,
+        program: &mut Program,
+        from: Var,
+        offset: usize,
+        [width, columns]: [usize; 2],
+        tiles: &Arc<[usize]>,
+    ) -> Dealt {
         let first_step = program.sets.len();
         let to = self.in_runs(program, "sorted rows", from.dtype(), [width, columns], tiles);
         let nodes = self.nodes(to.lanes(), tiles);
-        let cargo = Cargo { nodes: &nodes, dtype: from.dtype(), width, columns: to.columns, filler: 0 };
-        let start = End::Matrix { var: from, offset, rows: self.plan.rows() };
+        let cargo = Cargo {
+            nodes: &nodes,
+            dtype: from.dtype(),
+            width,
+            columns: to.columns,
+            filler: 0,
+        };
+        let start = End::Matrix {
+            var: from,
+            offset,
+            rows: self.plan.rows(),
+        };
         cargo.carry(program, &self.hops, start, self.plan.rows_each(), End::Dealt(to));
         program.seal(from, first_step);
         program.seal(to.var, 0);
-        program.add_shortcut(first_step, Effect::Deal { from, offset, positions: self.positions, to });
+        program.add_shortcut(
+            first_step,
+            Effect::Deal {
+                from,
+                offset,
+                positions: self.positions,
+                to,
+            },
+        );
         to
     }
 
@@ -156,17 +229,46 @@ impl Order {
         let nodes = self.nodes(from.lanes(), tiles);
         let way_back = self.way_back.get_or_insert_with(|| {
             let first_step = program.sets.len();
-            let back = Self::add_steps(program, self.positions, 0..self.plan.rows(), &self.plan, &nodes.leaders());
+            let back = Self::add_steps(
+                program,
+                self.positions,
+                0..self.plan.rows(),
+                &self.plan,
+                &nodes.leaders(),
+            );
             program.add_shortcut(first_step, Effect::Nothing);
             back.hops
         });
         let first_step = program.sets.len();
         let to = nodes.matrix(program, name, from.var.dtype(), [from.rows, from.width], from.rows_each);
-        let cargo = Cargo { nodes: &nodes, dtype: to.dtype(), width: from.width, columns: from.columns, filler: 0 };
-        cargo.carry(program, way_back, End::Dealt(from), from.rows_each, End::Matrix { var: to, offset: 0, rows: from.rows });
+        let cargo = Cargo {
+            nodes: &nodes,
+            dtype: to.dtype(),
+            width: from.width,
+            columns: from.columns,
+            filler: 0,
+        };
+        cargo.carry(
+            program,
+            way_back,
+            End::Dealt(from),
+            from.rows_each,
+            End::Matrix {
+                var: to,
+                offset: 0,
+                rows: from.rows,
+            },
+        );
         program.seal(from.var, first_step);
         program.seal(to, 0);
-        program.add_shortcut(first_step, Effect::Collect { from, positions: self.positions, to });
+        program.add_shortcut(
+            first_step,
+            Effect::Collect {
+                from,
+                positions: self.positions,
+                to,
+            },
+        );
         to
     }
 }

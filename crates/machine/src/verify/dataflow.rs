@@ -7,26 +7,41 @@ use zellige_data::AXES;
 use super::{Breach, refusal, require, require_on};
 use crate::bits::Bits;
 use crate::program::Source;
-use crate::set::{Access, Routed, Set};
 use crate::route::Part;
+use crate::set::{Access, Routed, Set};
 use crate::{Program, Result, Route, Rule, Var, cells_in};
 
 /// The elements of a variable that have been written.
 enum Cover {
     All,
     Some(Bits),
-/// Only elements that had been written before.
-Updated,
+    /// Only elements that had been written before.
+    Updated,
 }
 
 pub fn check(program: &Program) -> Result<()> {
     for section in 0..program.sections.len() {
-        let mut written = Written { program, covers: HashMap::new() };
+        let mut written = Written {
+            program,
+            covers: HashMap::new(),
+        };
         for step in program.section(section).iter().flat_map(|step| step.sets()) {
             check_step(program, step, &mut written)?;
         }
-        if let Some(&var) = program.outputs.iter().find(|&&var| section == 0 && !written.is_whole(var)) {
-            return Err(refusal(program, program.sets.len(), Some(var), Breach { tile: None, rule: Rule::Unwritten }));
+        if let Some(&var) = program
+            .outputs
+            .iter()
+            .find(|&&var| section == 0 && !written.is_whole(var))
+        {
+            return Err(refusal(
+                program,
+                program.sets.len(),
+                Some(var),
+                Breach {
+                    tile: None,
+                    rule: Rule::Unwritten,
+                },
+            ));
         }
     }
     Ok(())
@@ -50,10 +65,18 @@ fn check_step(program: &Program, step: usize, written: &mut Written<'_>) -> Resu
 
 fn locality(program: &Program, set: &Set, port: &Routed) -> Result<(), Breach> {
     let mapping = program.variables[port.route.var.id].mapping();
-    set.vertices().take_while(|_| port.route.must_be_local).try_for_each(|cell| {
-        let tile = set.tile(cell);
-        require_on(tile, port.route.span(&set.part(port, cell)).is_some_and(|span| mapping.holds(tile, span)), Rule::NotLocal)
-    })
+    set.vertices()
+        .take_while(|_| port.route.must_be_local)
+        .try_for_each(|cell| {
+            let tile = set.tile(cell);
+            require_on(
+                tile,
+                port.route
+                    .span(&set.part(port, cell))
+                    .is_some_and(|span| mapping.holds(tile, span)),
+                Rule::NotLocal,
+            )
+        })
 }
 
 fn disjoint_writes(set: &Set, position: usize, port: &Routed, writes: &mut HashMap<Var, Cover>) -> Result<(), Breach> {
@@ -66,14 +89,20 @@ fn disjoint_writes(set: &Set, position: usize, port: &Routed, writes: &mut HashM
         return require(writes.insert(var, Cover::All).is_none(), Rule::Race);
     }
     // Vertices that are listed one by one run superstep by superstep, so a later one may update the same elements again.
-if port.access == Access::Update && route.as_pattern().is_none() && set.waves.len() > 1 {
-    require(writes.insert(var, Cover::Updated).is_none(), Rule::Race)?;
-    return set.waves.iter().try_for_each(|wave| {
-        let mut bits = Bits::new(var.elements());
-        cells_in(wave.clone()).try_for_each(|cell| require_on(set.tile(cell), claim(&mut bits, route, &set.part(port, cell)), Rule::Race))
-    });
-}
-let union = route.as_pattern().map(|pattern| {
+    if port.access == Access::Update && route.as_pattern().is_none() && set.waves.len() > 1 {
+        require(writes.insert(var, Cover::Updated).is_none(), Rule::Race)?;
+        return set.waves.iter().try_for_each(|wave| {
+            let mut bits = Bits::new(var.elements());
+            cells_in(wave.clone()).try_for_each(|cell| {
+                require_on(
+                    set.tile(cell),
+                    claim(&mut bits, route, &set.part(port, cell)),
+                    Rule::Race,
+                )
+            })
+        });
+    }
+    let union = route.as_pattern().map(|pattern| {
         let is_told_apart = |axis: usize| {
             pattern.follows_axis(axis) || set.cells.grid.pieces(axis) == 1 || axis == 0 && set.is_folded(position)
         };
@@ -81,9 +110,16 @@ let union = route.as_pattern().map(|pattern| {
     });
     let union = union.transpose()?;
     let fills_variable = match &union {
-        Some(union) => route.is_plain() && union.elements() == var.elements() && union.region().in_address_order().is_some(),
+        Some(union) => {
+            route.is_plain() && union.elements() == var.elements() && union.region().in_address_order().is_some()
+        }
         None => {
-            let follow = |end: usize, cell| route.span(&set.part(port, cell)).filter(|span| span.start == end).map(|span| span.end);
+            let follow = |end: usize, cell| {
+                route
+                    .span(&set.part(port, cell))
+                    .filter(|span| span.start == end)
+                    .map(|span| span.end)
+            };
             set.vertices().try_fold(0, follow) == Some(var.elements())
         }
     };
@@ -91,13 +127,21 @@ let union = route.as_pattern().map(|pattern| {
         writes.insert(var, Cover::All);
         return Ok(());
     }
-    let Cover::Some(bits) = writes.entry(var).or_insert_with(|| Cover::Some(Bits::new(var.elements()))) else {
-        return require(set.vertices().all(|cell| set.part(port, cell).elements() == 0), Rule::Race);
+    let Cover::Some(bits) = writes
+        .entry(var)
+        .or_insert_with(|| Cover::Some(Bits::new(var.elements())))
+    else {
+        return require(
+            set.vertices().all(|cell| set.part(port, cell).elements() == 0),
+            Rule::Race,
+        );
     };
     match union {
-    Some(union) => require(claim(bits, route, &union), Rule::Race),
-    None => set.vertices().try_for_each(|cell| require_on(set.tile(cell), claim(bits, route, &set.part(port, cell)), Rule::Race)),
-}
+        Some(union) => require(claim(bits, route, &union), Rule::Race),
+        None => set
+            .vertices()
+            .try_for_each(|cell| require_on(set.tile(cell), claim(bits, route, &set.part(port, cell)), Rule::Race)),
+    }
 }
 
 /// Adds a part's elements, and returns whether all are new.
@@ -109,7 +153,9 @@ fn claim(bits: &mut Bits, route: &Route, part: &Part) -> bool {
 
 /// A read may meet a write only if one exchange copies it before every vertex runs.
 fn undisturbed_reads(set: &Set, port: &Routed, writes: &HashMap<Var, Cover>) -> Result<(), Breach> {
-    let Some(cover) = writes.get(&port.route.var).filter(|_| port.access == Access::Read) else { return Ok(()) };
+    let Some(cover) = writes.get(&port.route.var).filter(|_| port.access == Access::Read) else {
+        return Ok(());
+    };
     if set.waves.len() == 1 && port.through.is_none() && !port.route.must_be_local {
         return Ok(());
     }
@@ -137,10 +183,15 @@ impl Written<'_> {
     }
 
     fn add(&mut self, var: Var, mut cover: Cover) {
-        if self.is_whole(var) || matches!(cover, Cover::Updated) { return; }
+        if self.is_whole(var) || matches!(cover, Cover::Updated) {
+            return;
+        }
         if let Cover::Some(bits) = &mut cover {
             if let Some(Cover::Some(earlier)) = self.covers.get(&var) {
-                bits.words.iter_mut().zip(&earlier.words).for_each(|(word, earlier)| *word |= earlier);
+                bits.words
+                    .iter_mut()
+                    .zip(&earlier.words)
+                    .for_each(|(word, earlier)| *word |= earlier);
             }
             if bits.first_missing(0..var.elements()).is_none() {
                 cover = Cover::All;

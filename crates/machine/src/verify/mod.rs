@@ -20,18 +20,32 @@ struct Breach {
 }
 
 fn require(holds: bool, rule: Rule) -> Result<(), Breach> {
-    if holds { Ok(()) } else { Err(Breach { tile: None, rule }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Breach { tile: None, rule })
+    }
 }
 
 fn require_on(tile: usize, holds: bool, rule: Rule) -> Result<(), Breach> {
-    if holds { Ok(()) } else { Err(Breach { tile: Some(tile), rule }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Breach { tile: Some(tile), rule })
+    }
 }
 
 fn refusal(program: &Program, step: usize, var: Option<Var>, breach: Breach) -> Error {
     let first_tile = program.sets.get(step).and_then(|set| set.tiles.first().copied());
-    let variable = var.and_then(|var| program.variables.get(var.id)).map_or("an operand", |variable| &variable.name);
+    let variable = var
+        .and_then(|var| program.variables.get(var.id))
+        .map_or("an operand", |variable| &variable.name);
     let site = program.site(step, breach.tile.or(first_tile).unwrap_or(0));
-    Error::Invalid { site, variable: variable.into(), rule: breach.rule }
+    Error::Invalid {
+        site,
+        variable: variable.into(),
+        rule: breach.rule,
+    }
 }
 
 /// The rules that depend on addresses and on the order of steps.

@@ -15,7 +15,15 @@ pub fn check(placed: &Placed) -> Result<()> {
         for (_, port) in set.routed() {
             let var = port.route.var;
             if !liveness.of_memory[liveness.home[var.id]].is_some_and(|life| life.contains(step)) {
-                return Err(refusal(program, step, Some(var), Breach { tile: None, rule: Rule::Overlap }));
+                return Err(refusal(
+                    program,
+                    step,
+                    Some(var),
+                    Breach {
+                        tile: None,
+                        rule: Rule::Overlap,
+                    },
+                ));
             }
         }
     }
@@ -25,7 +33,11 @@ pub fn check(placed: &Placed) -> Result<()> {
             && placed.tiles[tile].data >= placed.tiles[tile - 1].data;
         if let Some(culprit) = (!is_like_the_last).then(|| first_overlap(placed, tile)).flatten() {
             let site = program.site(placed.life(culprit.owner).first, tile);
-            return Err(Error::Invalid { site, variable: placed.name(culprit.owner), rule: Rule::Overlap });
+            return Err(Error::Invalid {
+                site,
+                variable: placed.name(culprit.owner),
+                rule: Rule::Overlap,
+            });
         }
     }
     Ok(())
@@ -76,6 +88,12 @@ mod tests {
         assert_eq!(check(&placed), Ok(()));
         let allocations = Arc::make_mut(&mut placed.allocations[0]);
         allocations[1].address = allocations[0].address + 8;
-        assert!(matches!(check(&placed), Err(Error::Invalid { rule: Rule::Overlap, .. })));
+        assert!(matches!(
+            check(&placed),
+            Err(Error::Invalid {
+                rule: Rule::Overlap,
+                ..
+            })
+        ));
     }
 }

@@ -68,7 +68,11 @@ impl Lines {
     pub fn reducing(&self, sizes: [usize; AXES]) -> Reducing {
         let Roles { along, after } = self.roles;
         let product = |axes: Range<usize>| sizes[axes].iter().product();
-        Reducing { rows: product(0..after), segments: product(0..along), columns: product(after..AXES) }
+        Reducing {
+            rows: product(0..after),
+            segments: product(0..along),
+            columns: product(after..AXES),
+        }
     }
 
     /// One result for each part of each line.
@@ -93,13 +97,21 @@ impl Lines {
     pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
         let Roles { along, after } = self.roles;
         let sizes = tile.positions().map(|positions| positions.len());
-        let Reducing { segments: lines, columns, rows } = self.reducing(sizes);
+        let Reducing {
+            segments: lines,
+            columns,
+            rows,
+        } = self.reducing(sizes);
         let step = self.grid.sizes[along];
         let rows_each: usize = sizes[along + 1..after].iter().product();
         // A box of one line is worked through by its parts.
         let (axis, grain) = if lines == 1 { (along, step) } else { (0, 1) };
         let size = (CHUNK * sizes[axis] / (rows * columns)).max(1).next_multiple_of(grain);
-        let mut ends = Scratch::of::<i32>(if lines == 1 { size / step } else { size * lines / sizes[0] * sizes[along].div_ceil(step) });
+        let mut ends = Scratch::of::<i32>(if lines == 1 {
+            size / step
+        } else {
+            size * lines / sizes[0] * sizes[along].div_ceil(step)
+        });
         let mut members_before = 0;
         let mut results_before = 0;
         for positions in pieces(0..sizes[axis], size) {
@@ -109,13 +121,22 @@ impl Lines {
             let lines: usize = part[..along].iter().map(Range::len).product();
             let ends = &mut ends.elements::<i32>()[..lines * len.div_ceil(step)];
             if len <= step {
-                ends.iter_mut().zip(1..).for_each(|(end, count)| *end = count * (len * rows_each) as i32);
+                ends.iter_mut()
+                    .zip(1..)
+                    .for_each(|(end, count)| *end = count * (len * rows_each) as i32);
             } else {
                 let all = (0..lines).flat_map(|line| pieces(line * len..(line + 1) * len, step));
-                ends.iter_mut().zip(all).for_each(|(end, own)| *end = (own.end * rows_each) as i32);
+                ends.iter_mut()
+                    .zip(all)
+                    .for_each(|(end, own)| *end = (own.end * rows_each) as i32);
             }
             let segments = Segments { width: columns, ends };
-            visit(Chunk { part, segments, members_before, results_before });
+            visit(Chunk {
+                part,
+                segments,
+                members_before,
+                results_before,
+            });
             members_before += lines * len * rows_each * columns;
             results_before += segments.elements();
         }
@@ -158,14 +179,35 @@ pub fn prepare(builder: &mut Builder<'_>, members: Vec<Formula>, axis: Axis, wor
     let most_uncut = (builder.chip().budget / 64 / (work.part_bytes + work.element_bytes + 8)).max(1);
     let frame = |&Roles { along, after }: &Roles| {
         let group = |len, axes| Group { len, axes };
-        Frame { groups: vec![group(axis.outer, 0..along), group(axis.len, along..after), group(axis.inner, after..AXES)], most_uncut }
+        Frame {
+            groups: vec![
+                group(axis.outer, 0..along),
+                group(axis.len, along..after),
+                group(axis.inner, after..AXES),
+            ],
+            most_uncut,
+        }
     };
     let choices = [(0, 2), (0, 1), (1, 2), (2, 3), (1, 3)].map(|(along, after)| Roles { along, after });
-    let possible = choices.into_iter().filter(|roles| (roles.along == 0) == (axis.outer == 1));
-    let roles = possible.min_by_key(|roles| frame(roles).fit(&members[0], None).misfits.len()).expect("some roles suit any axis");
-    let members: Vec<Shaped> = members.into_iter().map(|formula| shaped(builder, formula, &frame(&roles), None)).collect();
+    let possible = choices
+        .into_iter()
+        .filter(|roles| (roles.along == 0) == (axis.outer == 1));
+    let roles = possible
+        .min_by_key(|roles| frame(roles).fit(&members[0], None).misfits.len())
+        .expect("some roles suit any axis");
+    let members: Vec<Shaped> = members
+        .into_iter()
+        .map(|formula| shaped(builder, formula, &frame(&roles), None))
+        .collect();
     let strategies = Lookups::choices(&members[0]).iter().copied().map(CutLines);
-    Planner::new(AlongAxis { members, roles, axis, work }).weigh(builder, strategies).emit(builder)
+    Planner::new(AlongAxis {
+        members,
+        roles,
+        axis,
+        work,
+    })
+    .weigh(builder, strategies)
+    .emit(builder)
 }
 
 /// Each vertex takes some whole lines, or one part of a line, and some columns.
@@ -194,7 +236,9 @@ impl AlongAxis<'_> {
         for columns in halvings(shape[after]) {
             let lanes = (chip.tiles() / shape[after].div_ceil(columns)).max(1);
             let most_rows = most / (columns * uncut(after..AXES));
-            cuts.extend(ladder(lanes.min(outer * len)).map(|parts| cut(even_size(outer * len, parts, most_rows), columns)));
+            cuts.extend(
+                ladder(lanes.min(outer * len)).map(|parts| cut(even_size(outer * len, parts, most_rows), columns)),
+            );
         }
         cuts.dedup();
         cuts
@@ -213,11 +257,22 @@ impl Strategy<AlongAxis<'_>> for CutLines {
         let chip = builder.chip();
         let first = &job.members[0];
         let work = &job.work;
-        let operands: Vec<_> = job.members.iter().flat_map(|member| member.transfers(builder, lookups)).collect();
+        let operands: Vec<_> = job
+            .members
+            .iter()
+            .flat_map(|member| member.transfers(builder, lookups))
+            .collect();
         let prices = first.prices(chip, lookups);
         let before = lookup_cost(builder, &first.formula, lookups);
-        let bytes_each = work.element_bytes + operands.iter().map(|operand| operand.element_size).sum::<usize>().max(1);
-        let lying = operands.iter().filter(|operand| operand.elements == first.formula.elements);
+        let bytes_each = work.element_bytes
+            + operands
+                .iter()
+                .map(|operand| operand.element_size)
+                .sum::<usize>()
+                .max(1);
+        let lying = operands
+            .iter()
+            .filter(|operand| operand.elements == first.formula.elements);
         let shards = lying.filter_map(|operand| operand.holders.even.as_ref().map(|&(_, shard)| shard));
         let candidate = |sizes| {
             let grid = Grid::new(first.shape, sizes, chip.tiles());
@@ -229,11 +284,25 @@ impl Strategy<AlongAxis<'_>> for CutLines {
                 (work.charge)(meter, own);
             });
             let result_bytes = (own.segments * work.part_bytes + own.rows * work.element_bytes) * own.columns;
-            let is_scattered = own.columns < job.axis.inner && if work.element_bytes > 0 { own.rows > 1 } else { own.segments > 1 };
-            let send = if is_scattered { chip.target.exchange_cycles(result_bytes, own.rows * usize::from(work.element_bytes > 0) + own.segments) } else { 0.0 };
+            let is_scattered = own.columns < job.axis.inner
+                && if work.element_bytes > 0 {
+                    own.rows > 1
+                } else {
+                    own.segments > 1
+                };
+            let send = if is_scattered {
+                chip.target.exchange_cycles(
+                    result_bytes,
+                    own.rows * usize::from(work.element_bytes > 0) + own.segments,
+                )
+            } else {
+                0.0
+            };
             let mut cost = Cost::on(grid.tiles(), fetch.cycles) + Cost::of_grid(&grid, compute + send);
             if lines.parts() > 1 {
-                cost = cost + work.if_cut + merge_estimate(chip, lines.parts(), job.axis.outer * job.axis.inner * work.part_bytes);
+                cost = cost
+                    + work.if_cut
+                    + merge_estimate(chip, lines.parts(), job.axis.outer * job.axis.inner * work.part_bytes);
             }
             (before + cost.crowded(fetch.bytes + result_bytes, chip.budget)).with(grid)
         };
@@ -242,12 +311,28 @@ impl Strategy<AlongAxis<'_>> for CutLines {
 
     fn emit(&self, builder: &mut Builder<'_>, mut job: AlongAxis<'_>, grid: Grid) -> Prepared {
         let Self(lookups) = *self;
-        job.members.iter_mut().for_each(|member| resolve_lookups(builder, &mut member.formula, lookups));
+        job.members
+            .iter_mut()
+            .for_each(|member| resolve_lookups(builder, &mut member.formula, lookups));
         let lines = Lines { grid, roles: job.roles };
-        builder.note_plan(format!("lines of {} in {} parts, on {} tiles", job.axis.len, lines.parts(), grid.tiles()));
+        builder.note_plan(format!(
+            "lines of {} in {} parts, on {} tiles",
+            job.axis.len,
+            lines.parts(),
+            grid.tiles()
+        ));
         let site = builder.site(grid, &job.members[0].transfers(builder, lookups));
-        let routed = job.members.iter().map(|member| Routed::new(builder, member, lookups, &site)).collect();
-        Prepared { lines, site, routed, prices: job.members[0].prices(builder.chip(), lookups) }
+        let routed = job
+            .members
+            .iter()
+            .map(|member| Routed::new(builder, member, lookups, &site))
+            .collect();
+        Prepared {
+            lines,
+            site,
+            routed,
+            prices: job.members[0].prices(builder.chip(), lookups),
+        }
     }
 }
 
@@ -258,5 +343,8 @@ fn merge_estimate(chip: &Chip<'_>, states: usize, bytes: usize) -> Cost {
     let moving = |bytes: usize| 2.0 * chip.target.transfer_cycles(bytes, 0);
     let levels = states.ilog(2 * FAN_IN) + 1;
     let on_one_tile = (states * bytes / chip.tiles()).max(size_of::<u64>() * states.min(FAN_IN));
-    Cost { cycles: f64::from(levels) * fixed + moving(on_one_tile), work: fixed + moving(states * bytes) }
+    Cost {
+        cycles: f64::from(levels) * fixed + moving(on_one_tile),
+        work: fixed + moving(states * bytes),
+    }
 }

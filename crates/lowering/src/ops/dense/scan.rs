@@ -28,10 +28,20 @@ pub fn scan(builder: &mut Builder<'_>, src: Formula, axis: Axis, scan: Scan) -> 
     let src = Formula::from(stored(builder, src));
     let plan = |builder: &mut Builder<'_>| {
         let if_cut = Cost::on(1, FURTHER_STEPS * builder.chip().compute_cycles(|_| {}));
-        let work = LineWork { charge: &|meter, own| charge(meter, scan, own), part_bytes: size, element_bytes: size, if_cut };
+        let work = LineWork {
+            charge: &|meter, own| charge(meter, scan, own),
+            part_bytes: size,
+            element_bytes: size,
+            if_cut,
+        };
         prepare(builder, vec![src.clone()], axis, work)
     };
-    let Prepared { lines, site, mut routed, .. } = plan(builder);
+    let Prepared {
+        lines,
+        site,
+        mut routed,
+        ..
+    } = plan(builder);
     let routed = routed.remove(0);
     let starts = (lines.parts() > 1).then(|| {
         let (elements, pattern) = lines.results();
@@ -39,21 +49,48 @@ pub fn scan(builder: &mut Builder<'_>, src: Formula, axis: Axis, scan: Scan) -> 
         let mut set = builder.step("total parts", &site);
         let members = routed.clone().connect(&mut set);
         let out = set.write_bytes(route);
-        set.priced(move |meter, work| lines.reducing(work.sizes).charge(meter, summary_of(zellige_data::Reduction::Sum, scan.dtype), false));
+        set.priced(move |meter, work| {
+            lines
+                .reducing(work.sizes)
+                .charge(meter, summary_of(zellige_data::Reduction::Sum, scan.dtype), false)
+        });
         set.gangs(lines.gangs());
         set.run(move |tile| {
             let out = tile.write(out);
             let mut reader = members.open(tile);
             lines.for_each_chunk(tile, |chunk| {
-                plain(scan.reduction, scan.dtype, reader.get(&chunk.part), chunk.segments, &mut out[chunk.results_before * size..]);
+                plain(
+                    scan.reduction,
+                    scan.dtype,
+                    reader.get(&chunk.part),
+                    chunk.segments,
+                    &mut out[chunk.results_before * size..],
+                );
             });
             Ok(())
         });
-        let starts = self::scan(builder, totals.into(), Axis { len: lines.parts(), ..axis }, Scan { is_inclusive: false, ..scan });
+        let starts = self::scan(
+            builder,
+            totals.into(),
+            Axis {
+                len: lines.parts(),
+                ..axis
+            },
+            Scan {
+                is_inclusive: false,
+                ..scan
+            },
+        );
         builder.route(starts, pattern, &site)
     });
 
-    let (result, route) = builder.result(&builder.name(), scan.dtype, src.elements, Pattern::own_box(site.grid.shape), &site);
+    let (result, route) = builder.result(
+        &builder.name(),
+        scan.dtype,
+        src.elements,
+        Pattern::own_box(site.grid.shape),
+        &site,
+    );
     let mut set = builder.step("scan", &site);
     let members = routed.connect(&mut set);
     let starts = starts.map(|route| set.read_bytes(route));
@@ -70,7 +107,9 @@ pub fn scan(builder: &mut Builder<'_>, src: Formula, axis: Axis, scan: Scan) -> 
             let mut totals = Scratch::new(row);
             for (nth, own) in chunk.segments.rows().enumerate() {
                 match starts {
-                    Some(starts) => totals.copy_from_slice(&tile.read(starts)[chunk.results_before * size + nth * row..][..row]),
+                    Some(starts) => {
+                        totals.copy_from_slice(&tile.read(starts)[chunk.results_before * size + nth * row..][..row])
+                    }
                     None => scan.clear(&mut totals),
                 }
                 let bytes = own.start * row..own.end * row;

@@ -25,7 +25,11 @@ impl Job for Store {
 
 impl Store {
     fn pattern(&self) -> Pattern {
-        self.destination.as_ref().map_or(Pattern::own_box(self.shaped.shape), |(_, view)| pattern_of(view, self.shaped.shape))
+        self.destination
+            .as_ref()
+            .map_or(Pattern::own_box(self.shaped.shape), |(_, view)| {
+                pattern_of(view, self.shaped.shape)
+            })
     }
 
     /// The sizes of the boxes that are worth trying.
@@ -37,12 +41,18 @@ impl Store {
         let mut cuts = Vec::new();
         if chip.follows_library() {
             let tiles = holders(chip.tiles(), formula.elements * size);
-            cuts.push(stretch_of(*shape, formula.elements.div_ceil(tiles).max(LEAST_SHARD_BYTES / size)));
+            cuts.push(stretch_of(
+                *shape,
+                formula.elements.div_ceil(tiles).max(LEAST_SHARD_BYTES / size),
+            ));
             cuts.push(stretches(*shape, tiles));
         } else {
             cuts.extend(ladder(chip.tiles().min(formula.elements)).map(|count| stretches(*shape, count)));
         }
-        let lying = operands.iter().filter(|operand| operand.elements == formula.elements).filter_map(|operand| operand.holders.even.as_ref());
+        let lying = operands
+            .iter()
+            .filter(|operand| operand.elements == formula.elements)
+            .filter_map(|operand| operand.holders.even.as_ref());
         cuts.extend(lying.map(|&(_, shard)| stretch_of(*shape, shard)));
         if fewest > chip.tiles() {
             cuts.extend([1, 2, 4].map(|more| stretches(*shape, (more * fewest).next_multiple_of(chip.tiles()))));
@@ -51,7 +61,9 @@ impl Store {
         let row = shape[1..].iter().product::<usize>();
         for columns in halvings(row).take_while(|_| lookups == Lookups::Local) {
             let mut sizes = stretch_of([1, shape[1], shape[2], shape[3]], columns);
-            let lanes = (1..AXES).map(|axis| shape[axis].div_ceil(sizes[axis])).product::<usize>();
+            let lanes = (1..AXES)
+                .map(|axis| shape[axis].div_ceil(sizes[axis]))
+                .product::<usize>();
             for parts in ladder((chip.tiles() / lanes).min(shape[0])) {
                 sizes[0] = crate::planning::cuts::even_size(shape[0], parts, chip.budget / (2 * columns * bytes_each));
                 cuts.push(sizes);
@@ -88,10 +100,18 @@ impl Strategy<Store> for Evaluate {
             let grid = Grid::new(*shape, sizes, chip.tiles());
             let fetch = exchange::estimate(chip.target, &grid, &operands);
             let stays = job.destination.is_none() && result[0].is_in_order(&grid);
-            let send = if stays { exchange::Exchange::default() } else { exchange::estimate(chip.target, &grid, &result) };
+            let send = if stays {
+                exchange::Exchange::default()
+            } else {
+                exchange::estimate(chip.target, &grid, &result)
+            };
             let compute = grid.supersteps() as f64 * chip.compute_cycles(|meter| prices.charge(meter, grid.sizes));
             // The result is memory too, and must not pile up on a few tiles.
-            let kept = if stays { grid.sizes.iter().product::<usize>() * formula.dtype().size() * grid.supersteps() } else { 0 };
+            let kept = if stays {
+                grid.sizes.iter().product::<usize>() * formula.dtype().size() * grid.supersteps()
+            } else {
+                0
+            };
             let even = (formula.elements * formula.dtype().size()).div_ceil(chip.tiles());
             let cost = Cost::on(grid.tiles(), fetch.cycles + compute + send.cycles);
             (before + cost.crowded(fetch.bytes + send.bytes + kept.saturating_sub(2 * even), chip.budget)).with(grid)
@@ -107,7 +127,9 @@ impl Strategy<Store> for Evaluate {
         let site = builder.site(grid, &job.shaped.transfers(builder, lookups));
         let routed = Routed::new(builder, &job.shaped, lookups, &site);
         let prices = job.shaped.prices(builder.chip(), lookups).stored(dtype);
-        let is_in_order = builder.writing(dtype, formula.elements, job.pattern()).is_in_order(&grid);
+        let is_in_order = builder
+            .writing(dtype, formula.elements, job.pattern())
+            .is_in_order(&grid);
         let (var, route) = match job.destination {
             Some((var, _)) => (var, builder.route(var, job.pattern(), &site)),
             None => builder.result(&builder.name(), dtype, formula.elements, job.pattern(), &site),
@@ -115,8 +137,19 @@ impl Strategy<Store> for Evaluate {
         let stays = job.destination.is_none() && is_in_order;
         let may_overwrite = stays && builder.chip().passes.in_place;
 
-        let mut set = builder.step(if formula.as_operand().is_some() { "rearrange" } else { "elementwise" }, &site);
-        let Some(routed) = (if stays { routed.fetch(&mut set, &route) } else { Some(routed) }) else {
+        let mut set = builder.step(
+            if formula.as_operand().is_some() {
+                "rearrange"
+            } else {
+                "elementwise"
+            },
+            &site,
+        );
+        let Some(routed) = (if stays {
+            routed.fetch(&mut set, &route)
+        } else {
+            Some(routed)
+        }) else {
             set.exchange();
             return var;
         };

@@ -34,7 +34,13 @@ fn store_anonymous(builder: &mut Builder<'_>, formula: Formula) -> Var {
     let frame = Frame::flat(formula.elements);
     let Some(operand) = formula.as_operand().cloned() else {
         let shaped = shaped(builder, formula, &frame, None);
-        return evaluate(builder, Store { shaped, destination: None });
+        return evaluate(
+            builder,
+            Store {
+                shaped,
+                destination: None,
+            },
+        );
     };
     if let Some(var) = builder.gathered(&operand) {
         return var;
@@ -42,15 +48,35 @@ fn store_anonymous(builder: &mut Builder<'_>, formula: Formula) -> Var {
     let fit = frame.fit(&formula, None);
     let var = match &operand.lookup {
         _ if fit.misfits.is_empty() => {
-            let job = Store { shaped: Shaped { formula, shape: fit.shape }, destination: None };
-            if operand.run_time_keys().is_some() { gather_planner(builder, job).emit(builder) } else { evaluate(builder, job) }
+            let job = Store {
+                shaped: Shaped {
+                    formula,
+                    shape: fit.shape,
+                },
+                destination: None,
+            };
+            if operand.run_time_keys().is_some() {
+                gather_planner(builder, job).emit(builder)
+            } else {
+                evaluate(builder, job)
+            }
         }
         None => rearrange::pack(builder, &operand),
         // One key, which takes no axis of its own.
         Some(lookup) => {
-            let shaped = Shaped { shape: [1, 1, 1, lookup.width], formula };
-            let job = Store { shaped: with_contiguous_table(builder, shaped), destination: None };
-            if operand.run_time_keys().is_some() { gather_planner(builder, job).emit(builder) } else { evaluate(builder, job) }
+            let shaped = Shaped {
+                shape: [1, 1, 1, lookup.width],
+                formula,
+            };
+            let job = Store {
+                shaped: with_contiguous_table(builder, shaped),
+                destination: None,
+            };
+            if operand.run_time_keys().is_some() {
+                gather_planner(builder, job).emit(builder)
+            } else {
+                evaluate(builder, job)
+            }
         }
     };
     if operand.lookup.is_some() {
@@ -62,7 +88,10 @@ fn store_anonymous(builder: &mut Builder<'_>, formula: Formula) -> Var {
 fn with_contiguous_table(builder: &mut Builder<'_>, mut shaped: Shaped) -> Shaped {
     for operand in shaped.formula.operands_mut() {
         let lookup = operand.lookup.take();
-        *operand = Operand { lookup, ..contiguous(builder, operand.clone().into()) };
+        *operand = Operand {
+            lookup,
+            ..contiguous(builder, operand.clone().into())
+        };
     }
     shaped
 }
@@ -72,7 +101,13 @@ pub fn store_into(builder: &mut Builder<'_>, formula: Formula, var: Var, view: L
     if formula.elements > 0 {
         let frame = Frame::flat(formula.elements);
         let shaped = shaped(builder, formula, &frame, Some(&view));
-        evaluate(builder, Store { shaped, destination: Some((var, view)) });
+        evaluate(
+            builder,
+            Store {
+                shaped,
+                destination: Some((var, view)),
+            },
+        );
     }
 }
 
@@ -83,7 +118,9 @@ fn evaluate(builder: &mut Builder<'_>, job: Store) -> Var {
 
 /// For a job that is one lookup by run-time keys.
 fn gather_planner(builder: &Builder<'_>, job: Store) -> Planner<'static, Store> {
-    Planner::new(job).weigh(builder, [Evaluate(Lookups::Indexed), Evaluate(Lookups::Local)]).weigh(builder, [SplitGather])
+    Planner::new(job)
+        .weigh(builder, [Evaluate(Lookups::Indexed), Evaluate(Lookups::Local)])
+        .weigh(builder, [SplitGather])
 }
 
 /// The three-way split, as a way to store a lookup.
@@ -114,13 +151,20 @@ impl crate::planning::Strategy<Store> for SplitGather {
 
 /// What it costs to carry out a formula's run-time lookups in steps of their own, if they are done that way.
 pub fn lookup_cost(builder: &Builder<'_>, formula: &Formula, lookups: Lookups) -> Cost {
-    let pending = formula.operands().filter(|operand| lookups == Lookups::Stored && operand.run_time_keys().is_some() && builder.gathered(operand).is_none());
-    pending.map(|operand| crate::planning::choose(Gather::of(operand).estimate(builder)).cost).sum()
+    let pending = formula.operands().filter(|operand| {
+        lookups == Lookups::Stored && operand.run_time_keys().is_some() && builder.gathered(operand).is_none()
+    });
+    pending
+        .map(|operand| crate::planning::choose(Gather::of(operand).estimate(builder)).cost)
+        .sum()
 }
 
 /// Carries them out.
 pub fn resolve_lookups(builder: &mut Builder<'_>, formula: &mut Formula, lookups: Lookups) {
-    for operand in formula.operands_mut().filter(|operand| lookups == Lookups::Stored && operand.run_time_keys().is_some()) {
+    for operand in formula
+        .operands_mut()
+        .filter(|operand| lookups == Lookups::Stored && operand.run_time_keys().is_some())
+    {
         *operand = store(builder, operand.clone().into()).into();
     }
 }
@@ -131,10 +175,24 @@ pub fn shaped(builder: &mut Builder<'_>, mut formula: Formula, frame: &Frame, de
     for misfit in fit.misfits {
         let term = formula.terms[misfit].clone();
         let dtype = term.dtype;
-        let var = store(builder, Formula { terms: vec![term], elements: formula.elements, owner: None });
-        formula.terms[misfit] = Term { action: Action::Load(var.into()), dtype, price: (&[], dtype) };
+        let var = store(
+            builder,
+            Formula {
+                terms: vec![term],
+                elements: formula.elements,
+                owner: None,
+            },
+        );
+        formula.terms[misfit] = Term {
+            action: Action::Load(var.into()),
+            dtype,
+            price: (&[], dtype),
+        };
     }
-    Shaped { formula, shape: fit.shape }
+    Shaped {
+        formula,
+        shape: fit.shape,
+    }
 }
 
 fn stored_if(builder: &mut Builder<'_>, formula: Formula, is_ready: impl Fn(&Operand) -> bool) -> Operand {
@@ -151,9 +209,19 @@ pub fn stored(builder: &mut Builder<'_>, formula: Formula) -> Operand {
 
 /// The formula as a view that has this shape, and repeats nothing but along the axes that may.
 pub fn strided(builder: &mut Builder<'_>, formula: Formula, shape: &[usize], may_repeat: &[usize]) -> Operand {
-    let is_ready = |view: Layout| view.axes.iter().enumerate().all(|(axis, &(size, stride))| size == 1 || stride > 0 || stride == 0 && may_repeat.contains(&axis));
-    let operand = stored_if(builder, formula, |operand| operand.lookup.is_none() && operand.view.reshaped(shape).is_some_and(is_ready));
-    Operand { view: operand.view.reshaped(shape).expect("a contiguous view has any shape"), ..operand }
+    let is_ready = |view: Layout| {
+        view.axes
+            .iter()
+            .enumerate()
+            .all(|(axis, &(size, stride))| size == 1 || stride > 0 || stride == 0 && may_repeat.contains(&axis))
+    };
+    let operand = stored_if(builder, formula, |operand| {
+        operand.lookup.is_none() && operand.view.reshaped(shape).is_some_and(is_ready)
+    });
+    Operand {
+        view: operand.view.reshaped(shape).expect("a contiguous view has any shape"),
+        ..operand
+    }
 }
 
 /// The formula as one stretch of a variable.
@@ -167,5 +235,9 @@ pub fn whole(builder: &mut Builder<'_>, formula: Formula) -> Var {
 
 pub fn stored_keys(builder: &mut Builder<'_>, formula: Formula) -> StoredKeys {
     let Operand { var, view, .. } = contiguous(builder, formula);
-    StoredKeys { var, offset: view.offset, rows: view.len() }
+    StoredKeys {
+        var,
+        offset: view.offset,
+        rows: view.len(),
+    }
 }

@@ -31,7 +31,10 @@ impl Bounds {
 
     fn patterns(&self) -> [Pattern; 2] {
         let lines = (Follow::Axis(1), self.lines);
-        [Pattern::dense([lines, (Follow::Axis(0), self.per_line())]).at(self.entries.offset), Pattern::dense([lines, (Follow::Axis(2), self.len)])]
+        [
+            Pattern::dense([lines, (Follow::Axis(0), self.per_line())]).at(self.entries.offset),
+            Pattern::dense([lines, (Follow::Axis(2), self.len)]),
+        ]
     }
 
     /// The grid has the bounds, the lines and the positions.
@@ -43,10 +46,16 @@ impl Bounds {
         let most = chip.budget / size_of::<i32>();
         let candidates = ladder(chip.tiles().min(self.lines * self.len)).map(|tiles| {
             let lines = even_size(self.lines, tiles, most / self.len.max(self.per_line()));
-            let sizes = [even_size(self.per_line(), 1, most), lines, even_size(self.len, (tiles / self.lines).max(1), most), 1];
+            let sizes = [
+                even_size(self.per_line(), 1, most),
+                lines,
+                even_size(self.len, (tiles / self.lines).max(1), most),
+                1,
+            ];
             let grid = Grid::new([self.per_line(), self.lines, self.len, 1], sizes, tiles).with_lanes(0, 1);
             let compute = grid.supersteps() as f64 * chip.compute_cycles(|meter| work(meter, sizes));
-            let exchanges = exchange::estimate(chip.target, &grid, &operands).cycles + fold_estimate(chip, &grid, &result, DType::I32).cycles;
+            let exchanges = exchange::estimate(chip.target, &grid, &operands).cycles
+                + fold_estimate(chip, &grid, &result, DType::I32).cycles;
             Cost::on(grid.tiles(), compute + exchanges).with(grid)
         });
         chip.choose(candidates)
@@ -68,7 +77,15 @@ pub fn to_keys(builder: &mut Builder<'_>, bounds: &Bounds) -> Formula {
     let mut set = builder.step("count bounds", &site);
     let entries = set.read::<i32>(entries);
     let merge = Arc::new(|totals: &mut [u8], part: &[u8]| table::merge(Reduction::Sum, DType::I32, totals, part));
-    let out = set.fold(route, Fold { merge, price: Operation::Accumulate, grouping: Grouping::Free, touched: None });
+    let out = set.fold(
+        route,
+        Fold {
+            merge,
+            price: Operation::Accumulate,
+            grouping: Grouping::Free,
+            touched: None,
+        },
+    );
     set.priced(|meter, own| work(meter, own.sizes));
     set.gangs([true; 4]);
     set.run(move |tile| {
@@ -77,11 +94,17 @@ pub fn to_keys(builder: &mut Builder<'_>, bounds: &Bounds) -> Formula {
         if tile.is_first() {
             counts.fill(0);
         }
-        for (entries, counts) in tile.read(entries).chunks_exact(own_entries.len()).zip(counts.chunks_exact_mut(positions.len())) {
+        for (entries, counts) in tile
+            .read(entries)
+            .chunks_exact(own_entries.len())
+            .zip(counts.chunks_exact_mut(positions.len()))
+        {
             let mut passed = entries.partition_point(|&bound| bound as usize <= positions.start);
             let mut done = 0;
             while done < counts.len() {
-                let end = entries.get(passed).map_or(counts.len(), |&bound| counts.len().min(bound as usize - positions.start));
+                let end = entries.get(passed).map_or(counts.len(), |&bound| {
+                    counts.len().min(bound as usize - positions.start)
+                });
                 counts[done..end].iter_mut().for_each(|count| *count += passed as i32);
                 done = end;
                 passed += 1;

@@ -34,7 +34,12 @@ impl Checker {
             let value = bytemuck::cast_slice::<u8, T>(values)[nth];
             (value.to_string(), Element::to_f64(value))
         });
-        Err(Fault::BadValue { argument: self.argument, position, value, reason: self.rule.complaint(number) })
+        Err(Fault::BadValue {
+            argument: self.argument,
+            position,
+            value,
+            reason: self.rule.complaint(number),
+        })
     }
 }
 
@@ -46,25 +51,44 @@ pub fn check(builder: &mut Builder<'_>, values: Formula, rule: Check, argument: 
     let own = Pattern::own_box(shape);
     let operands = [builder.reading(values.var, own.at(values.view.offset))];
     let chip = builder.chip();
-    let even = ladder(chip.tiles().min(elements)).map(|tiles| even_size(elements, tiles, chip.budget / (dtype.size() + size_of::<i32>())));
-    let candidates = even.chain(operands[0].holders.even.as_ref().map(|&(_, shard)| shard)).map(|size| {
-        let grid = Grid::new(shape, [size, 1, 1, 1], chip.tiles());
-        let fetch = exchange::estimate(chip.target, &grid, &operands);
-        (Cost::on(grid.tiles(), fetch.cycles) + Cost::of_grid(&grid, chip.compute_cycles(|meter| work(meter, size)))).with(grid)
-    });
+    let even = ladder(chip.tiles().min(elements))
+        .map(|tiles| even_size(elements, tiles, chip.budget / (dtype.size() + size_of::<i32>())));
+    let candidates = even
+        .chain(operands[0].holders.even.as_ref().map(|&(_, shard)| shard))
+        .map(|size| {
+            let grid = Grid::new(shape, [size, 1, 1, 1], chip.tiles());
+            let fetch = exchange::estimate(chip.target, &grid, &operands);
+            (Cost::on(grid.tiles(), fetch.cycles)
+                + Cost::of_grid(&grid, chip.compute_cycles(|meter| work(meter, size))))
+            .with(grid)
+        });
     let grid = chip.choose(candidates).plan;
-    let checker = Checker { rule, argument, dtype, size: grid.sizes[0] };
+    let checker = Checker {
+        rule,
+        argument,
+        dtype,
+        size: grid.sizes[0],
+    };
     let site = builder.site(grid, &operands);
     let from = builder.route(values.var, own.at(values.view.offset), &site);
 
-    let Check::Index { limit, sorted, allows_skip } = rule else {
+    let Check::Index {
+        limit,
+        sorted,
+        allows_skip,
+    } = rule
+    else {
         let mut set = builder.step("check values", &site);
         let from = set.read_bytes(from);
         set.priced(|meter, own| work(meter, own.sizes[0]));
         set.gangs([true; AXES]);
         set.run(move |tile| {
             let values = tile.read(from);
-            let broken = if dtype == DType::Bool { values.iter().position(|&value| value == 0) } else { first_non_finite(dtype, values) };
+            let broken = if dtype == DType::Bool {
+                values.iter().position(|&value| value == 0)
+            } else {
+                first_non_finite(dtype, values)
+            };
             checker.verdict(tile, values, broken)
         });
         return values.into();
@@ -74,7 +98,9 @@ pub fn check(builder: &mut Builder<'_>, values: Formula, rule: Check, argument: 
     let from = set.read_bytes(from);
     let before = sorted.then(|| {
         let starts = grid.boxes().map(|own| own[0].start);
-        set.read_bytes(Route::spans(values.var, starts.map(|start| start.saturating_sub(1)..start)).of_view(&values.view))
+        set.read_bytes(
+            Route::spans(values.var, starts.map(|start| start.saturating_sub(1)..start)).of_view(&values.view),
+        )
     });
     let out = set.write::<i32>(route);
     let allowed = if allows_skip { SKIP.into() } else { 0 }..limit as i64;
@@ -88,8 +114,12 @@ pub fn check(builder: &mut Builder<'_>, values: Formula, rule: Check, argument: 
             to_keys(dtype, tile.read(before), allowed.clone(), &mut previous);
             let first = tile.positions()[0].start;
             let keys = &keys[..broken.unwrap_or(keys.len())];
-            let falls = |&nth: &usize| keys[nth] < nth.checked_sub(1).map_or(previous[0], |before| keys[before]) && (first + nth) % line > 0;
-            broken = (0..if is_sorted(keys) { keys.len().min(1) } else { keys.len() }).find(falls).or(broken);
+            let falls = |&nth: &usize| {
+                keys[nth] < nth.checked_sub(1).map_or(previous[0], |before| keys[before]) && (first + nth) % line > 0
+            };
+            broken = (0..if is_sorted(keys) { keys.len().min(1) } else { keys.len() })
+                .find(falls)
+                .or(broken);
         }
         checker.verdict(tile, values, broken)
     });

@@ -57,7 +57,13 @@ impl Index {
         if let Source::Keys(Keys::Listed(keys)) = &source {
             by.sorted = is_sorted(keys);
         }
-        Self { source, by, rows, users: users.max(1), derived: RefCell::default() }
+        Self {
+            source,
+            by,
+            rows,
+            users: users.max(1),
+            derived: RefCell::default(),
+        }
     }
 
     pub fn is_constant(&self) -> bool {

@@ -19,8 +19,14 @@ pub const NETWORK_ROOM: usize = 3;
 
 pub enum Ordered {
     /// At compile time.
-    Listed { keys: Arc<[i32]>, positions: Arc<[i32]> },
-    Radix { keys: StoredKeys, positions: StoredKeys },
+    Listed {
+        keys: Arc<[i32]>,
+        positions: Arc<[i32]>,
+    },
+    Radix {
+        keys: StoredKeys,
+        positions: StoredKeys,
+    },
     Network(RefCell<Order>),
 }
 
@@ -29,8 +35,14 @@ impl Ordered {
         let item = |(&key, position): (&i32, u64)| u64::from(key.wrapping_sub(SKIP) as u32) << u32::BITS | position;
         let mut items: Vec<u64> = keys.iter().zip(0..).map(item).collect();
         items.sort_unstable();
-        let keys = items.iter().map(|item| ((item >> u32::BITS) as i32).wrapping_add(SKIP)).collect();
-        Self::Listed { keys, positions: items.iter().map(|&item| item as i32).collect() }
+        let keys = items
+            .iter()
+            .map(|item| ((item >> u32::BITS) as i32).wrapping_add(SKIP))
+            .collect();
+        Self::Listed {
+            keys,
+            positions: items.iter().map(|&item| item as i32).collect(),
+        }
     }
 
     pub fn by_radix(builder: &mut Builder<'_>, keys: StoredKeys, plan: RadixPlan) -> Self {
@@ -40,7 +52,12 @@ impl Ordered {
 
     /// `tiles` has a tile for each node.
     pub fn by_network(builder: &mut Builder<'_>, keys: StoredKeys, plan: &SortPlan, tiles: &[usize]) -> Self {
-        builder.note_plan(format!("sorting network: {} keys on each of {} tiles, in {} hops", plan.rows_each(), plan.nodes(), plan.hops()));
+        builder.note_plan(format!(
+            "sorting network: {} keys on each of {} tiles, in {} hops",
+            plan.rows_each(),
+            plan.nodes(),
+            plan.hops()
+        ));
         builder.spread(keys.var, 1);
         Self::Network(Order::sort(builder.program(), keys.var, keys.offset, plan, tiles).into())
     }
@@ -50,7 +67,9 @@ impl Ordered {
         match self {
             Self::Listed { keys, positions } => [keys, positions].map(|list| Keys::Listed(list.clone())),
             &Self::Radix { keys, positions } => [keys, positions].map(Keys::Stored),
-            Self::Network(order) => [order.borrow().keys(), order.borrow().positions()].map(|var| Keys::Stored(var.into())),
+            Self::Network(order) => {
+                [order.borrow().keys(), order.borrow().positions()].map(|var| Keys::Stored(var.into()))
+            }
         }
     }
 
@@ -73,7 +92,9 @@ impl Ordered {
         builder.spread(rows.var, width);
         let order = order.borrow();
         let tiles = builder.tiles(order.plan().nodes());
-        order.deal(builder.program(), rows.var, rows.view.offset, [width, width], &tiles).var()
+        order
+            .deal(builder.program(), rows.var, rows.view.offset, [width, width], &tiles)
+            .var()
     }
 }
 
@@ -89,7 +110,11 @@ pub struct Sorting {
 
 impl Sorting {
     pub fn of_words(rows: usize) -> Self {
-        Self { rows, bits: u32::BITS, followed_by: None }
+        Self {
+            rows,
+            bits: u32::BITS,
+            followed_by: None,
+        }
     }
 }
 
@@ -112,14 +137,24 @@ pub fn cost(builder: &Builder<'_>, sorting: Sorting) -> Cost {
 }
 
 pub fn sort(builder: &mut Builder<'_>, keys: StoredKeys, sorting: Sorting) -> Ordered {
-    planner(builder, Sort { sorting, keys: Some(keys) }).emit(builder)
+    planner(
+        builder,
+        Sort {
+            sorting,
+            keys: Some(keys),
+        },
+    )
+    .emit(builder)
 }
 
 /// The networks that could sort this many keys on at most `nodes` nodes.
 pub fn network_plans(rows: usize, nodes: usize) -> impl Iterator<Item = SortPlan> {
     /// Smaller networks than these are never the quicker ones, unless they are very small.
     const SIZES_TRIED: usize = 8;
-    ladder(nodes.min(rows.div_ceil(4))).take(SIZES_TRIED).chain([1]).flat_map(move |nodes| SortPlan::candidates(rows, nodes))
+    ladder(nodes.min(rows.div_ceil(4)))
+        .take(SIZES_TRIED)
+        .chain([1])
+        .flat_map(move |nodes| SortPlan::candidates(rows, nodes))
 }
 
 pub fn radix_plan(chip: &Chip<'_>, rows: usize, bits: u32) -> Candidate<RadixPlan> {
@@ -139,16 +174,27 @@ impl Strategy<Sort> for ByNetwork {
     fn estimate(&self, builder: &Builder<'_>, job: &Sort) -> Vec<Candidate<SortPlan>> {
         let chip = builder.chip();
         let candidate = |plan: SortPlan| {
-            let moving = job.sorting.followed_by.map(|(dtype, width)| plan.move_cost(chip.target, dtype, width));
+            let moving = job
+                .sorting
+                .followed_by
+                .map(|(dtype, width)| plan.move_cost(chip.target, dtype, width));
             let costs = moving.into_iter().chain([plan.sort_cost(chip.target)]);
-            costs.map(|cost| Cost::of_network(plan.nodes(), cost, NETWORK_ROOM * chip.budget)).sum::<Cost>().with(plan)
+            costs
+                .map(|cost| Cost::of_network(plan.nodes(), cost, NETWORK_ROOM * chip.budget))
+                .sum::<Cost>()
+                .with(plan)
         };
         network_plans(job.sorting.rows, chip.tiles()).map(candidate).collect()
     }
 
     fn emit(&self, builder: &mut Builder<'_>, job: Sort, plan: SortPlan) -> Ordered {
         let tiles = builder.tiles(plan.nodes());
-        Ordered::by_network(builder, job.keys.expect("a sort that is emitted has keys"), &plan, &tiles)
+        Ordered::by_network(
+            builder,
+            job.keys.expect("a sort that is emitted has keys"),
+            &plan,
+            &tiles,
+        )
     }
 }
 
@@ -164,9 +210,17 @@ impl Strategy<Sort> for ByRadix {
 
     fn estimate(&self, builder: &Builder<'_>, job: &Sort) -> Vec<Candidate<RadixPlan>> {
         let chip = builder.chip();
-        let Sorting { rows, bits, followed_by } = job.sorting;
-        let moving = followed_by.map_or(0.0, |(dtype, width)| chip.target.indexed_exchange_cycles(rows.div_ceil(chip.tiles()), width * dtype.size()));
-        let with_moving = |sort: Candidate<RadixPlan>| (sort.cost + Cost::on(chip.tiles().min(rows), moving)).with(sort.plan);
+        let Sorting {
+            rows,
+            bits,
+            followed_by,
+        } = job.sorting;
+        let moving = followed_by.map_or(0.0, |(dtype, width)| {
+            chip.target
+                .indexed_exchange_cycles(rows.div_ceil(chip.tiles()), width * dtype.size())
+        });
+        let with_moving =
+            |sort: Candidate<RadixPlan>| (sort.cost + Cost::on(chip.tiles().min(rows), moving)).with(sort.plan);
         radix::plans(chip, rows, bits).into_iter().map(with_moving).collect()
     }
 

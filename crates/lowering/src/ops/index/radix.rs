@@ -40,17 +40,23 @@ pub fn plans(chip: &Chip<'_>, keys: usize, bits: u32) -> Vec<Candidate<RadixPlan
     let target = chip.target;
     let word = size_of::<i32>();
     let sizes = || ladder(chip.tiles().min(keys)).map(|tiles| even_size(keys, tiles, chip.budget / (4 * word)));
-    let plans = (bits.div_ceil(WIDEST_DIGIT)..=bits).flat_map(|passes| sizes().map(move |run| RadixPlan { bits, passes, run }));
+    let plans =
+        (bits.div_ceil(WIDEST_DIGIT)..=bits).flat_map(|passes| sizes().map(move |run| RadixPlan { bits, passes, run }));
     let candidate = |plan: RadixPlan| {
         let vertices = keys.div_ceil(plan.run);
         let digits = 1usize << bits.div_ceil(plan.passes);
         let scanned = vertices * digits.div_ceil(chip.tiles());
         let counts = target.exchange_cycles(word * digits, 0);
         let count = chip.compute_cycles(|meter| count_work(meter, plan.run, digits)) + counts;
-        let rank = chip.compute_cycles(|meter| rank_work(meter, plan.run, digits)) + counts + target.indexed_exchange_cycles(2 * plan.run, word);
-        let scan = chip.compute_cycles(|meter| meter.instructions(SCAN_STEP * scanned)) + 2.0 * target.transfer_cycles(word * scanned, scanned);
+        let rank = chip.compute_cycles(|meter| rank_work(meter, plan.run, digits))
+            + counts
+            + target.indexed_exchange_cycles(2 * plan.run, word);
+        let scan = chip.compute_cycles(|meter| meter.instructions(SCAN_STEP * scanned))
+            + 2.0 * target.transfer_cycles(word * scanned, scanned);
         let pass = Cost::of(vertices, chip.tiles(), count + rank) + Cost::on(digits.min(chip.tiles()), scan);
-        pass.times(plan.passes as usize).crowded(2 * word * scanned.max(digits), chip.budget).with(plan)
+        pass.times(plan.passes as usize)
+            .crowded(2 * word * scanned.max(digits), chip.budget)
+            .with(plan)
     };
     plans.map(candidate).collect()
 }
@@ -59,7 +65,10 @@ pub fn plans(chip: &Chip<'_>, keys: usize, bits: u32) -> Vec<Candidate<RadixPlan
 pub fn sort(builder: &mut Builder<'_>, mut keys: StoredKeys, plan: RadixPlan) -> [StoredKeys; 2] {
     let RadixPlan { bits, passes, run } = plan;
     let grid = Grid::new([keys.rows, 1, 1, 1], [run, 1, 1, 1], builder.chip().tiles());
-    builder.note_plan(format!("radix sort of {bits} bits in {passes} passes, {run} keys on each of {} tiles", grid.tiles()));
+    builder.note_plan(format!(
+        "radix sort of {bits} bits in {passes} passes, {run} keys on each of {} tiles",
+        grid.tiles()
+    ));
     let site = builder.site(grid, &[builder.reading(keys.var, key_pattern(keys))]);
     let mut positions = None;
     let mut shift = 0;
@@ -84,11 +93,23 @@ struct Counted {
 fn count_digits(builder: &mut Builder<'_>, site: &Site, keys: StoredKeys, shift: u32, digits: usize) -> Counted {
     let vertices = site.grid.vertices();
     let tiles = builder.chip().tiles();
-    let scanning = builder.site(Grid::new([digits, 1, 1, 1], [digits.div_ceil(tiles), 1, 1, 1], tiles), &[]);
+    let scanning = builder.site(
+        Grid::new([digits, 1, 1, 1], [digits.div_ceil(tiles), 1, 1, 1], tiles),
+        &[],
+    );
     let own_digits = |width| Pattern::dense([(Follow::Axis(0), digits), (Follow::Whole(width), width)]);
-    let (counts, all_counts) = builder.result("digit counts", DType::I32, digits * vertices, own_digits(vertices), &scanning);
+    let (counts, all_counts) = builder.result(
+        "digit counts",
+        DType::I32,
+        digits * vertices,
+        own_digits(vertices),
+        &scanning,
+    );
     let (totals, own_totals) = builder.result("digit totals", DType::I32, digits, own_digits(1), &scanning);
-    let own_column = Route::pattern(counts, Pattern::dense([(Follow::Whole(digits), digits), (Follow::Piece(0), vertices)]));
+    let own_column = Route::pattern(
+        counts,
+        Pattern::dense([(Follow::Whole(digits), digits), (Follow::Piece(0), vertices)]),
+    );
 
     let own_keys = builder.route(keys.var, key_pattern(keys), site);
     let mut set = builder.step("count digits", site);
@@ -106,24 +127,44 @@ fn count_digits(builder: &mut Builder<'_>, site: &Site, keys: StoredKeys, shift:
     set.priced(move |meter, own| meter.instructions(SCAN_STEP * own.sizes[0] * vertices));
     set.gangs([true; 4]);
     set.run(move |tile| {
-        tile.write(all_counts).chunks_mut(vertices).zip(tile.write(own_totals)).for_each(|(counts, total)| *total = exclusive_scan(counts));
+        tile.write(all_counts)
+            .chunks_mut(vertices)
+            .zip(tile.write(own_totals))
+            .for_each(|(counts, total)| *total = exclusive_scan(counts));
         Ok(())
     });
-    Counted { earlier: own_column, totals }
+    Counted {
+        earlier: own_column,
+        totals,
+    }
 }
 
-fn put_in_order(builder: &mut Builder<'_>, site: &Site, keys: StoredKeys, positions: Option<StoredKeys>, shift: u32, counted: Counted) -> [StoredKeys; 2] {
+fn put_in_order(
+    builder: &mut Builder<'_>,
+    site: &Site,
+    keys: StoredKeys,
+    positions: Option<StoredKeys>,
+    shift: u32,
+    counted: Counted,
+) -> [StoredKeys; 2] {
     let digits = counted.totals.elements();
     let own = key_pattern(keys).at(0);
-    let [own_keys, own_positions] = [Some(keys), positions].map(|words| words.map(|words| builder.route(words.var, key_pattern(words), site)));
-    let results = ["sorted keys", "sorted positions"].map(|name| builder.result(name, DType::I32, keys.rows, own, site));
+    let [own_keys, own_positions] =
+        [Some(keys), positions].map(|words| words.map(|words| builder.route(words.var, key_pattern(words), site)));
+    let results =
+        ["sorted keys", "sorted positions"].map(|name| builder.result(name, DType::I32, keys.rows, own, site));
     let mut set = builder.step("rank keys", site);
     let [own_keys, own_positions] = [own_keys, own_positions].map(|route| route.map(|route| set.read::<i32>(route)));
     let earlier = set.read::<i32>(counted.earlier);
-    let totals = set.read::<i32>(Route::pattern(counted.totals, Pattern::dense([(Follow::Whole(digits), digits)])));
+    let totals = set.read::<i32>(Route::pattern(
+        counted.totals,
+        Pattern::dense([(Follow::Whole(digits), digits)]),
+    ));
     let next = set.scratch::<i32>(digits);
     let places = set.scratch::<i32>(site.grid.sizes[0]);
-    let [sent_keys, sent_positions] = results.each_ref().map(|(_, route)| set.write::<i32>(route.clone().among(keys.rows).indexed(places.table())));
+    let [sent_keys, sent_positions] = results
+        .each_ref()
+        .map(|(_, route)| set.write::<i32>(route.clone().among(keys.rows).indexed(places.table())));
     set.priced(move |meter, own| rank_work(meter, own.sizes[0], digits));
     set.run(move |tile| {
         let keys = own_keys.map_or(&[][..], |keys| tile.read(keys));
@@ -138,7 +179,10 @@ fn put_in_order(builder: &mut Builder<'_>, site: &Site, keys: StoredKeys, positi
         let sent = tile.write(sent_positions);
         match own_positions {
             Some(positions) => sent.copy_from_slice(tile.read(positions)),
-            None => sent.iter_mut().zip(tile.positions()[0].start as i32..).for_each(|(sent, position)| *sent = position),
+            None => sent
+                .iter_mut()
+                .zip(tile.positions()[0].start as i32..)
+                .for_each(|(sent, position)| *sent = position),
         }
         Ok(())
     });

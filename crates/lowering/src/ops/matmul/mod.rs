@@ -25,7 +25,11 @@ const COLUMN_GRAIN: usize = 16;
 const ROOM: usize = 3;
 
 fn work(meter: &mut Meter, dtype: DType, sizes: [usize; AXES]) {
-    meter.charge(Operation::MultiplyAdd, dtype, sizes[..COLUMNS].iter().product::<usize>() * sizes[COLUMNS].next_multiple_of(COLUMN_GRAIN));
+    meter.charge(
+        Operation::MultiplyAdd,
+        dtype,
+        sizes[..COLUMNS].iter().product::<usize>() * sizes[COLUMNS].next_multiple_of(COLUMN_GRAIN),
+    );
 }
 
 /// One operand of a product.
@@ -45,8 +49,25 @@ impl Factor {
         if is_transposed {
             axes.reverse();
         }
-        let follows = [Follow::Whole(1), if batch == 0 { Follow::Whole(1) } else { Follow::Axis(BATCH) }, axes[0].0, axes[1].0];
-        Self { var, pattern: Pattern { offset: view.offset, follows, strides: [0, batch, axes[0].1, axes[1].1] }, is_transposed }
+        let follows = [
+            Follow::Whole(1),
+            if batch == 0 {
+                Follow::Whole(1)
+            } else {
+                Follow::Axis(BATCH)
+            },
+            axes[0].0,
+            axes[1].0,
+        ];
+        Self {
+            var,
+            pattern: Pattern {
+                offset: view.offset,
+                follows,
+                strides: [0, batch, axes[0].1, axes[1].1],
+            },
+            is_transposed,
+        }
     }
 }
 
@@ -68,13 +89,25 @@ pub fn matmul(builder: &mut Builder<'_>, [a, b]: [Formula; 2], [batch, m, k, n]:
         return Formula::splat(dtype, batch * m * n, 0.0);
     }
     let shape = [k, batch, m, n];
-    let factors = [Factor::new(builder, a, shape, [ROWS, SHARED]), Factor::new(builder, b, shape, [SHARED, COLUMNS])];
-    Planner::new(Multiply { factors, shape, dtype, numerics: builder.numerics() }).weigh(builder, [Blocks]).emit(builder)
+    let factors = [
+        Factor::new(builder, a, shape, [ROWS, SHARED]),
+        Factor::new(builder, b, shape, [SHARED, COLUMNS]),
+    ];
+    Planner::new(Multiply {
+        factors,
+        shape,
+        dtype,
+        numerics: builder.numerics(),
+    })
+    .weigh(builder, [Blocks])
+    .emit(builder)
 }
 
 impl Multiply {
     fn operands(&self, builder: &Builder<'_>) -> [Transfer; 2] {
-        self.factors.each_ref().map(|factor| builder.reading(factor.var, factor.pattern))
+        self.factors
+            .each_ref()
+            .map(|factor| builder.reading(factor.var, factor.pattern))
     }
 
     fn result(&self) -> Pattern {
@@ -88,7 +121,11 @@ impl Multiply {
     /// The type that the vertices leave. A later step rounds what is wider than the product's own.
     fn written(&self, grid: &Grid) -> DType {
         let is_rounded_here = grid.pieces(SHARED) == 1 || self.has_half_partials();
-        if is_rounded_here && !self.numerics.stochastic_rounding { self.dtype } else { self.dtype.widened() }
+        if is_rounded_here && !self.numerics.stochastic_rounding {
+            self.dtype
+        } else {
+            self.dtype.widened()
+        }
     }
 
     /// The grid with these lanes along the shared axis and these columns, on about this many tiles.
@@ -104,16 +141,33 @@ impl Multiply {
             entries = even_size(batch, left, room / ((m + columns) * k * size + m * columns * sum_size));
         } else if batch == 1 && k * columns * size < room / 2 {
             // Streaming the rows past the whole of the other operand beats sending that again.
-            rows = even_size(m, left, (room / 2 / (k.div_ceil(shared_lanes) * size + columns * sum_size)).max(columns).min(most_rows));
+            rows = even_size(
+                m,
+                left,
+                (room / 2 / (k.div_ceil(shared_lanes) * size + columns * sum_size))
+                    .max(columns)
+                    .min(most_rows),
+            );
         }
-        let most_shared = room.saturating_sub(entries * rows * columns * sum_size) / (entries * (rows + columns) * size);
+        let most_shared =
+            room.saturating_sub(entries * rows * columns * sum_size) / (entries * (rows + columns) * size);
         let mut shared = even_size(k, shared_lanes, most_shared);
         if self.has_half_partials() {
             shared = shared.next_multiple_of(Numerics::HALF_PARTIAL_TERMS);
         }
         let sizes = [shared, entries, rows, columns];
         let others = Grid::new([1, batch, m, n], sizes, (most_tiles / shared_lanes).max(1));
-        Grid { shape: self.shape, sizes: [shared.min(k), others.sizes[BATCH], others.sizes[ROWS], others.sizes[COLUMNS]], ..others }.with_lanes(SHARED, shared_lanes)
+        Grid {
+            shape: self.shape,
+            sizes: [
+                shared.min(k),
+                others.sizes[BATCH],
+                others.sizes[ROWS],
+                others.sizes[COLUMNS],
+            ],
+            ..others
+        }
+        .with_lanes(SHARED, shared_lanes)
     }
 }
 
@@ -133,25 +187,43 @@ impl Strategy<Multiply> for Blocks {
         let [k, batch, m, n] = job.shape;
         let room = ROOM * chip.budget;
         let operands = job.operands(builder);
-        let results = [job.dtype, job.dtype.widened()].map(|dtype| [builder.writing(dtype, batch * m * n, job.result())]);
+        let results =
+            [job.dtype, job.dtype.widened()].map(|dtype| [builder.writing(dtype, batch * m * n, job.result())]);
         let candidate = |grid: Grid| {
             let written = job.written(&grid);
             let result = &results[usize::from(written != job.dtype)];
             let fetch = exchange::estimate(chip.target, &grid, &operands);
             let compute = grid.supersteps() as f64 * chip.compute_cycles(|meter| work(meter, job.dtype, grid.sizes));
             let sums = crate::ops::split::fold_estimate(chip, &grid, result, written);
-            Cost::on(grid.tiles(), fetch.cycles + compute + sums.cycles).crowded(fetch.bytes + sums.bytes, room).with(grid)
+            Cost::on(grid.tiles(), fetch.cycles + compute + sums.cycles)
+                .crowded(fetch.bytes + sums.bytes, room)
+                .with(grid)
         };
         let mut grids = Vec::new();
-        for columns in ladder(n.div_ceil(COLUMN_GRAIN)).map(|grains| n.min(grains * COLUMN_GRAIN)).chain((n > 1 && room < 4096).then_some(1)) {
+        for columns in ladder(n.div_ceil(COLUMN_GRAIN))
+            .map(|grains| n.min(grains * COLUMN_GRAIN))
+            .chain((n > 1 && room < 4096).then_some(1))
+        {
             let column_lanes = n.div_ceil(columns);
             for shared_lanes in ladder(k.div_ceil(COLUMN_GRAIN / 2).min(chip.tiles() / column_lanes)) {
                 let most_lanes = (chip.tiles() / (shared_lanes * column_lanes)).clamp(1, batch * m);
-                grids.extend(ladder(most_lanes).map(|lanes| job.grid(shared_lanes, columns, lanes * shared_lanes * column_lanes, room, chip.tiles())));
+                grids.extend(ladder(most_lanes).map(|lanes| {
+                    job.grid(
+                        shared_lanes,
+                        columns,
+                        lanes * shared_lanes * column_lanes,
+                        room,
+                        chip.tiles(),
+                    )
+                }));
             }
         }
         // As the left operand lies.
-        let lying = operands[0].holders.even.as_ref().filter(|&(_, shard)| batch == 1 && shard.is_multiple_of(k));
+        let lying = operands[0]
+            .holders
+            .even
+            .as_ref()
+            .filter(|&(_, shard)| batch == 1 && shard.is_multiple_of(k));
         grids.extend(lying.map(|&(_, shard)| Grid::new(job.shape, [k, 1, shard / k, n], chip.tiles())));
         grids.dedup();
         grids.into_iter().map(candidate).collect()
@@ -159,10 +231,16 @@ impl Strategy<Multiply> for Blocks {
 
     fn emit(&self, builder: &mut Builder<'_>, job: Multiply, grid: Grid) -> Formula {
         let [shared, _, rows, columns] = grid.sizes;
-        builder.note_plan(format!("matmul in blocks of {rows} by {shared} by {columns}, with {} partial sums", grid.lanes[SHARED]));
+        builder.note_plan(format!(
+            "matmul in blocks of {rows} by {shared} by {columns}, with {} partial sums",
+            grid.lanes[SHARED]
+        ));
         let (dtype, written) = (job.dtype, job.written(&grid));
         let site = builder.site(grid, &job.operands(builder));
-        let factors = job.factors.each_ref().map(|factor| builder.route(factor.var, factor.pattern, &site));
+        let factors = job
+            .factors
+            .each_ref()
+            .map(|factor| builder.route(factor.var, factor.pattern, &site));
         let elements = job.shape[BATCH..].iter().product();
         let (product, route) = crate::ops::split::folded_result(builder, written, elements, job.result(), &site);
 
@@ -175,7 +253,11 @@ impl Strategy<Multiply> for Blocks {
             has_half_partials: job.has_half_partials(),
             overflow: job.numerics.overflow,
         };
-        let out = if grid.pieces(SHARED) == 1 { set.write_bytes(route) } else { set.fold(route, vertex.fold()) };
+        let out = if grid.pieces(SHARED) == 1 {
+            set.write_bytes(route)
+        } else {
+            set.fold(route, vertex.fold())
+        };
         set.priced(move |meter, own| work(meter, dtype, own.sizes));
         set.gangs([true; AXES]);
         set.run(move |tile| {

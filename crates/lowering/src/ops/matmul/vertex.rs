@@ -38,7 +38,12 @@ impl Product {
             table::merge(Reduction::Sum, DType::F32, &mut wide, &widened(others));
             self.narrow(&wide, totals);
         };
-        Fold { merge: Arc::new(merge), price: Operation::Accumulate, grouping: Grouping::Fixed, touched: None }
+        Fold {
+            merge: Arc::new(merge),
+            price: Operation::Accumulate,
+            grouping: Grouping::Fixed,
+            touched: None,
+        }
     }
 
     fn narrow(self, wide: &[u8], out: &mut [u8]) {
@@ -54,11 +59,20 @@ impl Product {
             view.copy_to(&mut packed);
             widened(&packed)
         });
-        let wide = |nth: usize| View { bytes: &copies[nth], element_size: size_of::<f32>(), region: Region::dense(factors[nth].shape()), picks: None };
+        let wide = |nth: usize| View {
+            bytes: &copies[nth],
+            element_size: size_of::<f32>(),
+            region: Region::dense(factors[nth].shape()),
+            picks: None,
+        };
         if self.written != DType::F16 {
             return self.each_entry::<f32>([wide(0), wide(1)], cast_slice_mut(out), accumulates);
         }
-        let mut sums = if accumulates { widened(out) } else { Scratch::new(2 * out.len()) };
+        let mut sums = if accumulates {
+            widened(out)
+        } else {
+            Scratch::new(2 * out.len())
+        };
         self.each_entry::<f32>([wide(0), wide(1)], sums.elements(), accumulates);
         self.narrow(&sums, out);
     }
@@ -68,8 +82,17 @@ impl Product {
             let Region { offset, shape, strides } = factors[nth].region;
             // One matrix may serve the whole batch.
             let offset = offset + entry.min(shape[1] - 1) * strides[1] as usize;
-            let matrix = Matrix { elements: cast_slice(factors[nth].bytes), offset, shape: [shape[2], shape[3]], strides: [strides[2] as usize, strides[3] as usize] };
-            if self.transposed[nth] { matrix.transposed() } else { matrix }
+            let matrix = Matrix {
+                elements: cast_slice(factors[nth].bytes),
+                offset,
+                shape: [shape[2], shape[3]],
+                strides: [strides[2] as usize, strides[3] as usize],
+            };
+            if self.transposed[nth] {
+                matrix.transposed()
+            } else {
+                matrix
+            }
         };
         let each = matrix(0, 0).shape[0] * matrix(1, 0).shape[1];
         for (entry, sums) in out.chunks_exact_mut(each).enumerate() {
@@ -80,7 +103,12 @@ impl Product {
             }
             let mut half = Scratch::new(size_of_val(sums) / 2);
             for terms in pieces(0..a.shape[1], Numerics::HALF_PARTIAL_TERMS) {
-                multiply(a.narrowed(1, terms.clone()), b.narrowed(0, terms.clone()), sums, accumulates || terms.start > 0);
+                multiply(
+                    a.narrowed(1, terms.clone()),
+                    b.narrowed(0, terms.clone()),
+                    sums,
+                    accumulates || terms.start > 0,
+                );
                 self.narrow(cast_slice(sums), &mut half);
                 cast(DType::F16, DType::F32)(cast_slice_mut(sums), [&half, &[], &[]]);
             }

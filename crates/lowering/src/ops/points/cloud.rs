@@ -60,19 +60,44 @@ pub struct PartPorts<T> {
 
 impl Packed {
     /// A vertex without a part gets no buckets.
-    pub fn connect<T: Real>(&self, set: &mut ComputeSet<'_>, parts: impl Iterator<Item = Option<usize>> + Clone) -> PartPorts<T> {
-        let route = |var, spans: &[Range<usize>]| Route::spans(var, parts.clone().map(|part| part.map_or(0..0, |part| spans[part].clone())));
+    pub fn connect<T: Real>(
+        &self,
+        set: &mut ComputeSet<'_>,
+        parts: impl Iterator<Item = Option<usize>> + Clone,
+    ) -> PartPorts<T> {
+        let route = |var, spans: &[Range<usize>]| {
+            Route::spans(
+                var,
+                parts.clone().map(|part| part.map_or(0..0, |part| spans[part].clone())),
+            )
+        };
         let geometry = set.read(route(self.geometry, &self.geometry_spans));
         let ids = set.read(route(self.ids, &self.id_spans));
-        let shape = |part: Option<usize>| part.map_or(Shape { buckets: 0, ..self.shapes[0] }, |part| self.shapes[part]);
-        PartPorts { geometry, ids, shapes: parts.map(shape).collect() }
+        let shape = |part: Option<usize>| {
+            part.map_or(
+                Shape {
+                    buckets: 0,
+                    ..self.shapes[0]
+                },
+                |part| self.shapes[part],
+            )
+        };
+        PartPorts {
+            geometry,
+            ids,
+            shapes: parts.map(shape).collect(),
+        }
     }
 }
 
 impl<T: Real> PartPorts<T> {
     #[inline(always)]
     pub fn get<'t>(&self, tile: &Tile<'t>) -> Buckets<'t, T> {
-        Buckets { shape: self.shapes[tile.index()], geometry: tile.read(self.geometry), ids: tile.read(self.ids) }
+        Buckets {
+            shape: self.shapes[tile.index()],
+            geometry: tile.read(self.geometry),
+            ids: tile.read(self.ids),
+        }
     }
 }
 
@@ -86,7 +111,13 @@ impl<'a> Cloud<'a> {
         builder.spread(points.var, dims);
         let largest = clouds.iter().map(Range::len).max().unwrap_or(0);
         let has_room = 2 * BUCKET * dims * points.var.dtype().size() <= builder.chip().budget;
-        Self { points, dims, clouds, slots: if largest >= BUCKET / 4 && has_room { BUCKET } else { 1 }, largest }
+        Self {
+            points,
+            dims,
+            clouds,
+            slots: if largest >= BUCKET / 4 && has_room { BUCKET } else { 1 },
+            largest,
+        }
     }
 
     pub fn dtype(&self) -> DType {
@@ -102,7 +133,11 @@ impl<'a> Cloud<'a> {
     }
 
     pub fn shape(&self, buckets: usize) -> Shape {
-        Shape { dims: self.dims, slots: self.slots, buckets }
+        Shape {
+            dims: self.dims,
+            slots: self.slots,
+            buckets,
+        }
     }
 
     /// The bytes of a bucket, with its ids and box.
@@ -122,12 +157,19 @@ impl<'a> Cloud<'a> {
 
     /// For each vertex, some rows of points.
     pub fn route(&self, rows: impl Iterator<Item = Range<usize>>) -> Route {
-        Route::spans(self.points.var, rows.map(|rows| rows.start * self.dims..rows.end * self.dims)).of_view(&self.points.view)
+        Route::spans(
+            self.points.var,
+            rows.map(|rows| rows.start * self.dims..rows.end * self.dims),
+        )
+        .of_view(&self.points.view)
     }
 
     /// Whether the points could be put in the curve's order, with what that takes.
     pub fn orderings(&self, builder: &Builder<'_>) -> impl Iterator<Item = (bool, Cost)> + use<> {
-        let may_order = self.dims <= MOST_ORDERED_DIMS && self.slots == BUCKET && self.most_buckets() > 2 && !builder.chip().follows_library();
+        let may_order = self.dims <= MOST_ORDERED_DIMS
+            && self.slots == BUCKET
+            && self.most_buckets() > 2
+            && !builder.chip().follows_library();
         std::iter::once((false, Cost::default())).chain(may_order.then(|| (true, curve::cost(builder, self))))
     }
 
@@ -138,16 +180,33 @@ impl<'a> Cloud<'a> {
         let positions = |part: &Part| {
             let own = &self.clouds[part.cloud];
             let (start, end) = (own.start - rows.start, own.end - rows.start);
-            part.buckets.clone().flat_map(move |bucket| start + bucket * slots..end.min(start + (bucket + 1) * slots))
+            part.buckets
+                .clone()
+                .flat_map(move |bucket| start + bucket * slots..end.min(start + (bucket + 1) * slots))
         };
-        let dealt: Arc<[i32]> = parts.iter().flat_map(positions).map(|position| position as i32).collect();
+        let dealt: Arc<[i32]> = parts
+            .iter()
+            .flat_map(positions)
+            .map(|position| position as i32)
+            .collect();
         let entries = end_to_end(parts.iter().map(|part| positions(part).count()));
         let listed = |from: &Operand, width: usize| {
-            let blocks = entries.iter().map(|rows| Block { rows: rows.clone(), columns: 0..width });
-            Route::blocks(from.var, width, blocks).of_view(&from.view).listed(dealt.clone())
+            let blocks = entries.iter().map(|rows| Block {
+                rows: rows.clone(),
+                columns: 0..width,
+            });
+            Route::blocks(from.var, width, blocks)
+                .of_view(&from.view)
+                .listed(dealt.clone())
         };
-        let view = Layout { offset: self.points.view.offset + rows.start * dims, axes: vec![(rows.len() * dims, 1)] };
-        let mut points = Operand { view, ..self.points.clone() };
+        let view = Layout {
+            offset: self.points.view.offset + rows.start * dims,
+            axes: vec![(rows.len() * dims, 1)],
+        };
+        let mut points = Operand {
+            view,
+            ..self.points.clone()
+        };
         let mut sources = None;
         if is_ordered {
             let order = curve::order::<T>(builder, self);
@@ -168,13 +227,25 @@ impl<'a> Cloud<'a> {
             let points = tile.read(points);
             points::pack(points, own_shapes[tile.index()], tile.write(own_geometry));
             let sources = sources.map_or(&dealt[entries[tile.index()].clone()], |sources| tile.read(sources));
-            let own = sources.iter().map(|source| source + rows.start as i32).chain(std::iter::repeat(NO_POINT));
-            tile.write(own_ids).iter_mut().zip(own).for_each(|(id, source)| *id = source);
+            let own = sources
+                .iter()
+                .map(|source| source + rows.start as i32)
+                .chain(std::iter::repeat(NO_POINT));
+            tile.write(own_ids)
+                .iter_mut()
+                .zip(own)
+                .for_each(|(id, source)| *id = source);
             pack_work(tile.meter, points.len());
             Ok(())
         });
         let geometry_spans = end_to_end(shapes.iter().map(|shape| shape.geometry()));
         let id_spans = end_to_end(shapes.iter().map(|shape| shape.ids()));
-        Packed { geometry, ids, shapes, geometry_spans, id_spans }
+        Packed {
+            geometry,
+            ids,
+            shapes,
+            geometry_spans,
+            id_spans,
+        }
     }
 }

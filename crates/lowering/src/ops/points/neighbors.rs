@@ -28,8 +28,18 @@ pub(super) struct Searched {
     pub inserted: usize,
 }
 
-pub(super) fn search_work(meter: &mut Meter, dtype: DType, shape: Shape, k: usize, Searched { visited, inserted }: Searched) {
-    meter.charge(Operation::Arithmetic, dtype, shape.buckets * 2 * shape.dims + visited * shape.slots * (shape.dims + 1));
+pub(super) fn search_work(
+    meter: &mut Meter,
+    dtype: DType,
+    shape: Shape,
+    k: usize,
+    Searched { visited, inserted }: Searched,
+) {
+    meter.charge(
+        Operation::Arithmetic,
+        dtype,
+        shape.buckets * 2 * shape.dims + visited * shape.slots * (shape.dims + 1),
+    );
     meter.charge(Operation::Accumulate, dtype, 2 * (visited + 1) * shape.buckets);
     meter.instructions(inserted * (INSERT_STEP + k));
 }
@@ -69,8 +79,16 @@ pub fn neighbors(builder: &mut Builder<'_>, [x, y]: [Formula; 2], dims: usize, s
     let cloud = Cloud::new(builder, x, dims, &search.x);
     let queries = contiguous(builder, y);
     builder.spread(queries.var, dims);
-    let job = FindNearest { k: k.min(cloud.largest), cloud, search, queries };
-    let found = Planner::new(job).weigh(builder, [StreamedBlocks]).weigh(builder, [WholeClouds]).emit(builder);
+    let job = FindNearest {
+        k: k.min(cloud.largest),
+        cloud,
+        search,
+        queries,
+    };
+    let found = Planner::new(job)
+        .weigh(builder, [StreamedBlocks])
+        .weigh(builder, [WholeClouds])
+        .emit(builder);
     if found[0].elements() == rows * k {
         return found[0].into();
     }
@@ -78,7 +96,12 @@ pub fn neighbors(builder: &mut Builder<'_>, [x, y]: [Formula; 2], dims: usize, s
     let mut first = 0;
     for part in found {
         let columns = part.elements() / rows;
-        store_into(builder, part.into(), all, Layout::dense(&[rows, k]).sliced(1, first, 1, columns));
+        store_into(
+            builder,
+            part.into(),
+            all,
+            Layout::dense(&[rows, k]).sliced(1, first, 1, columns),
+        );
         first += columns;
     }
     all.into()
@@ -86,16 +109,26 @@ pub fn neighbors(builder: &mut Builder<'_>, [x, y]: [Formula; 2], dims: usize, s
 
 /// The entry that exactly the points within the radius sort before.
 pub(super) fn unfilled<T: Real>(radius: Option<f64>) -> T::Ranked {
-    let Some(limit) = radius.map(|r| r * r) else { return T::HIGHEST.ranked(UNFILLED) };
+    let Some(limit) = radius.map(|r| r * r) else {
+        return T::HIGHEST.ranked(UNFILLED);
+    };
     let nearest = T::from_f64(limit);
     // Only f32 can fall short of the limit.
-    let bound = if Element::to_f64(nearest) < limit { T::from_f64((limit as f32).next_up().into()) } else { nearest };
+    let bound = if Element::to_f64(nearest) < limit {
+        T::from_f64((limit as f32).next_up().into())
+    } else {
+        nearest
+    };
     bound.ranked(0)
 }
 
 pub(super) fn list<T: Real>(meter: &mut Meter, nearest: &[T::Ranked], unfilled: T::Ranked, found: &mut [i64]) {
     for (id, &entry) in found.iter_mut().zip(nearest) {
-        *id = if entry == unfilled { -1 } else { T::unranked(entry).1.into() };
+        *id = if entry == unfilled {
+            -1
+        } else {
+            T::unranked(entry).1.into()
+        };
     }
     meter.charge(Operation::Arithmetic, DType::I32, 2 * found.len());
 }
@@ -118,20 +151,36 @@ impl Strategy<FindNearest<'_>> for WholeClouds {
             return Vec::new();
         }
         let point_bytes = cloud.dims * cloud.dtype().size();
-        let bytes = |own: usize| x[own].len() * point_bytes + y[own].len() * (point_bytes + job.k * size_of::<i64>()) + 2 * size_of::<i32>();
+        let bytes = |own: usize| {
+            x[own].len() * point_bytes + y[own].len() * (point_bytes + job.k * size_of::<i64>()) + 2 * size_of::<i32>()
+        };
         let stretches = stretches(x.len(), bytes, chip.tiles(), chip.budget);
         let cycles = |own: usize| {
             let shape = cloud.shape(cloud.buckets(own));
-            let searched = Searched { visited: shape.buckets, inserted: x[own].len().min(3 * job.k) };
-            y[own].len() as f64 * chip.work_cycles(|meter| search_work(meter, cloud.dtype(), shape, job.k, searched)) + chip.target.transfer_cycles(bytes(own), 0)
+            let searched = Searched {
+                visited: shape.buckets,
+                inserted: x[own].len().min(3 * job.k),
+            };
+            y[own].len() as f64 * chip.work_cycles(|meter| search_work(meter, cloud.dtype(), shape, job.k, searched))
+                + chip.target.transfer_cycles(bytes(own), 0)
         };
-        let slowest = stretches.iter().map(|own| own.clone().map(cycles).sum::<f64>()).fold(0.0, f64::max);
+        let slowest = stretches
+            .iter()
+            .map(|own| own.clone().map(cycles).sum::<f64>())
+            .fold(0.0, f64::max);
         let most_bytes = (0..x.len()).map(bytes).max().unwrap_or(0) + cloud.most_buckets() * cloud.bucket_bytes();
-        vec![Cost::of(stretches.len(), chip.tiles(), slowest + chip.compute_cycles(|_| {})).crowded(most_bytes, chip.budget).with(stretches)]
+        vec![
+            Cost::of(stretches.len(), chip.tiles(), slowest + chip.compute_cycles(|_| {}))
+                .crowded(most_bytes, chip.budget)
+                .with(stretches),
+        ]
     }
 
     fn emit(&self, builder: &mut Builder<'_>, job: FindNearest<'_>, stretches: Self::Plan) -> Vec<Var> {
-        builder.note_plan(format!("search: whole clouds on each of {} tiles", stretches.len().min(builder.chip().tiles())));
+        builder.note_plan(format!(
+            "search: whole clouds on each of {} tiles",
+            stretches.len().min(builder.chip().tiles())
+        ));
         vec![with_real!(job.cloud.dtype(), T => search_whole::<T>(builder, &job, stretches))]
     }
 }
@@ -148,11 +197,17 @@ fn search_whole<T: Real>(builder: &mut Builder<'_>, job: &FindNearest<'_>, stret
     let (found, own) = set.own(&name, DType::I64, stretches.iter().map(|own| rows(&y, own).len() * k));
     let own = set.write::<i64>(own);
     // Each cloud's ends are constants of the vertex.
-    set.reserve(largest.buckets * job.cloud.bucket_bytes() + 2 * size_of::<i32>() * stretches.iter().map(Range::len).max().unwrap_or(0));
+    set.reserve(
+        largest.buckets * job.cloud.bucket_bytes()
+            + 2 * size_of::<i32>() * stretches.iter().map(Range::len).max().unwrap_or(0),
+    );
     set.run(move |tile| {
         let stretch = stretches[tile.index()].clone();
         let first_row = x[stretch.start].start;
-        let mut lists = tile.read(queries).chunks_exact(dims).zip(tile.write(own).chunks_exact_mut(k));
+        let mut lists = tile
+            .read(queries)
+            .chunks_exact(dims)
+            .zip(tile.write(own).chunks_exact_mut(k));
         let mut packer = Packer::new::<T>(largest);
         let mut gaps = Scratch::of::<T>(largest.boxes());
         let mut nearest = Scratch::of::<T::Ranked>(k);

@@ -7,7 +7,11 @@ use zellige_kernels::{Real, Scratch};
 
 /// Cuts clouds into stretches of about equal `weight`: as few as keep each within `most`, and at least `wanted`.
 pub fn stretches(clouds: usize, weight: impl Fn(usize) -> usize, wanted: usize, most: usize) -> Vec<Range<usize>> {
-    let share = (0..clouds).map(&weight).sum::<usize>().div_ceil(wanted).clamp(1, most.max(1));
+    let share = (0..clouds)
+        .map(&weight)
+        .sum::<usize>()
+        .div_ceil(wanted)
+        .clamp(1, most.max(1));
     let mut stretches = Vec::new();
     let mut first = 0;
     let mut held = 0;
@@ -30,16 +34,25 @@ pub struct Packer {
 
 impl Packer {
     pub fn new<T>(largest: Shape) -> Self {
-        Self { largest, geometry: Scratch::of::<T>(largest.geometry()), ids: Scratch::of::<i32>(largest.ids()) }
+        Self {
+            largest,
+            geometry: Scratch::of::<T>(largest.geometry()),
+            ids: Scratch::of::<i32>(largest.ids()),
+        }
     }
 
     /// `rows` are the rows that the points came from.
     pub fn pack<T: Real>(&mut self, points: &[T], rows: Range<usize>) -> Buckets<'_, T> {
-        let shape = Shape { buckets: rows.len().div_ceil(self.largest.slots), ..self.largest };
+        let shape = Shape {
+            buckets: rows.len().div_ceil(self.largest.slots),
+            ..self.largest
+        };
         let geometry = &mut self.geometry.elements()[..shape.geometry()];
         points::pack(points, shape, geometry);
         let ids = &mut self.ids.elements()[..shape.ids()];
-        ids.iter_mut().zip(rows.map(|row| row as i32).chain(std::iter::repeat(NO_POINT))).for_each(|(id, row)| *id = row);
+        ids.iter_mut()
+            .zip(rows.map(|row| row as i32).chain(std::iter::repeat(NO_POINT)))
+            .for_each(|(id, row)| *id = row);
         Buckets { shape, geometry, ids }
     }
 }

@@ -24,30 +24,56 @@ pub struct Tree {
 }
 
 fn work(meter: &mut Meter, summary: Summary, runs: usize, columns: usize) {
-    Reducing { rows: ENDS * runs, segments: runs, columns }.charge(meter, summary, true);
+    Reducing {
+        rows: ENDS * runs,
+        segments: runs,
+        columns,
+    }
+    .charge(meter, summary, true);
     meter.charge(Operation::Copy, summary.dtype, ENDS * runs * columns * summary.planes());
 }
 
 /// The best tree for this many runs.
 pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Candidate<Tree> {
     let column_bytes = ENDS * summary.planes() * summary.dtype.size();
-    let fan_ins = (1..=runs.max(2).ilog2().min(4)).map(|levels| ((runs as f64).powf(1.0 / f64::from(levels)).ceil() as usize).max(2));
-    let trees = fan_ins.chain([2]).flat_map(|runs| halvings(width).map(move |columns| Tree { runs, columns }));
+    let fan_ins = (1..=runs.max(2).ilog2().min(4))
+        .map(|levels| ((runs as f64).powf(1.0 / f64::from(levels)).ceil() as usize).max(2));
+    let trees = fan_ins
+        .chain([2])
+        .flat_map(|runs| halvings(width).map(move |columns| Tree { runs, columns }));
     choose(trees.map(|tree| {
         let lanes = width.div_ceil(tree.columns);
         let bytes = tree.runs * tree.columns * column_bytes;
         // Each run's tile sends its two slots in a piece for each lane.
-        let exchange = chip.target.exchange_cycles(bytes, 0).max(chip.target.exchange_cycles(width * column_bytes, ENDS * summary.planes() * lanes));
+        let exchange = chip.target.exchange_cycles(bytes, 0).max(
+            chip.target
+                .exchange_cycles(width * column_bytes, ENDS * summary.planes() * lanes),
+        );
         let step = exchange + chip.compute_cycles(|meter| work(meter, summary, tree.runs, tree.columns));
-        let levels = std::iter::successors(Some(runs.div_ceil(tree.runs)), |&groups| (groups > 1).then(|| groups.div_ceil(tree.runs)));
-        let cost: Cost = levels.map(|groups| Cost::of(groups * lanes, chip.tiles(), step * if groups > 1 { 2.0 } else { 1.0 } + exchange)).sum();
+        let levels = std::iter::successors(Some(runs.div_ceil(tree.runs)), |&groups| {
+            (groups > 1).then(|| groups.div_ceil(tree.runs))
+        });
+        let cost: Cost = levels
+            .map(|groups| {
+                Cost::of(
+                    groups * lanes,
+                    chip.tiles(),
+                    step * if groups > 1 { 2.0 } else { 1.0 } + exchange,
+                )
+            })
+            .sum();
         cost.crowded(2 * bytes, chip.budget).with(tree)
     }))
 }
 
 /// The slots of the vertices of a grid whose first axis has a piece for each run.
 pub fn slot_pattern(runs: usize, grid: &Grid) -> Pattern {
-    Pattern::dense([(Follow::Piece(0), runs), (Follow::Whole(ENDS), ENDS), (Follow::Axis(2), grid.shape[2]), (Follow::Axis(3), grid.shape[3])])
+    Pattern::dense([
+        (Follow::Piece(0), runs),
+        (Follow::Whole(ENDS), ENDS),
+        (Follow::Axis(2), grid.shape[2]),
+        (Follow::Axis(3), grid.shape[3]),
+    ])
 }
 
 /// A variable for each plane, with two slots for each run.
@@ -63,11 +89,18 @@ impl Carries {
         let elements = runs * ENDS * site.grid.shape[2] * site.grid.shape[3];
         let plane = |_| builder.result("carries", summary.dtype, elements, slot_pattern(runs, &site.grid), site);
         let (planes, routes) = (0..summary.planes()).map(plane).unzip();
-        Self { planes, routes, summary }
+        Self {
+            planes,
+            routes,
+            summary,
+        }
     }
 
     pub fn connect(&self, set: &mut ComputeSet<'_>) -> Slots {
-        Slots { summary: self.summary, planes: self.routes.iter().map(|route| set.write_bytes(route.clone())).collect() }
+        Slots {
+            summary: self.summary,
+            planes: self.routes.iter().map(|route| set.write_bytes(route.clone())).collect(),
+        }
     }
 }
 
@@ -84,29 +117,65 @@ impl Slots {
             let row = slots.len() / ENDS;
             let (first, last) = slots.split_at_mut(row);
             first.copy_from_slice(&states[..row]);
-            if count == 1 { self.summary.clear(plane, last) } else { last.copy_from_slice(&states[(count - 1) * row..][..row]) }
+            if count == 1 {
+                self.summary.clear(plane, last)
+            } else {
+                last.copy_from_slice(&states[(count - 1) * row..][..row])
+            }
         }
     }
 }
 
 /// Gives each slot the state of its whole segment. `keys` has the slots' keys, along a grid's first axis.
-pub fn complete(builder: &mut Builder<'_>, summary: Summary, carries: &[Var], keys: Route, width: usize, tree: Tree) -> Vec<Var> {
+pub fn complete(
+    builder: &mut Builder<'_>,
+    summary: Summary,
+    carries: &[Var],
+    keys: Route,
+    width: usize,
+    tree: Tree,
+) -> Vec<Var> {
     let runs = carries[0].elements() / (ENDS * width);
-    let grid = Grid::new([runs, 1, width, 1], [tree.runs, 1, tree.columns, 1], builder.chip().tiles());
+    let grid = Grid::new(
+        [runs, 1, width, 1],
+        [tree.runs, 1, tree.columns, 1],
+        builder.chip().tiles(),
+    );
     let site = builder.site(grid, &[]);
-    let own_slots = Pattern::dense([(Follow::Axis(0), runs), (Follow::Whole(ENDS), ENDS), (Follow::Axis(2), width)]);
-    let level = Level { summary, carries: carries.iter().map(|&plane| Route::pattern(plane, own_slots)).collect(), keys, site };
+    let own_slots = Pattern::dense([
+        (Follow::Axis(0), runs),
+        (Follow::Whole(ENDS), ENDS),
+        (Follow::Axis(2), width),
+    ]);
+    let level = Level {
+        summary,
+        carries: carries.iter().map(|&plane| Route::pattern(plane, own_slots)).collect(),
+        keys,
+        site,
+    };
     let groups = grid.pieces(0);
     let above = (groups > 1).then(|| {
         let (upper, upper_keys) = level.go_up(builder);
         complete(builder, summary, &upper, upper_keys, width, tree)
     });
 
-    let plane = |_| builder.result("whole segments", summary.dtype, carries[0].elements(), own_slots, &level.site);
+    let plane = |_| {
+        builder.result(
+            "whole segments",
+            summary.dtype,
+            carries[0].elements(),
+            own_slots,
+            &level.site,
+        )
+    };
     let (totals, routes): (Vec<_>, Vec<_>) = (0..summary.planes()).map(plane).unzip();
     let mut set = builder.step("merge carries", &level.site);
     let merger = level.connect(&mut set);
-    let above: Vec<_> = above.iter().flatten().map(|&plane| set.read_bytes(Route::pattern(plane, slot_pattern(groups, &grid)))).collect();
+    let above: Vec<_> = above
+        .iter()
+        .flatten()
+        .map(|&plane| set.read_bytes(Route::pattern(plane, slot_pattern(groups, &grid))))
+        .collect();
     let outs: Vec<_> = routes.into_iter().map(|route| set.write_bytes(route)).collect();
     set.run(move |tile| {
         merger.run(tile, |tile, segments, states| {
@@ -141,7 +210,11 @@ impl Level {
         let summary = self.summary;
         set.priced(move |meter, own| work(meter, summary, own.sizes[0], own.sizes[2]));
         let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
-        Merger { summary, carries, keys: set.read(self.keys.clone()) }
+        Merger {
+            summary,
+            carries,
+            keys: set.read(self.keys.clone()),
+        }
     }
 
     /// Returns the carries of the groups, and their keys. Each lane of columns keeps its own copy of those.
@@ -149,14 +222,28 @@ impl Level {
         let grid = &self.site.grid;
         let (groups, lanes) = (grid.pieces(0), grid.pieces(2));
         let upper = Carries::new(builder, self.summary, &self.site);
-        let keys_of = |groups_follow| Pattern::dense([(groups_follow, groups), (Follow::Piece(2), lanes), (Follow::Whole(ENDS), ENDS)]);
-        let (keys, own_keys) = builder.result("carry keys", DType::I32, groups * lanes * ENDS, keys_of(Follow::Piece(0)), &self.site);
+        let keys_of = |groups_follow| {
+            Pattern::dense([
+                (groups_follow, groups),
+                (Follow::Piece(2), lanes),
+                (Follow::Whole(ENDS), ENDS),
+            ])
+        };
+        let (keys, own_keys) = builder.result(
+            "carry keys",
+            DType::I32,
+            groups * lanes * ENDS,
+            keys_of(Follow::Piece(0)),
+            &self.site,
+        );
         let mut set = builder.step("gather carries", &self.site);
         let merger = self.connect(&mut set);
         let slots = upper.connect(&mut set);
         let own_keys = set.write::<i32>(own_keys);
         set.run(move |tile| {
-            merger.run(tile, |tile, segments, states| slots.fill(tile, states, segments.ends.len()));
+            merger.run(tile, |tile, segments, states| {
+                slots.fill(tile, states, segments.ends.len())
+            });
             let keys = tile.read(merger.keys);
             tile.write(own_keys).copy_from_slice(&[keys[0], keys[keys.len() - 1]]);
             Ok(())
@@ -178,10 +265,17 @@ impl Merger {
         let mut found = Scratch::of::<i32>(2 * keys.len());
         let (ends, segment_keys) = found.elements::<i32>().split_at_mut(keys.len());
         let count = index::segments(keys, ends, segment_keys);
-        let segments = Segments { width: tile.positions()[2].len(), ends: &ends[..count] };
+        let segments = Segments {
+            width: tile.positions()[2].len(),
+            ends: &ends[..count],
+        };
         let mut spare = SparePlanes::new(self.summary, segments.elements());
         let mut states = spare.with([]);
-        self.summary.merge(planes(self.carries.iter().map(|&plane| tile.read(plane))), segments, &mut states);
+        self.summary.merge(
+            planes(self.carries.iter().map(|&plane| tile.read(plane))),
+            segments,
+            &mut states,
+        );
         then(tile, segments, &states);
     }
 }

@@ -29,7 +29,12 @@ struct Recipe {
 }
 
 fn recipe(wanted: Wanted, dtype: DType) -> Recipe {
-    let recipe = |scatters, gathers, operations, counts| Recipe { scatters, gathers, operations, counts };
+    let recipe = |scatters, gathers, operations, counts| Recipe {
+        scatters,
+        gathers,
+        operations,
+        counts,
+    };
     match wanted {
         Wanted::Reduced(Reduction::Mul) if dtype.is_float() => recipe(2, 0, 3, false),
         Wanted::Reduced(Reduction::Sum | Reduction::Mul) => recipe(1, 0, 0, false),
@@ -51,19 +56,49 @@ impl Strategy<OnSegments> for Scatters {
     fn estimate(&self, builder: &Builder<'_>, job: &OnSegments) -> Vec<Candidate<()>> {
         let chip = builder.chip();
         let index = &job.index;
-        let Recipe { scatters, gathers, operations, counts } = recipe(job.wanted, job.dtype());
-        let scatter = |src: Shaped| Scatter { src, keys: index.keys_so_far(), rows: index.by.size, reduction: Reduction::Sum }.planner(builder).cost(builder);
+        let Recipe {
+            scatters,
+            gathers,
+            operations,
+            counts,
+        } = recipe(job.wanted, job.dtype());
+        let scatter = |src: Shaped| {
+            Scatter {
+                src,
+                keys: index.keys_so_far(),
+                rows: index.by.size,
+                reduction: Reduction::Sum,
+            }
+            .planner(builder)
+            .cost(builder)
+        };
         let elements = job.src.formula.elements;
         let mut cost = scatter(job.src.clone()).times(scatters);
         if gathers > 0 {
-            cost = cost + Gather::cost(builder, job.dtype(), [index.rows, index.by.size, job.width()], index.is_constant()).times(gathers);
+            cost = cost
+                + Gather::cost(
+                    builder,
+                    job.dtype(),
+                    [index.rows, index.by.size, job.width()],
+                    index.is_constant(),
+                )
+                .times(gathers);
         }
         if operations > 0 {
             let each = elements.div_ceil(chip.tiles()) * operations;
-            cost = cost + Cost::on(chip.tiles().min(elements), chip.compute_cycles(|meter| meter.charge(zellige_data::Operation::Arithmetic, job.dtype(), each)));
+            cost = cost
+                + Cost::on(
+                    chip.tiles().min(elements),
+                    chip.compute_cycles(|meter| meter.charge(zellige_data::Operation::Arithmetic, job.dtype(), each)),
+                );
         }
         if counts && index.derived.borrow().counts.is_none() {
-            cost = cost + scatter(Shaped { formula: Formula::splat(DType::I32, index.rows, 1.0), shape: [index.rows, 1, 1, 1] }).shared_by(index.users);
+            cost = cost
+                + scatter(Shaped {
+                    formula: Formula::splat(DType::I32, index.rows, 1.0),
+                    shape: [index.rows, 1, 1, 1],
+                })
+                .shared_by(index.users);
         }
         if let (Source::Bounds(bounds), None) = (&index.source, index.keys_so_far()) {
             cost = cost + bounds.plan_keys(builder).cost;
@@ -71,11 +106,18 @@ impl Strategy<OnSegments> for Scatters {
         // The table takes memory for the largest id, however few the rows are.
         let table_bytes = (index.by.size * job.width() * job.dtype().size()).div_ceil(chip.tiles());
         let is_table_wanted = matches!(job.wanted, Wanted::Reduced(_));
-        vec![cost.crowded(if is_table_wanted { 0 } else { table_bytes }, chip.budget).with(())]
+        vec![
+            cost.crowded(if is_table_wanted { 0 } else { table_bytes }, chip.budget)
+                .with(()),
+        ]
     }
 
     fn emit(&self, builder: &mut Builder<'_>, job: OnSegments, (): ()) -> Formula {
-        let mut steps = Steps { width: job.width(), index: &job.index, builder };
+        let mut steps = Steps {
+            width: job.width(),
+            index: &job.index,
+            builder,
+        };
         let mut src = job.src.formula.clone();
         if recipe(job.wanted, job.dtype()).scatters > 1 {
             tracing::trace!("Decomposing node: {}", steps.builder.name());
@@ -108,13 +150,22 @@ impl Steps<'_, '_> {
     fn spread(&mut self, table: Formula) -> Formula {
         let keys = self.index.keys(self.builder);
         let members = look_up(self.builder, table, &keys, self.width);
-        if self.builder.chip().follows_library() { store(self.builder, members).into() } else { members }
+        if self.builder.chip().follows_library() {
+            store(self.builder, members).into()
+        } else {
+            members
+        }
     }
 
     fn counts(&mut self) -> Formula {
         let known = self.index.derived.borrow().counts.clone();
         let counts = known.unwrap_or_else(|| {
-            on_segments(self.builder, Formula::splat(DType::I32, self.index.rows, 1.0), self.index, Wanted::Reduced(Reduction::Sum))
+            on_segments(
+                self.builder,
+                Formula::splat(DType::I32, self.index.rows, 1.0),
+                self.index,
+                Wanted::Reduced(Reduction::Sum),
+            )
         });
         self.index.derived.borrow_mut().counts = Some(counts.clone());
         counts
@@ -142,10 +193,14 @@ impl Steps<'_, '_> {
         match reduction {
             Reduction::Mul if dtype.is_float() => {
                 // A zero stands, even where other members overflow, unless a member is not finite.
-                let marks = src.like(1.0).select(src.clone().with(Binary::Eq, 0.0), src.clone().with(Binary::Mul, 0.0));
+                let marks = src
+                    .like(1.0)
+                    .select(src.clone().with(Binary::Eq, 0.0), src.clone().with(Binary::Mul, 0.0));
                 let zeros = self.scatter(marks, Reduction::Sum);
                 let product = self.scatter(src, reduction);
-                product.like(0.0).select(zeros.like(0.0).binary(Binary::Lt, zeros), product)
+                product
+                    .like(0.0)
+                    .select(zeros.like(0.0).binary(Binary::Lt, zeros), product)
             }
             Reduction::Sum | Reduction::Mul => self.scatter(src, reduction),
             Reduction::Min | Reduction::Max => {
@@ -159,7 +214,10 @@ impl Steps<'_, '_> {
                 let sums = self.scatter(shifted.unary(Unary::Exp), Reduction::Sum);
                 // A segment with members sums to at least 1, or to NaN if its maximum is not finite.
                 let is_finite = max.clone().unary(Unary::Abs).with(Binary::Lt, f64::INFINITY);
-                let result = max.clone().binary(Binary::Add, sums.clone().unary(Unary::Log)).select(is_finite, max);
+                let result = max
+                    .clone()
+                    .binary(Binary::Add, sums.clone().unary(Unary::Log))
+                    .select(is_finite, max);
                 result.or_zero(sums.with(Binary::Ne, 0.0))
             }
             Reduction::Std { unbiased } => {
@@ -169,7 +227,9 @@ impl Steps<'_, '_> {
                 let mean = self.mean(shifted.clone());
                 let deviations = shifted.binary(Binary::Sub, self.spread(mean));
                 let squares = self.scatter(deviations.clone().binary(Binary::Mul, deviations), Reduction::Sum);
-                squares.binary(Binary::Div, self.divisors(dtype, f64::from(unbiased))).unary(Unary::Sqrt)
+                squares
+                    .binary(Binary::Div, self.divisors(dtype, f64::from(unbiased)))
+                    .unary(Unary::Sqrt)
             }
         }
     }
@@ -178,7 +238,9 @@ impl Steps<'_, '_> {
         let shifted = self.shifted(src).0;
         let result = if is_log {
             let shifted = Formula::from(store(self.builder, shifted));
-            let logs = self.scatter(shifted.clone().unary(Unary::Exp), Reduction::Sum).unary(Unary::Log);
+            let logs = self
+                .scatter(shifted.clone().unary(Unary::Exp), Reduction::Sum)
+                .unary(Unary::Log);
             shifted.binary(Binary::Sub, self.spread(logs))
         } else {
             let weights = Formula::from(store(self.builder, shifted.unary(Unary::Exp)));

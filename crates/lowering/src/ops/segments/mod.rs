@@ -35,7 +35,9 @@ pub enum Wanted {
     Reduced(Reduction),
     /// For each member, the sum of its segment.
     Totals,
-    Softmax { is_log: bool },
+    Softmax {
+        is_log: bool,
+    },
 }
 
 struct OnSegments {
@@ -67,16 +69,31 @@ impl OnSegments {
             Wanted::Totals => Statistic::Reduced(Reduction::Sum),
             Wanted::Softmax { .. } => Statistic::Softmax,
         };
-        Summary { statistic, dtype: self.dtype() }
+        Summary {
+            statistic,
+            dtype: self.dtype(),
+        }
     }
 }
 
 /// `src` has a row for each key, and elements.
 pub fn on_segments(builder: &mut Builder<'_>, src: Formula, index: &Rc<Index>, wanted: Wanted) -> Formula {
     let frame = split::scatter::frame(builder, index.rows, src.elements / index.rows);
-    let job = OnSegments { src: shaped(builder, src, &frame, None), index: index.clone(), wanted };
-    let is_primitive = matches!(wanted, Wanted::Reduced(Reduction::Sum | Reduction::Mul | Reduction::Min | Reduction::Max));
+    let job = OnSegments {
+        src: shaped(builder, src, &frame, None),
+        index: index.clone(),
+        wanted,
+    };
+    let is_primitive = matches!(
+        wanted,
+        Wanted::Reduced(Reduction::Sum | Reduction::Mul | Reduction::Min | Reduction::Max)
+    );
     let may_visit_once = is_primitive || builder.chip().passes.fuse_composites;
-    let transports = [Transport::Listed, Transport::Indexed, Transport::Network].into_iter().filter(|_| may_visit_once);
-    Planner::new(job).weigh(builder, [Scatters]).weigh(builder, transports.map(SortedRuns)).emit(builder)
+    let transports = [Transport::Listed, Transport::Indexed, Transport::Network]
+        .into_iter()
+        .filter(|_| may_visit_once);
+    Planner::new(job)
+        .weigh(builder, [Scatters])
+        .weigh(builder, transports.map(SortedRuns))
+        .emit(builder)
 }

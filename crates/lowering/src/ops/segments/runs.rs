@@ -32,7 +32,11 @@ pub enum Transport {
 
 impl Transport {
     pub fn lookups(self) -> Lookups {
-        if self == Self::Indexed { Lookups::Indexed } else { Lookups::Stored }
+        if self == Self::Indexed {
+            Lookups::Indexed
+        } else {
+            Lookups::Stored
+        }
     }
 }
 
@@ -76,7 +80,13 @@ impl Runs {
 
 impl OnSegments {
     fn known_order(&self, is_wanted: impl Fn(&Ordered) -> bool) -> Option<Rc<Ordered>> {
-        self.index.derived.borrow().orders.iter().find(|order| is_wanted(order)).cloned()
+        self.index
+            .derived
+            .borrow()
+            .orders
+            .iter()
+            .find(|order| is_wanted(order))
+            .cloned()
     }
 
     fn keep_order(&self, order: Ordered) -> Rc<Ordered> {
@@ -86,10 +96,13 @@ impl OnSegments {
     }
 
     pub(super) fn listed_order(&self) -> Rc<Ordered> {
-        self.known_order(|order| matches!(order, Ordered::Listed { .. })).unwrap_or_else(|| match &self.index.source {
-            Source::Keys(Keys::Listed(keys)) => self.keep_order(Ordered::of_list(keys)),
-            Source::Keys(Keys::Stored(_)) | Source::Bounds(_) => unreachable!("the strategy needs a constant index"),
-        })
+        self.known_order(|order| matches!(order, Ordered::Listed { .. }))
+            .unwrap_or_else(|| match &self.index.source {
+                Source::Keys(Keys::Listed(keys)) => self.keep_order(Ordered::of_list(keys)),
+                Source::Keys(Keys::Stored(_)) | Source::Bounds(_) => {
+                    unreachable!("the strategy needs a constant index")
+                }
+            })
     }
 
     pub(super) fn network_order(&self, plan: &SortPlan) -> Option<Rc<Ordered>> {
@@ -113,15 +126,34 @@ impl OnSegments {
         }
     }
 
-    fn segmentation(&self, builder: &mut Builder<'_>, plan: &RunPlan, order: Option<&Ordered>, leaders: &Arc<[usize]>) -> Rc<Segmentation> {
-        let known = self.index.derived.borrow().segmentations.iter().find(|known| known.cutting == plan.cutting).cloned();
+    fn segmentation(
+        &self,
+        builder: &mut Builder<'_>,
+        plan: &RunPlan,
+        order: Option<&Ordered>,
+        leaders: &Arc<[usize]>,
+    ) -> Rc<Segmentation> {
+        let known = self
+            .index
+            .derived
+            .borrow()
+            .segmentations
+            .iter()
+            .find(|known| known.cutting == plan.cutting)
+            .cloned();
         known.unwrap_or_else(|| {
             let boundaries = match (order.map(Ordered::keys_and_positions), &self.index.source) {
                 (Some([keys, _]), _) => Boundaries::Keys(keys),
                 (None, Source::Keys(keys)) => Boundaries::Keys(keys.clone()),
                 (None, &Source::Bounds(bounds)) => Boundaries::Bounds(bounds),
             };
-            let made = Rc::new(Segmentation::new(builder, &boundaries, plan.cutting, self.index.by.size, leaders));
+            let made = Rc::new(Segmentation::new(
+                builder,
+                &boundaries,
+                plan.cutting,
+                self.index.by.size,
+                leaders,
+            ));
             self.index.derived.borrow_mut().segmentations.push(made.clone());
             made
         })
@@ -135,11 +167,15 @@ fn in_order(builder: &mut Builder<'_>, mut src: Shaped, positions: &Keys) -> Sha
     }
     let shape = src.shape;
     let width = shape[1..].iter().product();
-    let varies = |operand: &&mut Operand| operand.lookup.is_some() || pattern_of(&operand.view, shape).follows[0] != Follow::Whole(1);
+    let varies = |operand: &&mut Operand| {
+        operand.lookup.is_some() || pattern_of(&operand.view, shape).follows[0] != Follow::Whole(1)
+    };
     for operand in src.formula.operands_mut().filter(varies) {
         let keys = match (operand.lookup.take().map(|lookup| lookup.keys), positions) {
             (None, _) => positions.clone(),
-            (Some(Keys::Listed(keys)), Keys::Listed(positions)) => Keys::Listed(positions.iter().map(|&position| keys[position as usize]).collect()),
+            (Some(Keys::Listed(keys)), Keys::Listed(positions)) => {
+                Keys::Listed(positions.iter().map(|&position| keys[position as usize]).collect())
+            }
             (Some(keys), _) => {
                 let keys = match keys {
                     Keys::Listed(keys) => builder.constant("keys", &keys).into(),
@@ -174,17 +210,35 @@ impl Strategy<OnSegments> for SortedRuns {
         let lookups = transport.lookups();
         resolve_lookups(builder, &mut job.src.formula, lookups);
         let shape = job.src.shape;
-        let even = Grid::new(shape, [plan.cutting.rows_each, 1, plan.columns, shape[3]], builder.chip().tiles());
+        let even = Grid::new(
+            shape,
+            [plan.cutting.rows_each, 1, plan.columns, shape[3]],
+            builder.chip().tiles(),
+        );
         let lanes = even.lanes[2];
-        builder.note_plan(format!("sorted runs ({transport:?}): {} rows by {} columns, on {} tiles", even.sizes[0], plan.columns * shape[3], even.tiles()));
-        let sorting_nodes = if let Arrival::Network(plan) = &plan.arrival { plan.nodes() } else { 0 };
-        let nodes = even.lanes[0].max(sorting_nodes).max(plan.delivery.as_ref().map_or(0, |plan| plan.nodes()));
+        builder.note_plan(format!(
+            "sorted runs ({transport:?}): {} rows by {} columns, on {} tiles",
+            even.sizes[0],
+            plan.columns * shape[3],
+            even.tiles()
+        ));
+        let sorting_nodes = if let Arrival::Network(plan) = &plan.arrival {
+            plan.nodes()
+        } else {
+            0
+        };
+        let nodes = even.lanes[0]
+            .max(sorting_nodes)
+            .max(plan.delivery.as_ref().map_or(0, |plan| plan.nodes()));
         let tiles = tiles_for(builder, &job, even, nodes * lanes);
         let leaders: Arc<[usize]> = tiles.iter().copied().step_by(lanes).collect();
 
         let order = job.order(builder, &plan.arrival, &leaders);
         let segmentation = job.segmentation(builder, &plan, order.as_deref(), &leaders[..even.lanes[0]].into());
-        let even_site = Site { grid: even, tiles: tiles[..even.tiles()].into() };
+        let even_site = Site {
+            grid: even,
+            tiles: tiles[..even.tiles()].into(),
+        };
         let mut src = job.src.clone();
         let mut prices = src.prices(builder.chip(), Lookups::Stored);
         let members = match order.as_deref() {
@@ -192,7 +246,13 @@ impl Strategy<OnSegments> for SortedRuns {
                 let rows = contiguous(builder, src.formula);
                 builder.spread(rows.var, job.width());
                 let columns = [job.width(), plan.columns * shape[3]];
-                let dealt = order.borrow().deal(builder.program(), rows.var, rows.view.offset, columns, &tiles[..sorting_nodes * lanes].into());
+                let dealt = order.borrow().deal(
+                    builder.program(),
+                    rows.var,
+                    rows.view.offset,
+                    columns,
+                    &tiles[..sorting_nodes * lanes].into(),
+                );
                 prices = Prices::default();
                 Routed::packed(dealt.route(), job.dtype())
             }
@@ -205,9 +265,26 @@ impl Strategy<OnSegments> for SortedRuns {
         };
         let mut counted: [usize; AXES] = shape;
         counted[0] = segmentation.runs();
-        let grid = Grid { shape: counted, sizes: [1, 1, even.sizes[2], even.sizes[3]], ..even }.with_lanes(0, even.lanes[0]);
-        let site = Site { grid, tiles: tiles[..grid.tiles()].into() };
-        let runs = Runs { transport, plan, site, tiles, segmentation, order, members, prices };
+        let grid = Grid {
+            shape: counted,
+            sizes: [1, 1, even.sizes[2], even.sizes[3]],
+            ..even
+        }
+        .with_lanes(0, even.lanes[0]);
+        let site = Site {
+            grid,
+            tiles: tiles[..grid.tiles()].into(),
+        };
+        let runs = Runs {
+            transport,
+            plan,
+            site,
+            tiles,
+            segmentation,
+            order,
+            members,
+            prices,
+        };
         let result = match job.wanted {
             Wanted::Reduced(reduction) => reduce::reduce(builder, &job, &runs, reduction),
             Wanted::Totals | Wanted::Softmax { .. } => spread::spread(builder, &job, &runs),

@@ -30,7 +30,10 @@ impl<'a> Record<'a> {
     pub fn of(words: &'a [i32]) -> Self {
         let count = words[0] as usize;
         let (ends, keys) = words[HEADER..].split_at((words.len() - HEADER) / 2);
-        Self { ends: &ends[..count], keys: &keys[..count] }
+        Self {
+            ends: &ends[..count],
+            keys: &keys[..count],
+        }
     }
 }
 
@@ -92,7 +95,7 @@ pub struct Cutting {
 
 pub struct Segmentation {
     pub cutting: Cutting,
-    
+
     /// Where each run starts, and where the last ends.
     pub starts: Arc<[usize]>,
     /// The most segments in a run.
@@ -110,10 +113,17 @@ pub fn capacity(rows_each: usize, segments: usize) -> usize {
 /// What it takes to find the segments of every run at run time.
 pub fn estimate(chip: &Chip<'_>, bounds: Option<&Bounds>, cutting: Cutting) -> Cost {
     let runs = cutting.rows.div_ceil(cutting.rows_each);
-    let Some(bounds) = bounds else { return Cost::of(runs, chip.tiles(), chip.compute_cycles(|meter| find_work(meter, cutting.rows_each))) };
+    let Some(bounds) = bounds else {
+        return Cost::of(
+            runs,
+            chip.tiles(),
+            chip.compute_cycles(|meter| find_work(meter, cutting.rows_each)),
+        );
+    };
     let size = streamed_entries(chip, bounds);
     // Neighbours receive the same bounds, and so share a link.
-    let trip = chip.target.exchange_cycles(size * size_of::<i32>() / 2, 0) + chip.compute_cycles(|meter| search_work(meter, size, size / runs));
+    let trip = chip.target.exchange_cycles(size * size_of::<i32>() / 2, 0)
+        + chip.compute_cycles(|meter| search_work(meter, size, size / runs));
     Cost::of(runs, chip.tiles(), trip).times(bounds.entries.rows.div_ceil(size))
 }
 
@@ -123,7 +133,13 @@ fn streamed_entries(chip: &Chip<'_>, bounds: &Bounds) -> usize {
 
 impl Segmentation {
     /// `tiles` has the tile of each run that runs at once. Constant keys need none.
-    pub fn new(builder: &mut Builder<'_>, boundaries: &Boundaries, cutting: Cutting, segments: usize, tiles: &Arc<[usize]>) -> Self {
+    pub fn new(
+        builder: &mut Builder<'_>,
+        boundaries: &Boundaries,
+        cutting: Cutting,
+        segments: usize,
+        tiles: &Arc<[usize]>,
+    ) -> Self {
         let even = pieces(0..cutting.rows, cutting.rows_each).map(|run| run.start);
         let mut starts: Vec<usize> = even.chain([cutting.rows]).collect();
         let mut capacity = capacity(cutting.rows_each, segments);
@@ -131,7 +147,10 @@ impl Segmentation {
         let records = match boundaries {
             Boundaries::Keys(Keys::Listed(keys)) => {
                 for start in starts.iter_mut().filter(|start| cutting.is_closed && **start > 0) {
-                    *start += keys[*start..].iter().take_while(|&&key| key == keys[*start - 1]).count();
+                    *start += keys[*start..]
+                        .iter()
+                        .take_while(|&&key| key == keys[*start - 1])
+                        .count();
                 }
                 starts.dedup();
                 let runs = || starts.windows(2).map(|pair| &keys[pair[0]..pair[1]]);
@@ -139,7 +158,10 @@ impl Segmentation {
                 let mut records = vec![0; runs().len() * (HEADER + 2 * capacity)];
                 let mut listed = vec![0; runs().len() * capacity];
                 let mut key_before = None;
-                for ((run, record), own) in runs().zip(records.chunks_exact_mut(HEADER + 2 * capacity)).zip(listed.chunks_exact_mut(capacity)) {
+                for ((run, record), own) in runs()
+                    .zip(records.chunks_exact_mut(HEADER + 2 * capacity))
+                    .zip(listed.chunks_exact_mut(capacity))
+                {
                     record_keys(run, record);
                     list_destinations(Record::of(record), key_before.replace(run[run.len() - 1]), own);
                 }
@@ -149,8 +171,15 @@ impl Segmentation {
             &Boundaries::Keys(Keys::Stored(keys)) => from_keys(builder, keys, cutting, capacity, tiles),
             Boundaries::Bounds(bounds) => from_bounds(builder, bounds, cutting, capacity, tiles),
         };
-        
-        Self { cutting, starts: starts.into(), capacity, records, destinations: destinations.into(), delivery: None.into() }
+
+        Self {
+            cutting,
+            starts: starts.into(),
+            capacity,
+            records,
+            destinations: destinations.into(),
+            delivery: None.into(),
+        }
     }
 
     pub fn runs(&self) -> usize {
@@ -182,18 +211,28 @@ impl Segmentation {
     fn list_destinations(&self, builder: &mut Builder<'_>) -> Var {
         let (runs, capacity, pitch) = (self.runs(), self.capacity, self.pitch());
         let grid = Grid::new([runs, 1, 1, 1], [1; 4], builder.chip().tiles());
-        let site = builder.site(grid, &[builder.reading(self.records, record_pattern(0, runs, capacity))]);
+        let site = builder.site(
+            grid,
+            &[builder.reading(self.records, record_pattern(0, runs, capacity))],
+        );
         let records = self.records(builder, &site);
         let slots = Pattern::dense([(Follow::Piece(0), runs), (Follow::Whole(capacity), capacity)]);
         let (destinations, route) = builder.result("destinations", DType::I32, runs * capacity, slots, &site);
         let mut set = builder.step("list destinations", &site);
         let record = set.read::<i32>(records);
-        let last_key = |run: usize| run.checked_sub(1).map_or(0..0, |before| before * pitch + HEADER - 1..before * pitch + HEADER);
+        let last_key = |run: usize| {
+            run.checked_sub(1)
+                .map_or(0..0, |before| before * pitch + HEADER - 1..before * pitch + HEADER)
+        };
         let key_before = set.read::<i32>(Route::spans(self.records, (0..runs).map(last_key)));
         let out = set.write::<i32>(route);
         set.priced(move |meter, _| meter.charge(Operation::Copy, DType::I32, capacity));
         set.run(move |tile| {
-            list_destinations(Record::of(tile.read(record)), tile.read(key_before).first().copied(), tile.write(out));
+            list_destinations(
+                Record::of(tile.read(record)),
+                tile.read(key_before).first().copied(),
+                tile.write(out),
+            );
             Ok(())
         });
         destinations
@@ -219,12 +258,27 @@ fn record_pattern(axis: usize, runs: usize, capacity: usize) -> Pattern {
     Pattern::dense([(Follow::Piece(axis), runs), (Follow::Whole(pitch), pitch)])
 }
 
-fn from_keys(builder: &mut Builder<'_>, keys: StoredKeys, cutting: Cutting, capacity: usize, tiles: &Arc<[usize]>) -> Var {
+fn from_keys(
+    builder: &mut Builder<'_>,
+    keys: StoredKeys,
+    cutting: Cutting,
+    capacity: usize,
+    tiles: &Arc<[usize]>,
+) -> Var {
     let grid = Grid::new([cutting.rows, 1, 1, 1], [cutting.rows_each, 1, 1, 1], tiles.len());
-    let site = Site { grid, tiles: tiles[..grid.tiles()].into() };
+    let site = Site {
+        grid,
+        tiles: tiles[..grid.tiles()].into(),
+    };
     let (runs, pitch) = (grid.vertices(), HEADER + 2 * capacity);
     let own_keys = builder.route(keys.var, key_pattern(keys), &site);
-    let (records, route) = builder.result("segments of runs", DType::I32, runs * pitch, record_pattern(0, runs, capacity), &site);
+    let (records, route) = builder.result(
+        "segments of runs",
+        DType::I32,
+        runs * pitch,
+        record_pattern(0, runs, capacity),
+        &site,
+    );
     let mut set = builder.step("find segments", &site);
     let own_keys = set.read::<i32>(own_keys);
     let out = set.write::<i32>(route.ragged());
@@ -232,32 +286,60 @@ fn from_keys(builder: &mut Builder<'_>, keys: StoredKeys, cutting: Cutting, capa
     set.gangs([true; 4]);
     set.run(move |tile| {
         let runs = tile.read(own_keys).chunks(cutting.rows_each);
-        runs.zip(tile.write(out).chunks_exact_mut(pitch)).for_each(|(keys, record)| record_keys(keys, record));
+        runs.zip(tile.write(out).chunks_exact_mut(pitch))
+            .for_each(|(keys, record)| record_keys(keys, record));
         Ok(())
     });
     records
 }
 
 /// Every tile receives all the bounds, some at a time, and picks those that lie in its run.
-fn from_bounds(builder: &mut Builder<'_>, bounds: &Bounds, cutting: Cutting, capacity: usize, tiles: &Arc<[usize]>) -> Var {
+fn from_bounds(
+    builder: &mut Builder<'_>,
+    bounds: &Bounds,
+    cutting: Cutting,
+    capacity: usize,
+    tiles: &Arc<[usize]>,
+) -> Var {
     let total = bounds.entries.rows;
     let sizes = [streamed_entries(builder.chip(), bounds), cutting.rows_each, 1, 1];
     let grid = Grid::new([total, cutting.rows, 1, 1], sizes, tiles.len()).with_lanes(0, 1);
-    let site = Site { grid, tiles: tiles[..grid.tiles()].into() };
+    let site = Site {
+        grid,
+        tiles: tiles[..grid.tiles()].into(),
+    };
     let (runs, pitch) = (grid.pieces(1), HEADER + 2 * capacity);
     let entries = builder.route(bounds.entries.var, key_pattern(bounds.entries), &site);
-    let (records, route) = crate::ops::split::folded_result(builder, DType::I32, runs * pitch, record_pattern(1, runs, capacity), &site);
+    let (records, route) = crate::ops::split::folded_result(
+        builder,
+        DType::I32,
+        runs * pitch,
+        record_pattern(1, runs, capacity),
+        &site,
+    );
     let mut set = builder.step("find segments", &site);
     let entries = set.read::<i32>(entries);
     // With one lane there is nothing to merge.
-    let out = set.fold(route.ragged(), Fold { merge: Arc::new(|_, _| {}), price: Operation::Copy, grouping: Grouping::Fixed, touched: None });
+    let out = set.fold(
+        route.ragged(),
+        Fold {
+            merge: Arc::new(|_, _| {}),
+            price: Operation::Copy,
+            grouping: Grouping::Fixed,
+            touched: None,
+        },
+    );
     set.priced_by_count(|meter, own| search_work(meter, own.sizes[0], own.count));
     set.gangs([false, true, true, true]);
     set.run(move |tile| {
         let [own_entries, rows, ..] = tile.positions();
         let entries = tile.read(entries);
         let records = bytemuck::cast_slice_mut::<u8, i32>(tile.write(out)).chunks_exact_mut(pitch);
-        for ((run, rows), record) in tile.pieces()[1].clone().zip(pieces(rows, cutting.rows_each)).zip(records) {
+        for ((run, rows), record) in tile.pieces()[1]
+            .clone()
+            .zip(pieces(rows, cutting.rows_each))
+            .zip(records)
+        {
             if tile.is_first() {
                 record[0] = 0;
             }

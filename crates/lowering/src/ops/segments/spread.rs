@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
+use zellige_kernels::Segments;
 use zellige_kernels::softmax::Softmax;
 use zellige_kernels::summary::{Planes, Summary};
-use zellige_kernels::Segments;
 use zellige_machine::{Pattern, Route, SKIP, Var, View};
 
 use super::carries::{self, Carries, ENDS, slot_pattern};
@@ -23,7 +23,11 @@ use crate::ops::reducer::{Reducing, SparePlanes};
 
 pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -> Var {
     let (summary, wanted) = (job.summary(), job.wanted);
-    let totals = if runs.has_carries() { whole_ends(builder, summary, runs) } else { Vec::new() };
+    let totals = if runs.has_carries() {
+        whole_ends(builder, summary, runs)
+    } else {
+        Vec::new()
+    };
     let records = runs.segmentation.records(builder, &runs.site);
     let (name, elements) = (builder.name(), job.src.formula.elements);
     let own_box = Pattern::own_box(job.src.shape);
@@ -38,10 +42,25 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
             let mut grid = runs.site.grid;
             grid.shape[0] = job.index.rows;
             grid.sizes[0] = runs.plan.cutting.rows_each.min(job.index.rows);
-            builder.result(&name, summary.dtype, elements, own_box, &Site { grid, tiles: runs.site.tiles.clone() })
+            builder.result(
+                &name,
+                summary.dtype,
+                elements,
+                own_box,
+                &Site {
+                    grid,
+                    tiles: runs.site.tiles.clone(),
+                },
+            )
         }
         Some(Ordered::Network(order)) => {
-            let rows = *dealt.insert(order.borrow().in_runs(builder.program(), &name, summary.dtype, runs.columns(), &runs.tiles));
+            let rows = *dealt.insert(order.borrow().in_runs(
+                builder.program(),
+                &name,
+                summary.dtype,
+                runs.columns(),
+                &runs.tiles,
+            ));
             (rows.var(), rows.route())
         }
         Some(order @ (Ordered::Listed { .. } | Ordered::Radix { .. })) => {
@@ -57,12 +76,25 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
     };
 
     let own_slots = slot_pattern(runs.segmentation.runs(), &runs.site.grid);
-    let mut set = runs.step(builder, if wanted == Wanted::Totals { "total segments" } else { "normalise segments" });
+    let mut set = runs.step(
+        builder,
+        if wanted == Wanted::Totals {
+            "total segments"
+        } else {
+            "normalise segments"
+        },
+    );
     let members = runs.members.clone().connect(&mut set);
     let record = set.read::<i32>(records);
-    let totals: Vec<_> = totals.iter().map(|&plane| set.view(Route::pattern(plane, own_slots))).collect();
+    let totals: Vec<_> = totals
+        .iter()
+        .map(|&plane| set.view(Route::pattern(plane, own_slots)))
+        .collect();
     if let Some(positions) = table {
-        route = route.indexed(set.read::<i32>(Route::pattern(positions.var, key_pattern(positions))).table());
+        route = route.indexed(
+            set.read::<i32>(Route::pattern(positions.var, key_pattern(positions)))
+                .table(),
+        );
     }
     let out = set.write_bytes(route);
     set.reserve(summary.planes() * runs.segmentation.capacity * runs.columns()[1] * summary.dtype.size());
@@ -70,12 +102,20 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
     set.run(move |tile| {
         let sizes = tile.positions().map(|positions| positions.len());
         let record = Record::of(tile.read(record));
-        let segments = Segments { width: sizes[2] * sizes[3], ends: record.ends };
+        let segments = Segments {
+            width: sizes[2] * sizes[3],
+            ends: record.ends,
+        };
         let out = tile.write(out);
         let mut reader = members.open(tile);
         let mut spare = SparePlanes::new(summary, segments.elements());
         let whole = |plane: usize| totals.get(plane).map(|&plane| tile.view(plane));
-        let run = Run { summary, segments, rows: reader.get(&reader.whole()), whole: [whole(0), whole(1)] };
+        let run = Run {
+            summary,
+            segments,
+            rows: reader.get(&reader.whole()),
+            whole: [whole(0), whole(1)],
+        };
         match wanted {
             Wanted::Softmax { is_log } => run.softmax(is_log, spare.with([]), out),
             Wanted::Totals | Wanted::Reduced(_) => run.totals(spare.with([]), out),
@@ -85,7 +125,15 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
             out[outside.start * row..outside.end * row].fill(0);
         }
         prices.charge(tile.meter, sizes);
-        work(tile.meter, (wanted, summary), Reducing { rows: sizes[0], segments: segments.ends.len(), columns: segments.width });
+        work(
+            tile.meter,
+            (wanted, summary),
+            Reducing {
+                rows: sizes[0],
+                segments: segments.ends.len(),
+                columns: segments.width,
+            },
+        );
         Ok(())
     });
     match (runs.order.as_deref(), dealt) {
@@ -117,12 +165,17 @@ impl Run<'_> {
         let row = self.row_bytes();
         let [_, _, outer, inner] = whole.shape();
         for (end, segment) in [0, self.segments.ends.len() - 1].into_iter().enumerate() {
-            whole.part(&[0..1, end..end + 1, 0..outer, 0..inner]).copy_to(&mut states[segment * row..][..row]);
+            whole
+                .part(&[0..1, end..end + 1, 0..outer, 0..inner])
+                .copy_to(&mut states[segment * row..][..row]);
         }
     }
 
     fn softmax(&self, is_log: bool, [max, sum, ..]: Planes<'_>, out: &mut [u8]) {
-        let kernel = Softmax { dtype: self.summary.dtype, is_log };
+        let kernel = Softmax {
+            dtype: self.summary.dtype,
+            is_log,
+        };
         kernel.maxima(self.rows, self.segments, max);
         self.replace_ends(0, max);
         kernel.exponentiate(self.rows, self.segments, max, sum, out);
@@ -158,14 +211,25 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
         let mut reader = members.open(tile);
         let mut spare = SparePlanes::new(summary, ENDS * width);
         let mut states = spare.with([]);
-        let mut own = Reducing { rows: 0, segments: 0, columns: width };
+        let mut own = Reducing {
+            rows: 0,
+            segments: 0,
+            columns: width,
+        };
         for rows in end_rows(Record::of(tile.read(record)).ends) {
             let skipped = own.segments * width * summary.dtype.size();
             let mut state = states.each_mut().map(|plane| {
                 let first = skipped.min(plane.len());
                 &mut plane[first..]
             });
-            summary.summarize(reader.get(&reader.rows(rows.clone())), Segments { width, ends: &[rows.len() as i32] }, &mut state);
+            summary.summarize(
+                reader.get(&reader.rows(rows.clone())),
+                Segments {
+                    width,
+                    ends: &[rows.len() as i32],
+                },
+                &mut state,
+            );
             own.rows += rows.len();
             own.segments += 1;
         }
@@ -175,5 +239,12 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
         own.charge(tile.meter, summary, false);
         Ok(())
     });
-    carries::complete(builder, summary, &carries.planes, runs.segmentation.end_keys(), runs.columns()[0], runs.plan.tree)
+    carries::complete(
+        builder,
+        summary,
+        &carries.planes,
+        runs.segmentation.end_keys(),
+        runs.columns()[0],
+        runs.plan.tree,
+    )
 }

@@ -35,7 +35,8 @@ impl Split {
     fn candidates(keys: usize, rows: usize, width: usize, tiles: usize) -> impl Iterator<Item = Self> {
         halvings(width).flat_map(move |columns| {
             let left = (tiles / width.div_ceil(columns)).max(1);
-            ladder(left.min(keys)).flat_map(move |keys| ladder((left / keys).min(rows)).map(move |rows| Self { keys, rows, columns }))
+            ladder(left.min(keys))
+                .flat_map(move |keys| ladder((left / keys).min(rows)).map(move |rows| Self { keys, rows, columns }))
         })
     }
 }
@@ -61,7 +62,10 @@ fn count_hits(tile: &Tile<'_>, grid: &Grid, [key_axis, row_axis]: [usize; 2], ke
         return;
     }
     let mut counts = Scratch::of::<u32>(own[row_axis].len());
-    for (key_piece, keys) in own[key_axis].clone().zip(pieces(0..keys.len(), grid.sizes[key_axis]).map(|own| &keys[own])) {
+    for (key_piece, keys) in own[key_axis]
+        .clone()
+        .zip(pieces(0..keys.len(), grid.sizes[key_axis]).map(|own| &keys[own]))
+    {
         table::count_hits(keys, rows, grid.sizes[row_axis], counts.elements());
         for (row_piece, &count) in own[row_axis].clone().zip(&*counts.elements::<u32>()) {
             let mut cell = [0; 2];
@@ -90,17 +94,46 @@ pub fn fold_estimate(chip: &Chip<'_>, grid: &Grid, result: &[Transfer; 1], dtype
         return Exchange { cycles: 0.0, bytes };
     }
     if lanes == 1 {
-        return Exchange { bytes, ..exchange::estimate(chip.target, &merged, result) };
+        return Exchange {
+            bytes,
+            ..exchange::estimate(chip.target, &merged, result)
+        };
     }
-    let merging = chip.target.exchange_cycles(bytes, 0) + chip.compute_cycles(|meter| meter.charge(Operation::Accumulate, dtype, bytes / dtype.size()));
-    let sending = chip.target.exchange_cycles(0, 0) + result[0].holder_cycles(chip.target, &merged).max(chip.target.transfer_cycles(bytes / lanes, 0));
-    Exchange { cycles: merged.supersteps() as f64 * (merging + sending), bytes: 2 * bytes }
+    let merging = chip.target.exchange_cycles(bytes, 0)
+        + chip.compute_cycles(|meter| meter.charge(Operation::Accumulate, dtype, bytes / dtype.size()));
+    let sending = chip.target.exchange_cycles(0, 0)
+        + result[0]
+            .holder_cycles(chip.target, &merged)
+            .max(chip.target.transfer_cycles(bytes / lanes, 0));
+    Exchange {
+        cycles: merged.supersteps() as f64 * (merging + sending),
+        bytes: 2 * bytes,
+    }
 }
 
 /// A new variable for the result of such a fold.
-pub fn folded_result(builder: &mut Builder<'_>, dtype: DType, elements: usize, pattern: Pattern, site: &Site) -> (Var, Route) {
-    let grid = if site.grid.lanes[0] == 1 { without_first_axis(&site.grid) } else { site.grid };
-    builder.result(&builder.name(), dtype, elements, pattern, &Site { grid, tiles: site.tiles.clone() })
+pub fn folded_result(
+    builder: &mut Builder<'_>,
+    dtype: DType,
+    elements: usize,
+    pattern: Pattern,
+    site: &Site,
+) -> (Var, Route) {
+    let grid = if site.grid.lanes[0] == 1 {
+        without_first_axis(&site.grid)
+    } else {
+        site.grid
+    };
+    builder.result(
+        &builder.name(),
+        dtype,
+        elements,
+        pattern,
+        &Site {
+            grid,
+            tiles: site.tiles.clone(),
+        },
+    )
 }
 
 /// The library's copy between an op's own layout and that of the tensor.

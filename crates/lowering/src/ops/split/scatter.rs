@@ -65,7 +65,14 @@ pub fn frame(builder: &Builder<'_>, keys: usize, width: usize) -> Frame {
 pub fn scatter(builder: &mut Builder<'_>, src: Formula, keys: StoredKeys, rows: usize, reduction: Reduction) -> Var {
     let frame = frame(builder, keys.rows, src.elements / keys.rows);
     let src = shaped(builder, src, &frame, None);
-    Scatter { src, keys: Some(keys), rows, reduction }.planner(builder).emit(builder)
+    Scatter {
+        src,
+        keys: Some(keys),
+        rows,
+        reduction,
+    }
+    .planner(builder)
+    .emit(builder)
 }
 
 impl Scatter {
@@ -83,7 +90,10 @@ impl Scatter {
 
     fn result(&self) -> (usize, Pattern) {
         let shape = self.shape();
-        (shape[ROWS..].iter().product(), Pattern::dense([1, 2, 3].map(|axis| (Follow::Axis(axis), shape[axis]))))
+        (
+            shape[ROWS..].iter().product(),
+            Pattern::dense([1, 2, 3].map(|axis| (Follow::Axis(axis), shape[axis]))),
+        )
     }
 
     fn operands(&self, builder: &Builder<'_>, lookups: Lookups) -> Vec<Transfer> {
@@ -117,18 +127,34 @@ impl Strategy<Scatter> for ThreeWaySplit {
         let (elements, pattern) = job.result();
         let result = [builder.writing(dtype, elements, pattern)];
         let before = lookup_cost(builder, &job.src.formula, lookups);
-        let streamed = operands.iter().filter(|operand| operand.pattern.follows[0] == Follow::Axis(KEYS));
-        let bytes_each = streamed.map(|operand| operand.element_size).sum::<usize>().saturating_sub(size_of::<i32>());
+        let streamed = operands
+            .iter()
+            .filter(|operand| operand.pattern.follows[0] == Follow::Axis(KEYS));
+        let bytes_each = streamed
+            .map(|operand| operand.element_size)
+            .sum::<usize>()
+            .saturating_sub(size_of::<i32>());
         let candidate = |split: Split| {
             let columns = split.columns * shape[COLUMNS + 1];
-            let own_keys = even_size(shape[KEYS], split.keys, chip.budget / (columns * bytes_each + size_of::<i32>()));
+            let own_keys = even_size(
+                shape[KEYS],
+                split.keys,
+                chip.budget / (columns * bytes_each + size_of::<i32>()),
+            );
             let own_rows = even_size(shape[ROWS], split.rows, chip.budget / (columns * dtype.size()));
             let sizes = [own_keys, own_rows, split.columns, shape[COLUMNS + 1]];
-            let lanes = Grid::new([1, shape[1], shape[2], shape[3]], sizes, chip.tiles() / split.keys).with_lanes(ROWS, split.rows).lanes;
+            let lanes = Grid::new([1, shape[1], shape[2], shape[3]], sizes, chip.tiles() / split.keys)
+                .with_lanes(ROWS, split.rows)
+                .lanes;
             let grid = Grid { shape, sizes, lanes }.with_lanes(KEYS, split.keys);
             let each_trip = chip.compute_cycles(|meter| {
                 prices.charge(meter, sizes);
-                work(meter, own_keys, most_hits(own_keys, grid.pieces(ROWS)), vectors(dtype, columns));
+                work(
+                    meter,
+                    own_keys,
+                    most_hits(own_keys, grid.pieces(ROWS)),
+                    vectors(dtype, columns),
+                );
             });
             let table = own_rows * columns;
             let clearing = chip.work_cycles(|meter| clear_work(meter, dtype, table, chip.follows_library()));
@@ -137,24 +163,35 @@ impl Strategy<Scatter> for ThreeWaySplit {
             let merging = fold_estimate(chip, &grid, &result, dtype);
             let exchanges = if chip.follows_library() {
                 // The library reckons with the vertices' own bytes alone.
-                let each_table = target.exchange_cycles(table * dtype.size(), 0) * if grid.lanes[KEYS] > 1 { 3.0 } else { 1.0 };
-                grid.supersteps() as f64 * (target.exchange_cycles(fetch.bytes, 0) + each_table / grid.trips(KEYS) as f64)
+                let each_table =
+                    target.exchange_cycles(table * dtype.size(), 0) * if grid.lanes[KEYS] > 1 { 3.0 } else { 1.0 };
+                grid.supersteps() as f64
+                    * (target.exchange_cycles(fetch.bytes, 0) + each_table / grid.trips(KEYS) as f64)
             } else {
                 fetch.cycles + merging.cycles
             };
             let bytes = merging.bytes.max(fetch.bytes + table * dtype.size());
             (before + Cost::on(grid.tiles(), compute + exchanges).crowded(bytes, ROOM * chip.budget)).with(grid)
         };
-        Split::candidates(shape[KEYS], shape[ROWS], shape[COLUMNS], chip.tiles()).map(candidate).collect()
+        Split::candidates(shape[KEYS], shape[ROWS], shape[COLUMNS], chip.tiles())
+            .map(candidate)
+            .collect()
     }
 
     fn emit(&self, builder: &mut Builder<'_>, mut job: Scatter, grid: Grid) -> Var {
         let Self(lookups) = *self;
         let [keys, rows, columns, _] = grid.lanes;
-        builder.note_plan(format!("static scatter: split {keys} ways by keys, {rows} by rows, {columns} by columns and {} by time", grid.supersteps()));
+        builder.note_plan(format!(
+            "static scatter: split {keys} ways by keys, {rows} by rows, {columns} by columns and {} by time",
+            grid.supersteps()
+        ));
         resolve_lookups(builder, &mut job.src.formula, lookups);
         let follows_library = builder.chip().follows_library();
-        let grid = if follows_library { lay_out_updates(builder, &mut job, grid) } else { grid };
+        let grid = if follows_library {
+            lay_out_updates(builder, &mut job, grid)
+        } else {
+            grid
+        };
         let (dtype, reduction) = (job.src.formula.dtype(), job.reduction);
         let keys = job.keys.expect("a scatter that is emitted has keys");
         let site = builder.site(grid, &job.operands(builder, lookups));
@@ -168,7 +205,8 @@ impl Strategy<Scatter> for ThreeWaySplit {
         let members = routed.connect(&mut set);
         let own_keys = set.read::<i32>(own_keys);
         let rounds = dtype.is_float() && matches!(reduction, Reduction::Sum | Reduction::Mul);
-        let drain: Drain = Arc::new(move |totals, part, keys, rows| table::drain(reduction, dtype, keys, &rows, part, totals));
+        let drain: Drain =
+            Arc::new(move |totals, part, keys, rows| table::drain(reduction, dtype, keys, &rows, part, totals));
         let fold = Fold {
             merge: Arc::new(move |totals, part| table::merge(reduction, dtype, totals, part)),
             price: Operation::Accumulate,
@@ -192,14 +230,29 @@ impl Strategy<Scatter> for ThreeWaySplit {
                 summary_of(reduction, dtype).clear(0, totals);
             }
             let mut reader = members.open(tile);
-            let size = if reader.borrow(&reader.whole()).is_some() { keys.len() } else { CHUNK.div_ceil(outer.len() * inner.len()) };
+            let size = if reader.borrow(&reader.whole()).is_some() {
+                keys.len()
+            } else {
+                CHUNK.div_ceil(outer.len() * inner.len())
+            };
             for chunk in pieces(0..keys.len(), size) {
-                table::scatter(reduction, dtype, &keys[chunk.clone()], &rows, reader.get(&reader.rows(chunk)), totals);
+                table::scatter(
+                    reduction,
+                    dtype,
+                    &keys[chunk.clone()],
+                    &rows,
+                    reader.get(&reader.rows(chunk)),
+                    totals,
+                );
             }
             count_hits(tile, &grid, [KEYS, ROWS], keys, &rows);
             Ok(())
         });
-        if follows_library { copy_back(builder, result) } else { result }
+        if follows_library {
+            copy_back(builder, result)
+        } else {
+            result
+        }
     }
 }
 
@@ -214,15 +267,41 @@ fn lay_out_updates(builder: &mut Builder<'_>, job: &mut Scatter, mut grid: Grid)
     let dtype = job.src.formula.dtype();
     let src = contiguous(builder, job.src.formula.clone());
     let rows = grid.sizes[KEYS].div_ceil(grid.lanes[ROWS]);
-    let copying = Grid::new([blocks, keys, 1, columns], [1, rows, 1, columns], builder.chip().tiles());
+    let copying = Grid::new(
+        [blocks, keys, 1, columns],
+        [1, rows, 1, columns],
+        builder.chip().tiles(),
+    );
     let site = builder.site(copying, &[]);
     let strides = [columns as isize, (blocks * columns) as isize, 0, 1];
-    let from = builder.route(src.var, Pattern { offset: src.view.offset, strides, ..Pattern::own_box(copying.shape) }, &site);
-    let (updates, to) = builder.result("updates", dtype, keys * blocks * columns, Pattern::own_box(copying.shape), &site);
+    let from = builder.route(
+        src.var,
+        Pattern {
+            offset: src.view.offset,
+            strides,
+            ..Pattern::own_box(copying.shape)
+        },
+        &site,
+    );
+    let (updates, to) = builder.result(
+        "updates",
+        dtype,
+        keys * blocks * columns,
+        Pattern::own_box(copying.shape),
+        &site,
+    );
     copy(builder, "lay out updates", &site, from, to, dtype);
 
     let view = Layout::dense(&[blocks, keys, columns]).permuted(&[1, 0, 2]);
-    job.src = Shaped { formula: Operand { var: updates, view, lookup: None }.into(), shape: [keys, 1, blocks, columns] };
+    job.src = Shaped {
+        formula: Operand {
+            var: updates,
+            view,
+            lookup: None,
+        }
+        .into(),
+        shape: [keys, 1, blocks, columns],
+    };
     grid.shape[COLUMNS..].copy_from_slice(&[blocks, columns]);
     grid.sizes[COLUMNS..].copy_from_slice(&[1, columns]);
     grid
@@ -232,9 +311,20 @@ fn copy_back(builder: &mut Builder<'_>, table: Var) -> Var {
     let shape = [table.elements(), 1, 1, 1];
     let own = Pattern::own_box(shape);
     let from = builder.reading(table, own);
-    let sizes = from.holders.even.as_ref().map_or(stretches(shape, from.holders.count), |&(_, shard)| [shard, 1, 1, 1]);
+    let sizes = from
+        .holders
+        .even
+        .as_ref()
+        .map_or(stretches(shape, from.holders.count), |&(_, shard)| [shard, 1, 1, 1]);
     let site = builder.site(Grid::new(shape, sizes, builder.chip().tiles()), &[from]);
     let (result, to) = builder.result(&builder.name(), table.dtype(), table.elements(), own, &site);
-    copy(builder, "copy table", &site, Route::pattern(table, own), to, table.dtype());
+    copy(
+        builder,
+        "copy table",
+        &site,
+        Route::pattern(table, own),
+        to,
+        table.dtype(),
+    );
     result
 }

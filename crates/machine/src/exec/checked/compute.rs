@@ -30,14 +30,20 @@ impl Checked<'_, '_> {
                 Place::Local => self.chip.check_written(port.route.var, span()).is_ok(),
                 Place::Buffer | Place::Through(_) => false,
             };
-            let is_exempt = port.route.is_ragged && set.is_audited || port.through.is_some() || set.is_exchanged_into(position);
+            let is_exempt =
+                port.route.is_ragged && set.is_audited || port.through.is_some() || set.is_exchanged_into(position);
             port.access == Access::Write && !holds_values && !is_exempt
         };
         let fresh: Vec<usize> = set.routed().filter(is_fresh).map(|(position, _)| position).collect();
 
         let memory = bytes_mut(&mut self.chip.memory[vertex.tile]);
         let operands = &vertex.operands;
-        assert!(operands.iter().all(|range| range.is_empty() || range.end <= memory.len()), "the verifier checks capacity");
+        assert!(
+            operands
+                .iter()
+                .all(|range| range.is_empty() || range.end <= memory.len()),
+            "the verifier checks capacity"
+        );
         // The chip reads each element before it writes over it. Here two slices cannot share memory.
         let mut spent = overwritten.map(|position| Buffer::from_slice(&memory[operands[position].clone()]));
         let is_kept = |position: usize| match &set.ports[position] {
@@ -45,7 +51,9 @@ impl Checked<'_, '_> {
             Port::Scratch(_) => false,
         };
         let kept = (0..operands.len()).filter(|&position| !fresh.is_empty() && is_kept(position));
-        let before: Vec<(usize, Vec<u8>)> = kept.map(|position| (position, memory[operands[position].clone()].to_vec())).collect();
+        let before: Vec<(usize, Vec<u8>)> = kept
+            .map(|position| (position, memory[operands[position].clone()].to_vec()))
+            .collect();
 
         for (attempt, pattern) in PATTERNS.into_iter().enumerate() {
             for (port, range) in set.ports.iter().zip(operands) {
@@ -53,27 +61,47 @@ impl Checked<'_, '_> {
                     memory[range.clone()].fill(0);
                 }
             }
-            fresh.iter().for_each(|&position| memory[operands[position].clone()].fill(pattern));
+            fresh
+                .iter()
+                .for_each(|&position| memory[operands[position].clone()].fill(pattern));
             if attempt > 0 {
-                before.iter().for_each(|(position, old)| memory[operands[*position].clone()].copy_from_slice(old));
+                before
+                    .iter()
+                    .for_each(|(position, old)| memory[operands[*position].clone()].copy_from_slice(old));
                 self.tally.meter.take();
             }
             let start = memory.as_mut_ptr();
-            let mut slots: Vec<Slot<'_>> = operands.iter().map(|range| Slot::packed(start.wrapping_add(range.start), range.len())).collect();
+            let mut slots: Vec<Slot<'_>> = operands
+                .iter()
+                .map(|range| Slot::packed(start.wrapping_add(range.start), range.len()))
+                .collect();
             if let Some((position, copy)) = overwritten.zip(spent.as_mut()) {
                 slots[position] = Slot::packed(copy.as_mut_ptr(), copy.len());
             }
             let pieces = alone(vertex.cell);
-            let call = Call { set, pieces: &pieces, rights: Rights::of(set), is_first, counts: &reports.counts, culprit: &vertex.cell.into() };
+            let call = Call {
+                set,
+                pieces: &pieces,
+                rights: Rights::of(set),
+                is_first,
+                counts: &reports.counts,
+                culprit: &vertex.cell.into(),
+            };
             // SAFETY: the slots lie in this tile's memory or in `spent`, which are borrowed, and the verifier proves that
             // written ones overlap no others.
             let mut tile = unsafe { Tile::new(&slots, call, &mut self.tally.meter) };
-            set.vertex.iter().try_for_each(|function| guarded(|| function(&mut tile)))?;
+            set.vertex
+                .iter()
+                .try_for_each(|function| guarded(|| function(&mut tile)))?;
 
             let mut suspects = Vec::new();
             for &position in &fresh {
                 let size = set.port(position).route.var.dtype().size();
-                suspects.extend(holding(pattern, size, &memory[operands[position].clone()]).into_iter().map(|element| (position, element)));
+                suspects.extend(
+                    holding(pattern, size, &memory[operands[position].clone()])
+                        .into_iter()
+                        .map(|element| (position, element)),
+                );
             }
             suspects.retain(|suspect| attempt == 0 || vertex.unwritten.binary_search(suspect).is_ok());
             vertex.unwritten = suspects;

@@ -26,7 +26,10 @@ impl Checked<'_, '_> {
     pub(super) fn exchange(&mut self, vertex: &Vertex, is_put: bool, reports: &Reports) -> Result<(), Fault> {
         let set = self.set();
         let idle = if is_put { Access::Read } else { Access::Write };
-        for (position, _) in set.routed().filter(|(_, port)| port.access != idle && port.route.table().is_none()) {
+        for (position, _) in set
+            .routed()
+            .filter(|(_, port)| port.access != idle && port.route.table().is_none())
+        {
             self.transfer(vertex, position, is_put, &[])?;
         }
         let mut all_asked = Vec::new();
@@ -34,7 +37,12 @@ impl Checked<'_, '_> {
         for (indexed, claims) in ports.filter(|(indexed, _)| indexed.is_put == is_put) {
             let table = self.table(vertex, indexed.table).to_vec();
             let entries = &table[set.part(set.port(indexed.port), vertex.cell).rows];
-            all_asked.push(indexed.claim(&self.chip.placed.program, claims, set.cells.number(vertex.cell), entries)?);
+            all_asked.push(indexed.claim(
+                &self.chip.placed.program,
+                claims,
+                set.cells.number(vertex.cell),
+                entries,
+            )?);
             self.transfer(vertex, indexed.port, is_put, &table)?;
         }
         self.tally.moved(vertex.tile, is_put, &all_asked);
@@ -56,7 +64,10 @@ impl Checked<'_, '_> {
             bytes_mut(&mut self.chip.memory[vertex.tile])[block.clone()].fill(0);
         }
         let mut spans = Vec::new();
-        port.route.for_each_span(&set.part(port, vertex.cell), table, |packed, span| spans.push((packed, span)));
+        port.route
+            .for_each_span(&set.part(port, vertex.cell), table, |packed, span| {
+                spans.push((packed, span))
+            });
         for (packed, span) in spans {
             if is_put {
                 self.record_put(vertex, (position, packed), span.clone())?;
@@ -64,7 +75,15 @@ impl Checked<'_, '_> {
                 self.chip.check_written(var, span.clone())?;
             }
             if !is_local {
-                self.copy_span(var, span, Address { tile: vertex.tile, offset: block.start + packed * var.dtype().size() }, is_put);
+                self.copy_span(
+                    var,
+                    span,
+                    Address {
+                        tile: vertex.tile,
+                        offset: block.start + packed * var.dtype().size(),
+                    },
+                    is_put,
+                );
             }
         }
         Ok(())
@@ -73,7 +92,10 @@ impl Checked<'_, '_> {
     fn copy_span(&mut self, var: Var, span: Range<usize>, mut near: Address, is_put: bool) {
         let chip = &mut self.chip;
         for (tile, range, _) in pieces(chip.placed, &chip.shards, var, span) {
-            let far = Address { tile, offset: range.start };
+            let far = Address {
+                tile,
+                offset: range.start,
+            };
             let (from, to) = if is_put { (near, far) } else { (far, near) };
             copy(&mut chip.memory, from, to, range.len());
             near.offset += range.len();
@@ -100,23 +122,42 @@ impl Checked<'_, '_> {
     /// The lanes that have a part of one block of a fold each receive a share of every part, merge it, and send it on.
     pub(super) fn merge_parts(&mut self, first_lane: Cell) -> Result<(), Fault> {
         let set = self.set();
-        let Some((position, fold)) = &set.fold else { return Ok(()) };
+        let Some((position, fold)) = &set.fold else {
+            return Ok(());
+        };
         let port = set.port(*position);
         let (var, part) = (port.route.var, set.part(port, first_lane));
         let size = var.dtype().size();
         let lanes: Vec<Address> = (0..set.folded_lanes())
             .map(|lane| {
                 let vertex = self.vertex([lane, first_lane[1], first_lane[2], first_lane[3]]);
-                Address { tile: vertex.tile, offset: vertex.operands[*position].start }
+                Address {
+                    tile: vertex.tile,
+                    offset: vertex.operands[*position].start,
+                }
             })
             .collect();
         let share = part.elements().div_ceil(lanes.len());
-        let inbox = |lane: usize| Address { offset: lanes[lane].offset + part.elements() * size, ..lanes[lane] };
+        let inbox = |lane: usize| Address {
+            offset: lanes[lane].offset + part.elements() * size,
+            ..lanes[lane]
+        };
         for (owner, first) in (0..part.elements()).step_by(share).enumerate() {
             let len = share.min(part.elements() - first) * size;
             for (nth, lane) in lanes.iter().enumerate() {
-                let from = Address { offset: lane.offset + first * size, ..*lane };
-                copy(&mut self.chip.memory, from, Address { offset: inbox(owner).offset + nth * len, ..inbox(owner) }, len);
+                let from = Address {
+                    offset: lane.offset + first * size,
+                    ..*lane
+                };
+                copy(
+                    &mut self.chip.memory,
+                    from,
+                    Address {
+                        offset: inbox(owner).offset + nth * len,
+                        ..inbox(owner)
+                    },
+                    len,
+                );
             }
             let shares = &mut bytes_mut(&mut self.chip.memory[lanes[owner].tile])[inbox(owner).offset..];
             let mut merge = |total: usize, other: usize| {
@@ -125,19 +166,30 @@ impl Checked<'_, '_> {
             };
             guarded(|| {
                 let [low, high] = halves(lanes.len());
-                [&low, &high].into_iter().for_each(|half| half.clone().skip(1).for_each(|lane| merge(half.start, lane)));
+                [&low, &high]
+                    .into_iter()
+                    .for_each(|half| half.clone().skip(1).for_each(|lane| merge(half.start, lane)));
                 merge(low.start, high.start);
                 Ok(())
             })?;
         }
         let mut spans = Vec::new();
-        port.route.for_each_span(&part, &[], |packed, span| spans.push((packed, span)));
+        port.route
+            .for_each_span(&part, &[], |packed, span| spans.push((packed, span)));
         for (mut packed, mut span) in spans {
             self.chip.mark_written(var, span.clone());
             while !span.is_empty() {
                 let len = span.len().min(share - packed % share);
                 let merged = inbox(packed / share);
-                self.copy_span(var, span.start..span.start + len, Address { offset: merged.offset + packed % share * size, ..merged }, true);
+                self.copy_span(
+                    var,
+                    span.start..span.start + len,
+                    Address {
+                        offset: merged.offset + packed % share * size,
+                        ..merged
+                    },
+                    true,
+                );
                 packed += len;
                 span.start += len;
             }
@@ -149,7 +201,9 @@ impl Checked<'_, '_> {
 #[inline]
 fn copy(memory: &mut TileWords, from: Address, to: Address, len: usize) {
     match memory.get_disjoint_mut([from.tile, to.tile]) {
-        Ok([source, target]) => bytes_mut(target)[to.offset..][..len].copy_from_slice(&bytes(source)[from.offset..][..len]),
+        Ok([source, target]) => {
+            bytes_mut(target)[to.offset..][..len].copy_from_slice(&bytes(source)[from.offset..][..len])
+        }
         Err(_) => bytes_mut(&mut memory[to.tile]).copy_within(from.offset..from.offset + len, to.offset),
     }
 }

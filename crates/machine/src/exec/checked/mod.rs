@@ -36,7 +36,13 @@ struct Checked<'a, 'r> {
     allowed: u64,
 }
 
-pub fn run<'a>(host: Host<'_>, ledger: Ledger<'a>, hooks: Hooks<'_>, traps: bool, memory: &mut TileWords) -> Result<Run> {
+pub fn run<'a>(
+    host: Host<'_>,
+    ledger: Ledger<'a>,
+    hooks: Hooks<'_>,
+    traps: bool,
+    memory: &mut TileWords,
+) -> Result<Run> {
     let program = &ledger.placed.program;
     let mut checked = Checked::new(host, ledger, std::mem::take(memory), hooks, traps, u64::MAX);
     let mut taps = Taps::new(program, &hooks);
@@ -45,13 +51,23 @@ pub fn run<'a>(host: Host<'_>, ledger: Ledger<'a>, hooks: Hooks<'_>, traps: bool
         checked.follow(std::slice::from_ref(step))?;
         taps.read(step.sets().end, |nth| checked.chip.stream_out(hooks.taps[nth]))?;
     }
-    let Checked { chip, mut ledger, tally, .. } = checked;
+    let Checked {
+        chip,
+        mut ledger,
+        tally,
+        ..
+    } = checked;
     let read_all = |vars: &[Var]| vars.iter().map(|&var| chip.stream_out(var)).collect::<Result<_>>();
     let outputs = read_all(if hooks.section == 0 { &program.outputs } else { &[] })?;
     let residents = read_all(&program.residents)?;
     *memory = chip.memory;
     ledger.add_activity(&tally);
-    Ok(Run { outputs, residents, tapped: taps.finish(), report: ledger.finish() })
+    Ok(Run {
+        outputs,
+        residents,
+        tapped: taps.finish(),
+        report: ledger.finish(),
+    })
 }
 
 pub fn run_until<'a>(host: Host<'_>, ledger: Ledger<'a>, supersteps: u64) -> Result<Paused<'a>> {
@@ -65,7 +81,14 @@ impl<'a, 'r> Checked<'a, 'r> {
     fn new(host: Host<'_>, ledger: Ledger<'a>, memory: TileWords, hooks: Hooks<'r>, traps: bool, allowed: u64) -> Self {
         let mut tally = Tally::new(ledger.placed);
         ledger.open(&mut tally);
-        Self { chip: Paused::load(ledger.placed, host, memory), ledger, tally, hooks, traps, allowed }
+        Self {
+            chip: Paused::load(ledger.placed, host, memory),
+            ledger,
+            tally,
+            hooks,
+            traps,
+            allowed,
+        }
     }
 
     fn follow(&mut self, flow: &[Step]) -> Result<()> {
@@ -98,18 +121,31 @@ impl<'a, 'r> Checked<'a, 'r> {
                 self.tally.fail(cell, fault);
             }
             self.ledger.check(step, &mut self.tally)?;
-            self.ledger.close_superstep(step, std::mem::take(&mut self.tally.share), &mut reports)?;
+            self.ledger
+                .close_superstep(step, std::mem::take(&mut self.tally.share), &mut reports)?;
         }
         self.ledger.close_step(step, &mut reports.counts);
-        let mut results = set.routed().filter(|(_, port)| self.traps && port.access != Access::Read);
+        let mut results = set
+            .routed()
+            .filter(|(_, port)| self.traps && port.access != Access::Read);
         results.try_for_each(|(_, port)| self.chip.trap(port.route.var))
     }
 
     fn check_destinations(&self) -> Result<(), Error> {
         let (program, step) = (&self.chip.placed.program, self.chip.step);
-        let found = program.shortcuts.binary_search_by_key(&step, |shortcut| shortcut.steps.start);
-        let Ok(Effect::Route { destinations, rows }) = found.map(|nth| &program.shortcuts[nth].effect) else { return Ok(()) };
-        check_rising(program, step, *destinations, self.chip.stream_out(*destinations)?.elements(), *rows)
+        let found = program
+            .shortcuts
+            .binary_search_by_key(&step, |shortcut| shortcut.steps.start);
+        let Ok(Effect::Route { destinations, rows }) = found.map(|nth| &program.shortcuts[nth].effect) else {
+            return Ok(());
+        };
+        check_rising(
+            program,
+            step,
+            *destinations,
+            self.chip.stream_out(*destinations)?.elements(),
+            *rows,
+        )
     }
 
     /// A fold's part comes first in the buffer, so that it stays where it is from trip to trip.
@@ -118,7 +154,9 @@ impl<'a, 'r> Checked<'a, 'r> {
         let tile = set.tile(cell);
         let places = chip.placed.program.places(set, cell);
         let buffers = &chip.buffers[tile];
-        let mut next = buffers.binary_search_by_key(&chip.step, |&(step, _)| step).map_or(0, |found| buffers[found].1);
+        let mut next = buffers
+            .binary_search_by_key(&chip.step, |&(step, _)| step)
+            .map_or(0, |found| buffers[found].1);
         let mut order: Vec<usize> = (0..places.len()).collect();
         order.sort_by_key(|&position| !set.is_folded(position));
         let mut operands = vec![0..0; places.len()];
@@ -134,18 +172,27 @@ impl<'a, 'r> Checked<'a, 'r> {
                 Place::Local => {
                     let port = set.port(position);
                     let span = port.route.span(&set.part(port, cell)).unwrap_or(0..0);
-                    pieces(chip.placed, &chip.shards, port.route.var, span).next().map_or(0..0, |(_, range, _)| range)
+                    pieces(chip.placed, &chip.shards, port.route.var, span)
+                        .next()
+                        .map_or(0..0, |(_, range, _)| range)
                 }
             };
         }
-        Vertex { cell, tile, places, operands, unwritten: Vec::new() }
+        Vertex {
+            cell,
+            tile,
+            places,
+            operands,
+            unwritten: Vec::new(),
+        }
     }
 
     fn superstep(&mut self, wave: &Ranges, reports: &Reports) -> Result<(), (Cell, Fault)> {
         let set = self.set();
         let mut vertices: Vec<Vertex> = cells_in(wave.clone()).map(|cell| self.vertex(cell)).collect();
         for vertex in &vertices {
-            self.exchange(vertex, false, reports).map_err(|fault| (vertex.cell, fault))?;
+            self.exchange(vertex, false, reports)
+                .map_err(|fault| (vertex.cell, fault))?;
         }
         for vertex in vertices.iter_mut().filter(|_| set.vertex.is_some()) {
             self.compute(vertex, reports).map_err(|fault| (vertex.cell, fault))?;
@@ -159,6 +206,9 @@ impl<'a, 'r> Checked<'a, 'r> {
             first_lane[0] = 0..1;
             return cells_in(first_lane).try_for_each(|cell| self.merge_parts(cell).map_err(|fault| (cell, fault)));
         }
-        vertices.iter().try_for_each(|vertex| self.exchange(vertex, true, reports).map_err(|fault| (vertex.cell, fault)))
+        vertices.iter().try_for_each(|vertex| {
+            self.exchange(vertex, true, reports)
+                .map_err(|fault| (vertex.cell, fault))
+        })
     }
 }

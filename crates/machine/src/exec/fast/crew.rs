@@ -102,14 +102,22 @@ impl Crew {
     /// This thread, as worker 0 of `workers`.
     pub fn call(workers: usize) -> Self {
         let Some(pool) = (workers > 1).then(pool::get).flatten() else {
-            return Self { board: None, cursors: Vec::new(), jobs: 0 };
+            return Self {
+                board: None,
+                cursors: Vec::new(),
+                jobs: 0,
+            };
         };
         let board = Arc::<CachePadded<Board>>::default();
         for worker in 1..workers {
             let board = board.clone();
             pool.spawn(move || help(&board, worker));
         }
-        Self { board: Some(board), cursors: (0..workers).map(|_| CachePadded::default()).collect(), jobs: 0 }
+        Self {
+            board: Some(board),
+            cursors: (0..workers).map(|_| CachePadded::default()).collect(),
+            jobs: 0,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -126,13 +134,20 @@ impl Crew {
         let workers = cursors.len();
         let bound = |worker: usize| tasks.start + (tasks.len() * worker).div_ceil(workers);
         let claim = tasks.len().div_ceil(workers * CLAIMS);
-        cursors.iter().enumerate().for_each(|(worker, cursor)| cursor.store(bound(worker), Relaxed));
+        cursors
+            .iter()
+            .enumerate()
+            .for_each(|(worker, cursor)| cursor.store(bound(worker), Relaxed));
         let job = |worker: usize| {
-            let mut claims = (worker..worker + workers).map(|owner| owner % workers).flat_map(|owner| {
-                let end = bound(owner + 1);
-                let starts = std::iter::repeat_with(move || cursors[owner].fetch_add(claim, Relaxed));
-                starts.take_while(move |&start| start < end).map(move |start| start..end.min(start + claim))
-            });
+            let mut claims = (worker..worker + workers)
+                .map(|owner| owner % workers)
+                .flat_map(|owner| {
+                    let end = bound(owner + 1);
+                    let starts = std::iter::repeat_with(move || cursors[owner].fetch_add(claim, Relaxed));
+                    starts
+                        .take_while(move |&start| start < end)
+                        .map(move |start| start..end.min(start + claim))
+                });
             work(worker, &mut claims);
         };
         let job: Job<'_> = &job;

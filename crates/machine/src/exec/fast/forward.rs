@@ -25,7 +25,10 @@ impl Forward {
     pub fn block(&self, vertex: usize) -> (std::ops::Range<usize>, Region) {
         let dealt = &self.dealt;
         let block = dealt.block(vertex / dealt.lanes(), vertex % dealt.lanes());
-        let matrix = Region { offset: self.offset, ..Region::dense([dealt.rows, 1, 1, dealt.width]) };
+        let matrix = Region {
+            offset: self.offset,
+            ..Region::dense([dealt.rows, 1, 1, dealt.width])
+        };
         (block.rows, matrix.narrowed(3, block.columns))
     }
 }
@@ -40,19 +43,51 @@ pub fn find(program: &Program, is_in_shortcut: &[bool], kept: impl Iterator<Item
         shortcut.effect.reads().iter().for_each(|var| _ = forwards.remove(var));
         match shortcut.effect {
             Effect::Sort { positions, .. } => _ = sorted_at.insert(positions, shortcut.steps.end),
-            Effect::Deal { from, offset, positions, to } => {
-                forwards.insert(to.var, Forward { dealt: to, home: from, offset, positions });
+            Effect::Deal {
+                from,
+                offset,
+                positions,
+                to,
+            } => {
+                forwards.insert(
+                    to.var,
+                    Forward {
+                        dealt: to,
+                        home: from,
+                        offset,
+                        positions,
+                    },
+                );
                 allowed.insert(to.var, (Access::Read, shortcut.steps.end..usize::MAX));
             }
             Effect::Collect { from, positions, to } if !allowed.contains_key(&from.var) => {
-                forwards.insert(from.var, Forward { dealt: from, home: to, offset: 0, positions });
-                allowed.insert(from.var, (Access::Write, sorted_at.get(&positions).copied().unwrap_or(usize::MAX)..shortcut.steps.start));
+                forwards.insert(
+                    from.var,
+                    Forward {
+                        dealt: from,
+                        home: to,
+                        offset: 0,
+                        positions,
+                    },
+                );
+                allowed.insert(
+                    from.var,
+                    (
+                        Access::Write,
+                        sorted_at.get(&positions).copied().unwrap_or(usize::MAX)..shortcut.steps.start,
+                    ),
+                );
             }
             _ => {}
         }
     }
     kept.for_each(|var| _ = forwards.remove(&var));
-    for (step, set) in program.sets.iter().enumerate().filter(|&(step, _)| !is_in_shortcut[step] && !allowed.is_empty()) {
+    for (step, set) in program
+        .sets
+        .iter()
+        .enumerate()
+        .filter(|&(step, _)| !is_in_shortcut[step] && !allowed.is_empty())
+    {
         for (position, port) in set.routed() {
             let var = port.route.var;
             let Some(forward) = forwards.get(&var) else { continue };

@@ -38,7 +38,10 @@ const RUN_WORTH_HELP: usize = 60_000;
 /// The groups of a loop meet after this many trips, so that their records stay small and the run can be interrupted.
 const TRIPS_APART: usize = 1024;
 
-const NOWHERE: Array = Array { start: std::ptr::dangling_mut::<u64>().cast(), bytes: 0 };
+const NOWHERE: Array = Array {
+    start: std::ptr::dangling_mut::<u64>().cast(),
+    bytes: 0,
+};
 
 fn lock(worker: &Mutex<Worker>) -> MutexGuard<'_, Worker> {
     worker.lock().unwrap_or_else(PoisonError::into_inner)
@@ -77,9 +80,21 @@ impl Fast {
     pub fn new(placed: &Placed, section: usize) -> Self {
         let threads = crew::threads();
         let schedule = Schedule::new(placed, section, threads);
-        let effort = schedule.stages.iter().map(|stage| guess(&placed.program, &schedule, &stage.action)).fold(0, usize::saturating_add);
+        let effort = schedule
+            .stages
+            .iter()
+            .map(|stage| guess(&placed.program, &schedule, &stage.action))
+            .fold(0, usize::saturating_add);
         let reports = placed.program.sets.iter().map(|_| None).collect();
-        Self { schedule, threads, arena: Buffer::zeroed(0), spare: Buffer::zeroed(0), workers: Vec::new(), reports, effort }
+        Self {
+            schedule,
+            threads,
+            arena: Buffer::zeroed(0),
+            spare: Buffer::zeroed(0),
+            workers: Vec::new(),
+            reports,
+            effort,
+        }
     }
 
     pub fn run(&mut self, host: Host<'_>, ledger: Ledger<'_>, hooks: Hooks<'_>) -> Result<Run> {
@@ -92,7 +107,10 @@ impl Fast {
             self.spare = recycle(schedule.spare_bytes);
         }
         while self.workers.len() < crew.size() {
-            let worker = Worker { staging: recycle(schedule.staging_bytes), tally: Tally::new(placed) };
+            let worker = Worker {
+                staging: recycle(schedule.staging_bytes),
+                tally: Tally::new(placed),
+            };
             self.workers.push(CachePadded::new(Mutex::new(worker)));
         }
         let workers = &self.workers[..crew.size()];
@@ -105,7 +123,10 @@ impl Fast {
             let first_value = host.first_value(&program.variables[var.id]);
             let start = match schedule.homes[var.id] {
                 Home::Borrowed => {
-                    arrays[var.id] = first_value.map_or(NOWHERE, |buffer| Array { start: buffer.as_ptr().cast_mut(), bytes: buffer.len() });
+                    arrays[var.id] = first_value.map_or(NOWHERE, |buffer| Array {
+                        start: buffer.as_ptr().cast_mut(),
+                        bytes: buffer.len(),
+                    });
                     continue;
                 }
                 Home::Arena(offset) => arena.wrapping_add(offset),
@@ -114,44 +135,94 @@ impl Fast {
                     handed.last_mut().map_or(arena, |(_, buffer)| buffer.as_mut_ptr())
                 }
             };
-            arrays[var.id] = Array { start, bytes: var.bytes() };
+            arrays[var.id] = Array {
+                start,
+                bytes: var.bytes(),
+            };
             if let Some(first_value) = first_value {
                 // SAFETY: the variable's home is its own from the start of the run.
                 unsafe { arrays[var.id].part(0..var.bytes()) }.copy_from_slice(first_value);
             }
         }
-        let spare = Array { start: self.spare.as_mut_ptr(), bytes: self.spare.len() };
-        let Schedule { steps, forwards, stages, .. } = schedule;
+        let spare = Array {
+            start: self.spare.as_mut_ptr(),
+            bytes: self.spare.len(),
+        };
+        let Schedule {
+            steps,
+            forwards,
+            stages,
+            ..
+        } = schedule;
         let reports = &mut self.reports;
-        let mut runner = Runner { program, steps, forwards, reports, workers, crew, ledger, hooks, arrays, spare, assigned: Vec::new(), effort: 0 };
+        let mut runner = Runner {
+            program,
+            steps,
+            forwards,
+            reports,
+            workers,
+            crew,
+            ledger,
+            hooks,
+            arrays,
+            spare,
+            assigned: Vec::new(),
+            effort: 0,
+        };
         let mut taps = Taps::new(program, &hooks);
         let tap = |runner: &Runner<'_>, nth: usize| {
             let var = hooks.taps[nth];
             // SAFETY: no step is running, and the variable has just been written.
             let copy = || Arc::new(Buffer::from_slice::<u8>(unsafe { runner.arrays[var.id].elements() }));
-            Ok(host.first_value(&program.variables[var.id]).cloned().unwrap_or_else(copy))
+            Ok(host
+                .first_value(&program.variables[var.id])
+                .cloned()
+                .unwrap_or_else(copy))
         };
         taps.read(0, |nth| tap(&runner, nth))?;
         for stage in stages.iter() {
             // SAFETY: no step is running, and the schedule gave these variables a home from this stage on.
-            stage.cleared.iter().for_each(|var| unsafe { runner.arrays[var.id].part(0..var.bytes()) }.fill(0));
+            stage
+                .cleared
+                .iter()
+                .for_each(|var| unsafe { runner.arrays[var.id].part(0..var.bytes()) }.fill(0));
             runner.perform(&stage.action)?;
             taps.read(stage.end, |nth| tap(&runner, nth))?;
         }
 
-        let Runner { mut ledger, assigned, effort, crew, .. } = runner;
+        let Runner {
+            mut ledger,
+            assigned,
+            effort,
+            crew,
+            ..
+        } = runner;
         drop(crew);
         self.effort = effort;
-        workers.iter().for_each(|worker| ledger.add_activity(&lock(worker).tally));
+        workers
+            .iter()
+            .for_each(|worker| ledger.add_activity(&lock(worker).tally));
         let mut last_values = vec![None; if handed.is_empty() { 0 } else { program.variables.len() }];
-        handed.into_iter().for_each(|(var, buffer)| last_values[var.id] = Some(Arc::new(buffer)));
-        assigned.into_iter().for_each(|(resident, value)| last_values[resident.id] = last_values[value.id].clone());
+        handed
+            .into_iter()
+            .for_each(|(var, buffer)| last_values[var.id] = Some(Arc::new(buffer)));
+        assigned
+            .into_iter()
+            .for_each(|(resident, value)| last_values[resident.id] = last_values[value.id].clone());
         let last_value = |var: &Var| {
             let written = last_values.get(var.id).and_then(Option::as_ref);
-            written.or(host.first_value(&program.variables[var.id])).cloned().unwrap_or_else(|| Arc::new(Buffer::zeroed(0)))
+            written
+                .or(host.first_value(&program.variables[var.id]))
+                .cloned()
+                .unwrap_or_else(|| Arc::new(Buffer::zeroed(0)))
         };
         Ok(Run {
-            outputs: program.outputs.iter().filter(|_| hooks.section == 0).map(last_value).collect(),
+            outputs: program
+                .outputs
+                .iter()
+                .filter(|_| hooks.section == 0)
+                .map(last_value)
+                .collect(),
             residents: program.residents.iter().map(last_value).collect(),
             tapped: taps.finish(),
             report: ledger.finish(),
@@ -166,9 +237,11 @@ fn guess(program: &Program, schedule: &Schedule, action: &Action) -> usize {
         Action::Step(step) => of_step(step),
         Action::Apart { times, step, .. } => times.saturating_mul(of_step(step)),
         Action::Shortcut(nth) => effort_of(&program.shortcuts[nth].effect),
-        Action::Repeat(times, ref body) => {
-            times.saturating_mul(body.iter().map(|action| guess(program, schedule, action)).fold(0, usize::saturating_add))
-        }
+        Action::Repeat(times, ref body) => times.saturating_mul(
+            body.iter()
+                .map(|action| guess(program, schedule, action))
+                .fold(0, usize::saturating_add),
+        ),
     }
 }
 
@@ -181,16 +254,25 @@ impl Runner<'_> {
         self.hooks.poll()?;
         let started = tracing::enabled!(tracing::Level::TRACE).then(Instant::now);
         let step = match *action {
-            Action::Repeat(times, ref body) => return (0..times).try_for_each(|_| body.iter().try_for_each(|action| self.perform(action))),
+            Action::Repeat(times, ref body) => {
+                return (0..times).try_for_each(|_| body.iter().try_for_each(|action| self.perform(action)));
+            }
             Action::Step(step) => self.step(step).map(|()| step),
-            Action::Apart { times, step, ref groups } => self.apart(times, step, groups).map(|()| step),
+            Action::Apart {
+                times,
+                step,
+                ref groups,
+            } => self.apart(times, step, groups).map(|()| step),
             Action::Shortcut(nth) => self.shortcut(nth).map(|()| self.program.shortcuts[nth].steps.start),
         }?;
         if let Some(nanoseconds) = started.map(|started| started.elapsed().as_nanos()) {
             let set = &self.program.sets[step];
             let calls = self.steps[step].as_ref().map_or(0, |calls| calls.calls.len());
             let (op, vertices) = (&self.program.ops[set.op].name, set.cells.grid.vertices());
-            tracing::trace!("step {step}, {vertices} of {} for {op} in {calls} calls, took {nanoseconds} ns on the host", set.name);
+            tracing::trace!(
+                "step {step}, {vertices} of {} for {op} in {calls} calls, took {nanoseconds} ns on the host",
+                set.name
+            );
         }
         Ok(())
     }
@@ -198,7 +280,9 @@ impl Runner<'_> {
     /// Where each port of a step finds its variable. Returns the ports that read a snapshot, with their variables.
     fn bases(&self, step: usize, bases: &mut [Array]) -> Vec<(usize, Array)> {
         let set = &self.program.sets[step];
-        let Some(calls) = &self.steps[step] else { return Vec::new() };
+        let Some(calls) = &self.steps[step] else {
+            return Vec::new();
+        };
         for ((base, port), forward) in bases.iter_mut().zip(&set.ports).zip(&calls.forwards) {
             if let Port::Routed(port) = port {
                 *base = self.arrays[forward.map_or(port.route.var, |forward| forward.home).id];
@@ -206,11 +290,21 @@ impl Runner<'_> {
         }
         let mut next = self.spare.start;
         let snapshot = |(position, var): (usize, Var)| {
-            let original = std::mem::replace(&mut bases[position], Array { start: next, bytes: var.bytes() });
+            let original = std::mem::replace(
+                &mut bases[position],
+                Array {
+                    start: next,
+                    bytes: var.bytes(),
+                },
+            );
             next = next.wrapping_add(var.bytes().next_multiple_of(CACHE_LINE));
             (position, original)
         };
-        if calls.has_snapshots { snapshots(set).map(snapshot).collect() } else { Vec::new() }
+        if calls.has_snapshots {
+            snapshots(set).map(snapshot).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     fn step(&mut self, step: usize) -> Result<()> {
@@ -219,28 +313,53 @@ impl Runner<'_> {
         let bases = &mut bases[..set.ports.len()];
         for (position, original) in self.bases(step, bases) {
             // SAFETY: no step is running, and the schedule made room for the snapshot.
-            unsafe { bases[position].part(0..original.bytes).copy_from_slice(original.elements()) };
+            unsafe {
+                bases[position]
+                    .part(0..original.bytes)
+                    .copy_from_slice(original.elements())
+            };
         }
-        let Some(calls) = &mut self.steps[step] else { return Ok(()) };
+        let Some(calls) = &mut self.steps[step] else {
+            return Ok(());
+        };
         let indexed = &self.ledger.accounts.indexed[step][..];
         let reports = self.reports[step].get_or_insert_with(|| Reports::new(set, indexed));
-        let second_half = Array { bytes: set.fold.as_ref().map_or(0, |&(port, _)| bases[port].bytes), ..self.spare };
+        let second_half = Array {
+            bytes: set.fold.as_ref().map_or(0, |&(port, _)| bases[port].bytes),
+            ..self.spare
+        };
         let workers = self.workers;
         let mut metered = 0;
         for phase in &calls.phases {
-            let work = Work { program, set, calls, indexed, reports, arrays: &self.arrays, bases, second_half };
-            let is_shared = self.crew.size() > 1 && phase.len() > 1 && calls.effort >= WORTH_SHARING * calls.phases.len();
+            let work = Work {
+                program,
+                set,
+                calls,
+                indexed,
+                reports,
+                arrays: &self.arrays,
+                bases,
+                second_half,
+            };
+            let is_shared =
+                self.crew.size() > 1 && phase.len() > 1 && calls.effort >= WORTH_SHARING * calls.phases.len();
             if is_shared {
-                self.crew.share(phase.clone(), |worker, claims| work.run(&mut lock(&workers[worker]), claims));
+                self.crew.share(phase.clone(), |worker, claims| {
+                    work.run(&mut lock(&workers[worker]), claims)
+                });
             }
             let mut own = lock(&workers[0]);
             if is_shared {
-                workers[1..].iter().for_each(|other| own.tally.absorb(&mut lock(other).tally));
+                workers[1..]
+                    .iter()
+                    .for_each(|other| own.tally.absorb(&mut lock(other).tally));
             } else {
                 work.run(&mut own, &mut std::iter::once(phase.clone()));
             }
             self.ledger.check(step, &mut own.tally)?;
-            metered += self.ledger.close_superstep(step, std::mem::take(&mut own.tally.share), reports)?;
+            metered += self
+                .ledger
+                .close_superstep(step, std::mem::take(&mut own.tally.share), reports)?;
         }
         self.ledger.close_step(step, &mut reports.counts);
         if metered > 0 {
@@ -268,7 +387,12 @@ impl Runner<'_> {
             merged.unwrap_or_else(|panic| *fault.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic));
         });
         let fault = fault.into_inner().unwrap_or_else(PoisonError::into_inner);
-        fault.map_or(Ok(()), |fault| Err(Error::Fault { site: self.program.site(step, set.tiles[0]), fault }))
+        fault.map_or(Ok(()), |fault| {
+            Err(Error::Fault {
+                site: self.program.site(step, set.tiles[0]),
+                fault,
+            })
+        })
     }
 
     /// Runs each group's trips alone, and then books the supersteps from what each recorded.
@@ -292,7 +416,16 @@ impl Runner<'_> {
             self.hooks.poll()?;
             let trips = TRIPS_APART.min(times - first);
             let shares = Mutex::new(vec![Share::default(); trips]);
-            let work = Work { program, set, calls, indexed: &[], reports: &reports, arrays: &self.arrays, bases, second_half: NOWHERE };
+            let work = Work {
+                program,
+                set,
+                calls,
+                indexed: &[],
+                reports: &reports,
+                arrays: &self.arrays,
+                bases,
+                second_half: NOWHERE,
+            };
             self.crew.share(0..groups.0.len(), |worker, claims| {
                 let mut worker = lock(&workers[worker]);
                 let mut own = vec![Share::default(); trips];
@@ -301,7 +434,11 @@ impl Runner<'_> {
                         for &(position, original) in &originals {
                             let bytes = group.bytes[position].clone();
                             // SAFETY: no other group touches these bytes of the variable or of its snapshot.
-                            unsafe { work.bases[position].part(bytes.clone()).copy_from_slice(original.part(bytes)) };
+                            unsafe {
+                                work.bases[position]
+                                    .part(bytes.clone())
+                                    .copy_from_slice(original.part(bytes))
+                            };
                         }
                         work.run(&mut worker, &mut std::iter::once(group.tasks.clone()));
                         share.add(std::mem::take(&mut worker.tally.share));
@@ -314,7 +451,9 @@ impl Runner<'_> {
                 shares.iter_mut().zip(own).for_each(|(share, own)| share.add(own));
             });
             let mut own = lock(&workers[0]);
-            workers[1..].iter().for_each(|other| own.tally.absorb(&mut lock(other).tally));
+            workers[1..]
+                .iter()
+                .for_each(|other| own.tally.absorb(&mut lock(other).tally));
             self.ledger.check(step, &mut own.tally)?;
             for share in shares.into_inner().unwrap_or_else(PoisonError::into_inner) {
                 let cycles = self.ledger.close_superstep(step, share, &mut reports)?;
@@ -337,28 +476,75 @@ impl Runner<'_> {
                     self.arrays[resident.id] = self.arrays[value.id];
                     self.assigned.push((resident, value));
                 }
-                Effect::Sort { keys, ref stretch, sorted, positions } => {
-                    compose::sort(crew, &array(keys).elements()[stretch.clone()], array(sorted), array(positions));
+                Effect::Sort {
+                    keys,
+                    ref stretch,
+                    sorted,
+                    positions,
+                } => {
+                    compose::sort(
+                        crew,
+                        &array(keys).elements()[stretch.clone()],
+                        array(sorted),
+                        array(positions),
+                    );
                 }
-                Effect::Deal { to: dealt, .. } | Effect::Collect { from: dealt, .. } if self.forwards.contains_key(&dealt.var) => {}
-                Effect::Deal { from, offset, positions, to } => {
-                    let forward = Forward { dealt: to, home: from, offset, positions };
+                Effect::Deal { to: dealt, .. } | Effect::Collect { from: dealt, .. }
+                    if self.forwards.contains_key(&dealt.var) => {}
+                Effect::Deal {
+                    from,
+                    offset,
+                    positions,
+                    to,
+                } => {
+                    let forward = Forward {
+                        dealt: to,
+                        home: from,
+                        offset,
+                        positions,
+                    };
                     compose::move_rows::<false>(crew, &forward, [to.var, from, positions].map(array));
                 }
                 Effect::Collect { from, positions, to } => {
-                    let forward = Forward { dealt: from, home: to, offset: 0, positions };
+                    let forward = Forward {
+                        dealt: from,
+                        home: to,
+                        offset: 0,
+                        positions,
+                    };
                     compose::move_rows::<true>(crew, &forward, [from.var, to, positions].map(array));
                 }
                 Effect::Route { destinations, rows } => {
-                    check_rising(self.program, shortcut.steps.start, destinations, array(destinations).elements(), rows)?;
+                    check_rising(
+                        self.program,
+                        shortcut.steps.start,
+                        destinations,
+                        array(destinations).elements(),
+                        rows,
+                    )?;
                 }
-                Effect::Deliver { from, destinations, filler, to } => {
-                    compose::deliver(crew, &from, array(from.var).elements(), array(destinations).elements(), filler, array(to));
+                Effect::Deliver {
+                    from,
+                    destinations,
+                    filler,
+                    to,
+                } => {
+                    compose::deliver(
+                        crew,
+                        &from,
+                        array(from.var).elements(),
+                        array(destinations).elements(),
+                        filler,
+                        array(to),
+                    );
                 }
                 Effect::Nothing => {}
             }
         }
-        shortcut.steps.clone().for_each(|step| self.ledger.close_step(step, &mut []));
+        shortcut
+            .steps
+            .clone()
+            .for_each(|step| self.ledger.close_step(step, &mut []));
         self.effort += effort_of(&shortcut.effect);
         Ok(())
     }

@@ -29,7 +29,11 @@ pub enum Action {
     Shortcut(usize),
     Repeat(usize, Vec<Action>),
     /// A loop of one step, whose groups of vertices never meet.
-    Apart { times: usize, step: usize, groups: Groups },
+    Apart {
+        times: usize,
+        step: usize,
+        groups: Groups,
+    },
 }
 
 /// An action outside any loop.
@@ -57,7 +61,9 @@ pub struct Schedule {
 
 /// The reads of a step that must see a variable as it was before the step.
 pub fn snapshots(set: &crate::set::Set) -> impl Iterator<Item = (usize, Var)> {
-    let copied = set.routed().filter(|(_, port)| port.access == Access::Read && !port.route.must_be_local && set.writes(port.route.var));
+    let copied = set
+        .routed()
+        .filter(|(_, port)| port.access == Access::Read && !port.route.must_be_local && set.writes(port.route.var));
     copied.map(|(position, port)| (position, port.route.var))
 }
 
@@ -80,14 +86,26 @@ impl Schedule {
             staging_bytes: 0,
             spare_bytes: 0,
         };
-        let mut uses = Uses { lives: vec![None; program.variables.len()], is_written: vec![false; program.variables.len()] };
+        let mut uses = Uses {
+            lives: vec![None; program.variables.len()],
+            is_written: vec![false; program.variables.len()],
+        };
         for step in program.section(section) {
-            let Some(action) = schedule.action(placed, step, &shortcut_of, threads) else { continue };
-            let mut stage = Stage { cleared: Vec::new(), action, end: step.sets().end };
+            let Some(action) = schedule.action(placed, step, &shortcut_of, threads) else {
+                continue;
+            };
+            let mut stage = Stage {
+                cleared: Vec::new(),
+                action,
+                end: step.sets().end,
+            };
             if let Action::Shortcut(nth) = stage.action {
                 stage.end = program.shortcuts[nth].steps.end;
             }
-            let life = Life { first: step.sets().start, last: stage.end - 1 };
+            let life = Life {
+                first: step.sets().start,
+                last: stage.end - 1,
+            };
             uses.add(program, &schedule.forwards, &stage.action, life, &mut stage.cleared);
             schedule.stages.push(stage);
         }
@@ -95,7 +113,13 @@ impl Schedule {
         schedule
     }
 
-    fn action(&mut self, placed: &Placed, step: &Step, shortcut_of: &[Option<usize>], threads: usize) -> Option<Action> {
+    fn action(
+        &mut self,
+        placed: &Placed,
+        step: &Step,
+        shortcut_of: &[Option<usize>],
+        threads: usize,
+    ) -> Option<Action> {
         let program = &placed.program;
         match *step {
             Step::Once(step) => {
@@ -104,17 +128,28 @@ impl Schedule {
                 }
                 let set = &program.sets[step];
                 let calls = Calls::new(set, &placed.fixed_costs[step], &self.forwards, threads);
-                let second_half = set.fold.iter().filter(|_| calls.has_second_half()).map(|&(port, _)| set.port(port).route.var);
+                let second_half = set
+                    .fold
+                    .iter()
+                    .filter(|_| calls.has_second_half())
+                    .map(|&(port, _)| set.port(port).route.var);
                 let spare = snapshots(set).map(|(_, var)| var).chain(second_half);
-                self.spare_bytes = self.spare_bytes.max(spare.map(|var| var.bytes().next_multiple_of(CACHE_LINE)).sum());
+                self.spare_bytes = self
+                    .spare_bytes
+                    .max(spare.map(|var| var.bytes().next_multiple_of(CACHE_LINE)).sum());
                 self.staging_bytes = self.staging_bytes.max(calls.staging_bytes);
                 self.steps[step] = Some(calls);
                 Some(Action::Step(step))
             }
             Step::Repeat(times, ref body) => {
-                let body: Vec<Action> = body.iter().filter_map(|step| self.action(placed, step, shortcut_of, threads)).collect();
+                let body: Vec<Action> = body
+                    .iter()
+                    .filter_map(|step| self.action(placed, step, shortcut_of, threads))
+                    .collect();
                 if let [Action::Step(step)] = body[..]
-                    && let Some(groups) = self.steps[step].as_ref().and_then(|calls| Groups::of(&program.sets[step], calls))
+                    && let Some(groups) = self.steps[step]
+                        .as_ref()
+                        .and_then(|calls| Groups::of(&program.sets[step], calls))
                 {
                     return Some(Action::Apart { times, step, groups });
                 }
@@ -129,7 +164,11 @@ impl Schedule {
             _ => None,
         });
         let outputs = program.outputs.iter().copied().filter(|_| section == 0);
-        for var in outputs.chain(program.residents.iter().copied()).chain(assigned).filter(|var| uses.is_written[var.id]) {
+        for var in outputs
+            .chain(program.residents.iter().copied())
+            .chain(assigned)
+            .filter(|var| uses.is_written[var.id])
+        {
             self.homes[var.id] = Home::Handed;
         }
         let mut in_arena = Vec::new();
@@ -139,13 +178,22 @@ impl Schedule {
             if uses.is_written[id] && self.homes[id] == Home::Borrowed {
                 let has_first_value = !matches!(variable.source, Source::Vertices);
                 let life = if has_first_value { life.with(Life::at(0)) } else { life };
-                in_arena.push((id, Request { bytes: variable.handle.bytes().next_multiple_of(CACHE_LINE), life }));
+                in_arena.push((
+                    id,
+                    Request {
+                        bytes: variable.handle.bytes().next_multiple_of(CACHE_LINE),
+                        life,
+                    },
+                ));
             }
         }
         in_arena.sort_by_key(|(_, request)| request.life.order());
         let requests: Vec<Request> = in_arena.iter().map(|&(_, request)| request).collect();
         let addresses = allocate(&requests, |most_live| most_live + most_live / 4);
-        in_arena.iter().zip(addresses.starts).for_each(|(&(id, _), offset)| self.homes[id] = Home::Arena(offset));
+        in_arena
+            .iter()
+            .zip(addresses.starts)
+            .for_each(|(&(id, _), offset)| self.homes[id] = Home::Arena(offset));
         self.arena_bytes = addresses.end;
     }
 }
@@ -161,14 +209,23 @@ impl Uses {
         self.lives[var.id] = Some(self.lives[var.id].map_or(life, |own| own.with(life)));
     }
 
-    fn add(&mut self, program: &Program, forwards: &HashMap<Var, Forward>, action: &Action, life: Life, cleared: &mut Vec<Var>) {
+    fn add(
+        &mut self,
+        program: &Program,
+        forwards: &HashMap<Var, Forward>,
+        action: &Action,
+        life: Life,
+        cleared: &mut Vec<Var>,
+    ) {
         match *action {
             Action::Step(step) | Action::Apart { step, .. } => {
                 let set = &program.sets[step];
                 for (_, port) in set.routed() {
                     let forward = forwards.get(&port.route.var);
                     let var = forward.map_or(port.route.var, |forward| forward.home);
-                    forward.into_iter().for_each(|forward| self.touch(forward.positions, life));
+                    forward
+                        .into_iter()
+                        .for_each(|forward| self.touch(forward.positions, life));
                     self.touch(var, life);
                     let is_new = port.access != Access::Read && !std::mem::replace(&mut self.is_written[var.id], true);
                     if is_new && !set.is_audited && matches!(program.variables[var.id].source, Source::Vertices) {
@@ -178,13 +235,19 @@ impl Uses {
             }
             Action::Shortcut(nth) => {
                 let effect = &program.shortcuts[nth].effect;
-                effect.reads().into_iter().filter(|var| !forwards.contains_key(var)).for_each(|var| self.touch(var, life));
+                effect
+                    .reads()
+                    .into_iter()
+                    .filter(|var| !forwards.contains_key(var))
+                    .for_each(|var| self.touch(var, life));
                 for var in effect.writes().into_iter().filter(|var| !forwards.contains_key(var)) {
                     self.touch(var, life);
                     self.is_written[var.id] = true;
                 }
             }
-            Action::Repeat(_, ref body) => body.iter().for_each(|action| self.add(program, forwards, action, life, cleared)),
+            Action::Repeat(_, ref body) => body
+                .iter()
+                .for_each(|action| self.add(program, forwards, action, life, cleared)),
         }
     }
 }

@@ -35,7 +35,10 @@ impl Array {
     /// # Safety
     /// The array must be valid, and nothing else may touch these bytes of it while the slice is in use.
     pub unsafe fn part<'a>(self, bytes: std::ops::Range<usize>) -> &'a mut [u8] {
-        assert!(bytes.start <= bytes.end && bytes.end <= self.bytes, "the part lies within its array");
+        assert!(
+            bytes.start <= bytes.end && bytes.end <= self.bytes,
+            "the part lies within its array"
+        );
         // SAFETY: passed on from the caller.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(bytes.start), bytes.len()) }
     }
@@ -50,10 +53,18 @@ impl Array {
             // SAFETY: passed on from the caller.
             unsafe {
                 let (spread, packed) = (self.start.add(address * size), packed.add(nth * size));
-                if PUT { copy_nonoverlapping(packed, spread, bytes) } else { copy_nonoverlapping(spread, packed, bytes) }
+                if PUT {
+                    copy_nonoverlapping(packed, spread, bytes)
+                } else {
+                    copy_nonoverlapping(spread, packed, bytes)
+                }
             }
         };
-        let each = |bytes: usize| run.addresses().enumerate().for_each(|(nth, address)| copy(address, nth, bytes));
+        let each = |bytes: usize| {
+            run.addresses()
+                .enumerate()
+                .for_each(|(nth, address)| copy(address, nth, bytes))
+        };
         match size {
             _ if run.stride == 1 => copy(run.start, 0, run.len * size),
             1 => each(1),
@@ -73,15 +84,21 @@ impl Array {
         let Some(span) = row.span() else {
             for (nth, &entry) in entries.iter().enumerate().filter(|&(_, &entry)| entry != SKIP) {
                 let mut next = packed.wrapping_add(nth * row.len() * size);
-                table.narrowed(0, entry as usize..entry as usize + 1).for_each_run(|run| {
-                    // SAFETY: passed on from the caller.
-                    unsafe { self.copy_run::<true>(size, run, next) };
-                    next = next.wrapping_add(run.len * size);
-                });
+                table
+                    .narrowed(0, entry as usize..entry as usize + 1)
+                    .for_each_run(|run| {
+                        // SAFETY: passed on from the caller.
+                        unsafe { self.copy_run::<true>(size, run, next) };
+                        next = next.wrapping_add(run.len * size);
+                    });
             }
             return;
         };
-        let rows = Rows { first: self.start.wrapping_add(span.start * size), pitch: table.strides[0] * size as isize, bytes: span.len() * size };
+        let rows = Rows {
+            first: self.start.wrapping_add(span.start * size),
+            pitch: table.strides[0] * size as isize,
+            bytes: span.len() * size,
+        };
         // SAFETY: passed on from the caller.
         unsafe { put_whole_rows(rows, entries, packed, self.bytes > CACHED_VARIABLE) }
     }
@@ -105,7 +122,10 @@ impl Rows {
     fn put(self, entries: &[i32], packed: *mut u8, prefetches: bool, copy: impl Fn(*mut u8, *mut u8)) {
         for (nth, &entry) in entries.iter().enumerate() {
             if let Some(&coming) = entries.get(nth + PREFETCH_ROWS).filter(|_| prefetches) {
-                (0..self.bytes).step_by(CACHE_LINE).take(4).for_each(|offset| prefetch(self.row(coming).wrapping_add(offset)));
+                (0..self.bytes)
+                    .step_by(CACHE_LINE)
+                    .take(4)
+                    .for_each(|offset| prefetch(self.row(coming).wrapping_add(offset)));
             }
             if entry != SKIP {
                 copy(packed.wrapping_add(nth * self.bytes), self.row(entry));

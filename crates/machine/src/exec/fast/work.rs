@@ -59,7 +59,7 @@ impl<'a> Work<'a> {
                 for task in &self.calls.tasks[claim] {
                     for call in task.calls.clone() {
                         culprit.set(first_of(&self.calls.calls[call].pieces));
-self.call((task, call), slots, staging, tally, &culprit)?;
+                        self.call((task, call), slots, staging, tally, &culprit)?;
                     }
                     if self.set.fold.is_some() {
                         self.push_total(task.calls.end - 1, task.is_second_half, staging);
@@ -77,11 +77,21 @@ self.call((task, call), slots, staging, tally, &culprit)?;
     }
 
     #[inline]
-    fn call(&self, (task, call): (&Task, usize), slots: &mut [Slot<'a>], staging: *mut u8, tally: &mut Tally, culprit: &std::cell::Cell<Cell>) -> Result<(), Fault> {
+    fn call(
+        &self,
+        (task, call): (&Task, usize),
+        slots: &mut [Slot<'a>],
+        staging: *mut u8,
+        tally: &mut Tally,
+        culprit: &std::cell::Cell<Cell>,
+    ) -> Result<(), Fault> {
         let (set, site, operands) = (self.set, &self.calls.calls[call], self.operands(call));
         for (position, (slot, operand)) in slots.iter_mut().zip(operands).enumerate() {
             *slot = match operand.kind {
-                Kind::Borrowed(port) => Slot::packed(self.bases[port as usize].start.wrapping_add(operand.offset), operand.bytes),
+                Kind::Borrowed(port) => Slot::packed(
+                    self.bases[port as usize].start.wrapping_add(operand.offset),
+                    operand.bytes,
+                ),
                 Kind::Staged => self.staged(position, operand, staging),
                 Kind::Strided(nth) => self.strided(position, nth as usize),
             };
@@ -99,7 +109,14 @@ self.call((task, call), slots, staging, tally, &culprit)?;
         self.exchange::<false>(&self.calls.pulls, site, operands, slots, tally)?;
         if let Some(function) = &set.vertex {
             let is_first = site.folding.is_first || total.is_none();
-            let call = Call { set, pieces: &site.pieces, rights: self.calls.rights, is_first, counts: &self.reports.counts, culprit };
+            let call = Call {
+                set,
+                pieces: &site.pieces,
+                rights: self.calls.rights,
+                is_first,
+                counts: &self.reports.counts,
+                culprit,
+            };
             // SAFETY: the verifier proves that operands are in bounds and that written ones are this call's alone.
             // Staged ones are disjoint parts of this worker's buffer, and a strided one's variable is not written.
             function(&mut unsafe { Tile::new(slots, call, &mut tally.meter) })?;
@@ -115,7 +132,9 @@ self.call((task, call), slots, staging, tally, &culprit)?;
     fn staged(&self, position: usize, operand: &Operand, staging: *mut u8) -> Slot<'a> {
         let start = staging.wrapping_add(operand.offset);
         let is_fresh = || match &self.set.ports[position] {
-            Port::Routed(port) => port.access == Access::Write && port.through.is_none() && !self.set.is_folded(position),
+            Port::Routed(port) => {
+                port.access == Access::Write && port.through.is_none() && !self.set.is_folded(position)
+            }
             Port::Scratch(_) => true,
         };
         if !self.set.is_audited && is_fresh() {
@@ -129,8 +148,16 @@ self.call((task, call), slots, staging, tally, &culprit)?;
     fn strided(&self, position: usize, nth: usize) -> Slot<'a> {
         let strided = &self.calls.strided[nth];
         let Array { start, bytes } = self.bases[position];
-        let picks = strided.entries.clone().and_then(|entries| self.list(position).map(|list| &list[entries]));
-        Slot { start, bytes, region: Some(&strided.region), picks }
+        let picks = strided
+            .entries
+            .clone()
+            .and_then(|entries| self.list(position).map(|list| &list[entries]));
+        Slot {
+            start,
+            bytes,
+            region: Some(&strided.region),
+            picks,
+        }
     }
 
     /// The entries that pick a port's rows, unless they are a vertex's own.
@@ -145,29 +172,51 @@ self.call((task, call), slots, staging, tally, &culprit)?;
 
     /// Static exchanges come first, since one may bring the table of an indexed one.
     #[inline]
-    fn exchange<const PUT: bool>(&self, ports: &[usize], site: &CallSite, operands: &[Operand], slots: &mut [Slot<'a>], tally: &mut Tally) -> Result<(), Fault> {
+    fn exchange<const PUT: bool>(
+        &self,
+        ports: &[usize],
+        site: &CallSite,
+        operands: &[Operand],
+        slots: &mut [Slot<'a>],
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
         for &position in ports {
             if operands[position].kind == Kind::Staged || self.set.port(position).through.is_some() {
                 self.transfer::<PUT>(position, site, self.bases[position], slots[position], &[]);
             }
         }
-        if self.indexed.is_empty() { Ok(()) } else { self.exchange_indexed::<PUT>(site, slots, tally) }
+        if self.indexed.is_empty() {
+            Ok(())
+        } else {
+            self.exchange_indexed::<PUT>(site, slots, tally)
+        }
     }
 
-    fn exchange_indexed<const PUT: bool>(&self, site: &CallSite, slots: &mut [Slot<'a>], tally: &mut Tally) -> Result<(), Fault> {
+    fn exchange_indexed<const PUT: bool>(
+        &self,
+        site: &CallSite,
+        slots: &mut [Slot<'a>],
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
         let set = self.set;
         let mut all_asked = Vec::new();
-        for (indexed, claims) in self.indexed.iter().zip(&self.reports.claims).filter(|(port, _)| port.is_put == PUT) {
+        for (indexed, claims) in self
+            .indexed
+            .iter()
+            .zip(&self.reports.claims)
+            .filter(|(port, _)| port.is_put == PUT)
+        {
             let Slot { start, bytes, .. } = slots[indexed.table];
             // SAFETY: the verifier proves that the table is an aligned i32 operand, and no vertex holds it now.
             let table: &[i32] = unsafe { std::slice::from_raw_parts(start.cast(), bytes / size_of::<i32>()) };
             let entries = &table[set.port(indexed.port).route.part(&set.cells, &site.pieces).rows];
             let asked = indexed.claim(self.program, claims, set.cells.number(first_of(&site.pieces)), entries)?;
-            
+
             match slots[indexed.port] {
-                
                 Slot { region: Some(_), .. } => slots[indexed.port].picks = Some(entries),
-                slot if asked.is_alone => self.transfer::<PUT>(indexed.port, site, self.bases[indexed.port], slot, table),
+                slot if asked.is_alone => {
+                    self.transfer::<PUT>(indexed.port, site, self.bases[indexed.port], slot, table)
+                }
                 _ => {}
             }
             all_asked.push(asked);
@@ -188,7 +237,10 @@ self.call((task, call), slots, staging, tally, &culprit)?;
                 (self.list(position).map(|list| &list[rows]), region)
             }
             (None, Rows::Direct) => (None, part.region()),
-            (None, _) => (Some(&self.list(position).unwrap_or(table)[part.rows.clone()]), part.row.narrowed(0, 0..route.row_count)),
+            (None, _) => (
+                Some(&self.list(position).unwrap_or(table)[part.rows.clone()]),
+                part.row.narrowed(0, 0..route.row_count),
+            ),
         };
         let is_only_read = port.access == Access::Read && !port.route.must_be_local;
         // SAFETY: the verifier proves that the route is in bounds and races with nothing, the slot is the packed operand,
@@ -198,7 +250,12 @@ self.call((task, call), slots, staging, tally, &culprit)?;
                 _ if slot.bytes == 0 => {}
                 _ if !PUT && is_only_read && route.view.is_none() => {
                     let picks = entries.map(|keys| Picks { keys, first: 0 });
-                    let view = View { bytes: array.elements(), element_size: size, region, picks };
+                    let view = View {
+                        bytes: array.elements(),
+                        element_size: size,
+                        region,
+                        picks,
+                    };
                     view.copy_to(std::slice::from_raw_parts_mut(slot.start, slot.bytes));
                 }
                 Some(entries) if PUT && route.view.is_none() => array.put_rows(size, &region, entries, slot.start),
@@ -206,7 +263,9 @@ self.call((task, call), slots, staging, tally, &culprit)?;
                     if !PUT && entries.is_some() {
                         slot.start.write_bytes(0, slot.bytes);
                     }
-                    route.for_each_run(&part, table, |packed, run| array.copy_run::<PUT>(size, run, slot.start.add(packed * size)));
+                    route.for_each_run(&part, table, |packed, run| {
+                        array.copy_run::<PUT>(size, run, slot.start.add(packed * size))
+                    });
                 }
             }
         }
@@ -219,20 +278,34 @@ self.call((task, call), slots, staging, tally, &culprit)?;
         // SAFETY: the total is this task's alone, the spare part this worker's, and the vertex has returned.
         let [total, spare] = [total.start, staging.wrapping_add(self.calls.spare_offset)]
             .map(|start| unsafe { std::slice::from_raw_parts_mut(start, total.bytes) });
-        let Some((keys, drain)) = fold.touched.as_ref().filter(|_| self.calls.drains) else { return (fold.merge)(total, spare) };
+        let Some((keys, drain)) = fold.touched.as_ref().filter(|_| self.calls.drains) else {
+            return (fold.merge)(total, spare);
+        };
         for earlier in call + 1 - site.folding.merges..=call {
             let Operand { offset, bytes, .. } = self.operands(earlier)[keys.port];
             // SAFETY: a fold only drains if its keys are borrowed, and its step writes nothing but its result.
-            let keys: &[i32] = unsafe { Array { start: self.bases[keys.port].start.add(offset), bytes }.elements() };
+            let keys: &[i32] = unsafe {
+                Array {
+                    start: self.bases[keys.port].start.add(offset),
+                    bytes,
+                }
+                .elements()
+            };
             drain(total, spare, keys, self.set.cells.along(1, &site.pieces[1]));
         }
     }
 
     fn push_total(&self, call: usize, is_second_half: bool, staging: *mut u8) {
-        let Some(&(position, _)) = self.set.fold.as_ref() else { return };
+        let Some(&(position, _)) = self.set.fold.as_ref() else {
+            return;
+        };
         let operand = self.operands(call)[position];
         if operand.kind == Kind::Staged {
-            let array = if is_second_half { self.second_half } else { self.bases[position] };
+            let array = if is_second_half {
+                self.second_half
+            } else {
+                self.bases[position]
+            };
             let slot = Slot::packed(staging.wrapping_add(operand.offset), operand.bytes);
             self.transfer::<true>(position, &self.calls.calls[call], array, slot, &[]);
         }

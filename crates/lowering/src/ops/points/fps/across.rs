@@ -82,8 +82,17 @@ impl<T: Real> StatePorts<T> {
     #[inline(always)]
     fn get<'t>(&self, tile: &mut Tile<'t>, shape: Shape) -> (Sampling<'t, T>, [&'t mut i32; COUNTERS]) {
         let (distances, farthest) = tile.write(self.distances).split_at_mut(shape.ids());
-        let [picked, proposed, farthest_ids @ ..] = tile.write(self.ids) else { unreachable!("it starts with both") };
-        (Sampling { distances, farthest, farthest_ids }, [picked, proposed])
+        let [picked, proposed, farthest_ids @ ..] = tile.write(self.ids) else {
+            unreachable!("it starts with both")
+        };
+        (
+            Sampling {
+                distances,
+                farthest,
+                farthest_ids,
+            },
+            [picked, proposed],
+        )
     }
 }
 
@@ -120,24 +129,50 @@ impl Strategy<Sample<'_>> for AcrossTiles {
         let mut candidates = Vec::new();
         for (is_ordered, ordering) in cloud.orderings(builder) {
             // The first picks reach every bucket, and later ones only their neighbours.
-            let reached = if is_ordered { buckets.min((1 << cloud.dims) / 2 + 2 * buckets * (picks.ilog2() as usize + 1) / picks) } else { buckets };
+            let reached = if is_ordered {
+                buckets.min((1 << cloud.dims) / 2 + 2 * buckets * (picks.ilog2() as usize + 1) / picks)
+            } else {
+                buckets
+            };
             for tiles in ladder(buckets.min(chip.tiles())) {
                 let each = buckets.div_ceil(tiles);
                 let shape = cloud.shape(each);
                 // Outer boxes rule out all but a few groups.
-                let boxes = if shape.outer_boxes() > 0 && is_ordered { shape.outer_boxes() + points::GROUP * (2 + reached / tiles) } else { each };
-                let visits = Visits { boxes, buckets: reached.div_ceil(tiles) };
-                let vertices = clouds_by_size.iter().map(|(buckets, clouds)| clouds * buckets.div_ceil(each)).sum();
+                let boxes = if shape.outer_boxes() > 0 && is_ordered {
+                    shape.outer_boxes() + points::GROUP * (2 + reached / tiles)
+                } else {
+                    each
+                };
+                let visits = Visits {
+                    boxes,
+                    buckets: reached.div_ceil(tiles),
+                };
+                let vertices = clouds_by_size
+                    .iter()
+                    .map(|(buckets, clouds)| clouds * buckets.div_ceil(each))
+                    .sum();
                 let picking = |rivals: usize| {
                     let bytes = rivals * record * dtype.size();
-                    let cycles = target.exchange_cycles(bytes / 2, 0) + chip.compute_cycles(|meter| pick_work(meter, dtype, shape, rivals, visits));
-                    Cost::of(vertices, chip.tiles(), cycles).times(picks).crowded(each * cloud.bucket_bytes() + bytes, ROOM * chip.budget)
+                    let cycles = target.exchange_cycles(bytes / 2, 0)
+                        + chip.compute_cycles(|meter| pick_work(meter, dtype, shape, rivals, visits));
+                    Cost::of(vertices, chip.tiles(), cycles)
+                        .times(picks)
+                        .crowded(each * cloud.bucket_bytes() + bytes, ROOM * chip.budget)
                 };
                 let words = record.min(chip.budget / (4 * tiles * dtype.size())).max(1);
-                let choosing = target.exchange_cycles(tiles * (HEADER + words) * dtype.size(), 0) + chip.compute_cycles(|meter| meter.instructions(CANDIDATE_STEP * tiles));
+                let choosing = target.exchange_cycles(tiles * (HEADER + words) * dtype.size(), 0)
+                    + chip.compute_cycles(|meter| meter.instructions(CANDIDATE_STEP * tiles));
                 let choosing = Cost::of(job.counts.len() * record.div_ceil(words), chip.tiles(), choosing).times(picks);
-                candidates.push((ordering + picking(tiles)).with(Plan { each, relay: None, is_ordered }));
-                candidates.push((ordering + picking(1) + choosing).with(Plan { each, relay: Some(words), is_ordered }));
+                candidates.push((ordering + picking(tiles)).with(Plan {
+                    each,
+                    relay: None,
+                    is_ordered,
+                }));
+                candidates.push((ordering + picking(1) + choosing).with(Plan {
+                    each,
+                    relay: Some(words),
+                    is_ordered,
+                }));
             }
         }
         candidates
@@ -152,13 +187,26 @@ impl Strategy<Sample<'_>> for AcrossTiles {
             let buckets = cloud.buckets(own);
             let siblings = parts.len()..parts.len() + buckets.div_ceil(plan.each).min(chip_tiles);
             for nth in 0..siblings.len() {
-                parts.push(Part { cloud: own, tile: 0, buckets: (nth..buckets).step_by(siblings.len()) });
-                roles.push(Role { siblings: siblings.clone(), count, kept: count * nth / siblings.len()..count * (nth + 1) / siblings.len() });
+                parts.push(Part {
+                    cloud: own,
+                    tile: 0,
+                    buckets: (nth..buckets).step_by(siblings.len()),
+                });
+                roles.push(Role {
+                    siblings: siblings.clone(),
+                    count,
+                    kept: count * nth / siblings.len()..count * (nth + 1) / siblings.len(),
+                });
             }
         }
         let tiles = builder.tiles(parts.len());
         parts.iter_mut().zip(&*tiles).for_each(|(part, &tile)| part.tile = tile);
-        builder.note_plan(format!("fps: up to {} buckets of {} points on each of {} tiles", plan.each, cloud.slots, parts.len().min(chip_tiles)));
+        builder.note_plan(format!(
+            "fps: up to {} buckets of {} points on each of {} tiles",
+            plan.each,
+            cloud.slots,
+            parts.len().min(chip_tiles)
+        ));
         with_real!(cloud.dtype(), T => {
             let packed = cloud.pack::<T>(builder, &parts, plan.is_ordered);
             let state = begin::<T>(builder, &job, &parts, &roles, &packed);
@@ -172,12 +220,25 @@ impl Strategy<Sample<'_>> for AcrossTiles {
 }
 
 /// Only the part that holds a cloud's first pick starts with a candidate.
-fn begin<T: Real>(builder: &mut Builder<'_>, job: &Sample<'_>, parts: &[Part], roles: &[Role], packed: &Packed) -> State {
-    let own_start = Route::spans(job.starts.var, parts.iter().map(|part| part.cloud..part.cloud + 1)).of_view(&job.starts.view);
+fn begin<T: Real>(
+    builder: &mut Builder<'_>,
+    job: &Sample<'_>,
+    parts: &[Part],
+    roles: &[Role],
+    packed: &Packed,
+) -> State {
+    let own_start =
+        Route::spans(job.starts.var, parts.iter().map(|part| part.cloud..part.cloud + 1)).of_view(&job.starts.view);
     let first_rows: Vec<i32> = parts.iter().map(|part| job.clouds[part.cloud].start as i32).collect();
     let name = builder.name();
-    let mut set = builder.step_on("begin sampling", &parts.iter().map(|part| part.tile).collect::<Vec<_>>());
-    let mut shards = |name: &str, dtype, sizes: Vec<usize>| Shards { var: set.own(name, dtype, sizes.iter().copied()).0, spans: end_to_end(sizes) };
+    let mut set = builder.step_on(
+        "begin sampling",
+        &parts.iter().map(|part| part.tile).collect::<Vec<_>>(),
+    );
+    let mut shards = |name: &str, dtype, sizes: Vec<usize>| Shards {
+        var: set.own(name, dtype, sizes.iter().copied()).0,
+        spans: end_to_end(sizes),
+    };
     let sizes = |size: fn(Shape) -> usize| packed.shapes.iter().map(|&shape| size(shape)).collect();
     let state = State {
         distances: shards("distances", T::DTYPE, sizes(|shape| shape.ids() + shape.boxes())),
@@ -195,7 +256,11 @@ fn begin<T: Real>(builder: &mut Builder<'_>, job: &Sample<'_>, parts: &[Part], r
         points::begin(buckets, &mut sampling);
         counters.into_iter().for_each(|counter| *counter = 0);
         let slot = buckets.ids.iter().position(|&id| id == first);
-        buckets.describe(slot.map(|slot| (slot / buckets.shape.slots, slot % buckets.shape.slots)), T::HIGHEST, tile.write(ports.candidate));
+        buckets.describe(
+            slot.map(|slot| (slot / buckets.shape.slots, slot % buckets.shape.slots)),
+            T::HIGHEST,
+            tile.write(ports.candidate),
+        );
         tile.write(ports.picks).fill(0);
         tile.meter.instructions(CANDIDATE_STEP * buckets.ids.len());
         Ok(())
@@ -217,7 +282,12 @@ impl Sampler<'_> {
         let candidates = &self.state.candidates;
         let record = candidates.spans[0].len();
         let rivals = match self.relay {
-            None => Route::spans(candidates.var, roles.iter().map(|role| role.siblings.start * record..role.siblings.end * record)),
+            None => Route::spans(
+                candidates.var,
+                roles
+                    .iter()
+                    .map(|role| role.siblings.start * record..role.siblings.end * record),
+            ),
             Some(words) => self.choose::<T>(program, &roles, words),
         };
         let tiles: Vec<usize> = active.iter().map(|&part| self.parts[part].tile).collect();
@@ -245,7 +315,13 @@ impl Sampler<'_> {
             if number == 0 || visits.buckets > 0 && sampling.distances[*proposed as usize] != candidate[1] {
                 *proposed = points::propose(buckets, &sampling, candidate) as i32;
             }
-            pick_work(tile.meter, T::DTYPE, buckets.shape, if is_relayed { 1 } else { role.siblings.len() }, visits);
+            pick_work(
+                tile.meter,
+                T::DTYPE,
+                buckets.shape,
+                if is_relayed { 1 } else { role.siblings.len() },
+                visits,
+            );
             Ok(())
         });
     }
@@ -254,10 +330,26 @@ impl Sampler<'_> {
     fn choose<T: Real>(&self, program: &mut Program, roles: &[Role], words: usize) -> Route {
         let (candidates, record) = (self.state.candidates.var, self.state.candidates.spans[0].len());
         let clouds = || roles.chunk_by(|a, b| a.siblings == b.siblings);
-        let blocks: Vec<Block> = clouds().flat_map(|own| pieces(0..record, words).map(|columns| Block { rows: own[0].siblings.clone(), columns })).collect();
+        let blocks: Vec<Block> = clouds()
+            .flat_map(|own| {
+                pieces(0..record, words).map(|columns| Block {
+                    rows: own[0].siblings.clone(),
+                    columns,
+                })
+            })
+            .collect();
         let tile = |block: &Block| self.parts[block.rows.start + block.columns.start / words % block.rows.len()].tile;
-        let mut set = program.compute_set("choose pick", &blocks.iter().map(tile).collect::<Vec<_>>()).audited(Audited);
-        let headers = set.read::<T>(Route::blocks(candidates, record, blocks.iter().map(|block| Block { columns: 0..HEADER, ..block.clone() })));
+        let mut set = program
+            .compute_set("choose pick", &blocks.iter().map(tile).collect::<Vec<_>>())
+            .audited(Audited);
+        let headers = set.read::<T>(Route::blocks(
+            candidates,
+            record,
+            blocks.iter().map(|block| Block {
+                columns: 0..HEADER,
+                ..block.clone()
+            }),
+        ));
         let (picks, own) = set.own("latest pick", T::DTYPE, blocks.iter().map(|block| block.columns.len()));
         let all = set.read::<T>(Route::blocks(candidates, record, blocks));
         let own = set.write::<T>(own);
@@ -265,11 +357,17 @@ impl Sampler<'_> {
             let (best, _) = points::winner(tile.read(headers), HEADER);
             let own = tile.write(own);
             own.copy_from_slice(&tile.read(all)[best * own.len()..][..own.len()]);
-            tile.meter.instructions(CANDIDATE_STEP * tile.read(headers).len() / HEADER);
+            tile.meter
+                .instructions(CANDIDATE_STEP * tile.read(headers).len() / HEADER);
             tile.meter.charge(Operation::Copy, T::DTYPE, own.len());
             Ok(())
         });
-        Route::spans(picks, clouds().enumerate().flat_map(|(nth, own)| own.iter().map(move |_| nth * record..(nth + 1) * record)))
+        Route::spans(
+            picks,
+            clouds()
+                .enumerate()
+                .flat_map(|(nth, own)| own.iter().map(move |_| nth * record..(nth + 1) * record)),
+        )
     }
 }
 
@@ -280,13 +378,19 @@ fn phases(roles: &[Role], tiles: usize) -> Vec<Phase> {
     let mut first = 0;
     while first < roles.len() {
         let ends = roles[first..].iter().map(|role| role.siblings.end);
-        let end = ends.take_while(|end| end - first <= tiles).last().unwrap_or(roles.len());
+        let end = ends
+            .take_while(|end| end - first <= tiles)
+            .last()
+            .unwrap_or(roles.len());
         let mut active: Vec<usize> = (first..end).collect();
         let mut done = 0;
         while !active.is_empty() {
             let mut counts: Vec<usize> = active.iter().map(|&part| roles[part].count).collect();
             let until = *counts.select_nth_unstable(active.len() / 2).1;
-            phases.push(Phase { picks: until - done, parts: active.clone() });
+            phases.push(Phase {
+                picks: until - done,
+                parts: active.clone(),
+            });
             active.retain(|&part| roles[part].count > until);
             done = until;
         }

@@ -28,8 +28,16 @@ fn pick_work(meter: &mut Meter, dtype: DType, shape: Shape, candidates: usize, V
     let points = buckets * shape.slots;
     let boxes = boxes.min(shape.buckets);
     meter.instructions(CANDIDATE_STEP * candidates);
-    meter.charge(Operation::Arithmetic, dtype, boxes * (2 * shape.dims + 1) + points * (shape.dims + 2));
-    meter.charge(Operation::Accumulate, dtype, 2 * buckets.min(1) * (boxes + shape.slots) + 2 * points);
+    meter.charge(
+        Operation::Arithmetic,
+        dtype,
+        boxes * (2 * shape.dims + 1) + points * (shape.dims + 2),
+    );
+    meter.charge(
+        Operation::Accumulate,
+        dtype,
+        2 * buckets.min(1) * (boxes + shape.slots) + 2 * points,
+    );
 }
 
 struct Sample<'a> {
@@ -44,10 +52,24 @@ impl Job for Sample<'_> {
     type Output = Var;
 }
 
-pub fn fps(builder: &mut Builder<'_>, [points, starts]: [Formula; 2], dims: usize, clouds: &Arc<[Range<usize>]>, counts: &Arc<[usize]>) -> Var {
+pub fn fps(
+    builder: &mut Builder<'_>,
+    [points, starts]: [Formula; 2],
+    dims: usize,
+    clouds: &Arc<[Range<usize>]>,
+    counts: &Arc<[usize]>,
+) -> Var {
     let cloud = Cloud::new(builder, points, dims, clouds);
     let starts = contiguous(builder, starts);
     builder.spread(starts.var, 1);
-    let job = Sample { cloud, clouds: clouds.clone(), counts: counts.clone(), starts };
-    Planner::new(job).weigh(builder, [AcrossTiles]).weigh(builder, [WithinTiles]).emit(builder)
+    let job = Sample {
+        cloud,
+        clouds: clouds.clone(),
+        counts: counts.clone(),
+        starts,
+    };
+    Planner::new(job)
+        .weigh(builder, [AcrossTiles])
+        .weigh(builder, [WithinTiles])
+        .emit(builder)
 }

@@ -33,20 +33,44 @@ impl Strategy<Sample<'_>> for WithinTiles {
     fn estimate(&self, builder: &Builder<'_>, job: &Sample<'_>) -> Vec<Candidate<Self::Plan>> {
         let (chip, cloud) = (builder.chip(), &job.cloud);
         let point_bytes = cloud.dims * cloud.dtype().size();
-        let bytes = |own: usize| job.clouds[own].len() * point_bytes + job.counts[own] * size_of::<i64>() + 3 * size_of::<i32>();
+        let bytes = |own: usize| {
+            job.clouds[own].len() * point_bytes + job.counts[own] * size_of::<i64>() + 3 * size_of::<i32>()
+        };
         let stretches = stretches(job.clouds.len(), bytes, chip.tiles(), chip.budget);
         let cycles = |own: usize| {
             let shape = cloud.shape(cloud.buckets(own));
-            let pick = chip.work_cycles(|meter| pick_work(meter, cloud.dtype(), shape, 0, Visits { boxes: shape.buckets, buckets: shape.buckets }));
-            job.counts[own] as f64 * pick + chip.target.transfer_cycles(bytes(own), 0) + chip.work_cycles(|meter| pack_work(meter, shape.geometry()))
+            let pick = chip.work_cycles(|meter| {
+                pick_work(
+                    meter,
+                    cloud.dtype(),
+                    shape,
+                    0,
+                    Visits {
+                        boxes: shape.buckets,
+                        buckets: shape.buckets,
+                    },
+                )
+            });
+            job.counts[own] as f64 * pick
+                + chip.target.transfer_cycles(bytes(own), 0)
+                + chip.work_cycles(|meter| pack_work(meter, shape.geometry()))
         };
-        let slowest = stretches.iter().map(|own| own.clone().map(cycles).sum::<f64>()).fold(0.0, f64::max);
+        let slowest = stretches
+            .iter()
+            .map(|own| own.clone().map(cycles).sum::<f64>())
+            .fold(0.0, f64::max);
         let cost = Cost::of(stretches.len(), chip.tiles(), slowest + chip.compute_cycles(|_| {}));
-        vec![cost.crowded(job.working_bytes() + cloud.largest * point_bytes, chip.budget).with(stretches)]
+        vec![
+            cost.crowded(job.working_bytes() + cloud.largest * point_bytes, chip.budget)
+                .with(stretches),
+        ]
     }
 
     fn emit(&self, builder: &mut Builder<'_>, job: Sample<'_>, stretches: Self::Plan) -> Var {
-        builder.note_plan(format!("fps: whole clouds on each of {} tiles", stretches.len().min(builder.chip().tiles())));
+        builder.note_plan(format!(
+            "fps: whole clouds on each of {} tiles",
+            stretches.len().min(builder.chip().tiles())
+        ));
         with_real!(job.cloud.dtype(), T => sample::<T>(builder, &job, stretches))
     }
 }
@@ -57,9 +81,19 @@ fn sample<T: Real>(builder: &mut Builder<'_>, job: &Sample<'_>, stretches: Vec<R
     let dims = largest.dims;
     let (name, tiles) = (builder.name(), builder.tiles(stretches.len()));
     let mut set = builder.step_on("sample whole clouds", &tiles);
-    let points = set.read::<T>(job.cloud.route(stretches.iter().map(|own| clouds[own.start].start..clouds[own.end - 1].end)));
+    let points = set.read::<T>(
+        job.cloud.route(
+            stretches
+                .iter()
+                .map(|own| clouds[own.start].start..clouds[own.end - 1].end),
+        ),
+    );
     let starts = set.read::<i32>(Route::spans(job.starts.var, stretches.iter().cloned()).of_view(&job.starts.view));
-    let (picks, own) = set.own(&name, DType::I64, stretches.iter().map(|own| counts[own.clone()].iter().sum()));
+    let (picks, own) = set.own(
+        &name,
+        DType::I64,
+        stretches.iter().map(|own| counts[own.clone()].iter().sum()),
+    );
     let own = set.write::<i64>(own);
     // Each cloud's end and count are constants of the vertex.
     set.reserve(job.working_bytes() + 2 * size_of::<i32>() * stretches.iter().map(Range::len).max().unwrap_or(0));
@@ -77,9 +111,17 @@ fn sample<T: Real>(builder: &mut Builder<'_>, job: &Sample<'_>, stretches: Vec<R
             let shape = buckets.shape;
             let (candidate, rest) = reals.elements::<T>().split_at_mut(HEADER + dims);
             let (distances, farthest) = rest[..shape.ids() + shape.boxes()].split_at_mut(shape.ids());
-            let mut sampling = Sampling { distances, farthest, farthest_ids: &mut ids.elements()[..shape.boxes()] };
+            let mut sampling = Sampling {
+                distances,
+                farthest,
+                farthest_ids: &mut ids.elements()[..shape.boxes()],
+            };
             points::begin(buckets, &mut sampling);
-            buckets.describe(Some((start as usize / shape.slots, start as usize % shape.slots)), T::HIGHEST, candidate);
+            buckets.describe(
+                Some((start as usize / shape.slots, start as usize % shape.slots)),
+                T::HIGHEST,
+                candidate,
+            );
             pack_work(tile.meter, coordinates.len());
             tile.meter.instructions(CANDIDATE_STEP * shape.ids());
             for pick in picks.by_ref().take(counts[cloud]) {
