@@ -110,7 +110,10 @@ impl Transfer {
     /// The size of every vertex's stretch but the last, if they are in order and equal.
     pub fn even_size(&self, grid: &Grid) -> Option<usize> {
         let size = self.block(&grid.sizes).len();
-        (grid.supersteps() == 1 && self.elements.div_ceil(size.max(1)) == grid.vertices() && self.is_in_order(grid))
+        // Only the last vertex of all may be short.
+let mut later_cuts = (0..AXES).skip_while(|&axis| grid.pieces(axis) == 1).skip(1);
+let are_equal = later_cuts.all(|axis| grid.shape[axis].is_multiple_of(grid.sizes[axis]) || !self.pattern.follows.contains(&Follow::Axis(axis)));
+(grid.supersteps() == 1 && are_equal && self.is_in_order(grid))
             .then_some(size)
     }
 

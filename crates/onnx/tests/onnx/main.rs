@@ -41,7 +41,6 @@ fn optimized(graph: &Graph) -> Result<Graph> {
         graph,
         &Context {
             passes: Passes::default(),
-            sorts_at_run_time: true,
             evaluate,
         },
     )
