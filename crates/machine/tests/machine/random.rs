@@ -1,11 +1,11 @@
 //! Both executors give the same bits and costs on random programs.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
-use zellige_data::{DType, Layout, random};
-use zellige_machine::{Block, Executor, Mapping, Program, Route, SKIP, Target, Var};
 
-use crate::run;
+use zellige_data::{DType, Layout, random};
+use zellige_machine::{Block, Mapping, Program, Route, SKIP, Target, Var};
+
+use crate::{both_executors, seeded};
 
 /// Every variable is a square matrix.
 const SIDE: usize = 12;
@@ -112,7 +112,7 @@ fn add(program: &mut Program, vars: &mut Vec<Var>, step: &Step) {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn fast_equals_checked(steps in prop::collection::vec(steps(), 1..8)) {
@@ -121,10 +121,6 @@ proptest! {
         program.map(vars[0], Mapping::even(SIDE * SIDE, 1, 7));
         steps.iter().for_each(|step| add(&mut program, &mut vars, step));
         vars.iter().rev().step_by(2).for_each(|&var| program.output(var));
-        let [fast, checked] = [Executor::Fast, Executor::Checked].map(|executor| {
-            let run = run(&program, &(0..(SIDE * SIDE) as i32).collect::<Vec<_>>(), executor).unwrap();
-            (run.outputs.iter().map(|output| output.to_vec()).collect::<Vec<_>>(), run.report)
-        });
-        prop_assert_eq!(fast, checked);
+        both_executors(&program, &Vec::from_iter(0..(SIDE * SIDE) as i32));
     }
 }
