@@ -195,3 +195,47 @@ fn a_cast_passes_the_gradient_and_detach_stops_it() {
         &floats(&[3.])
     );
 }
+
+#[test]
+fn trigonometry_and_the_error_function() {
+    each!(
+        |x, y| (x * 0.5).tan(),
+        (x * 0.4).asin(),
+        (x * 0.4).acos(),
+        x.atan(),
+        x.atan2(y),
+        x.sinh(),
+        x.cosh()
+    );
+    each!(
+        |x, y| x.asinh(),
+        (x.abs() + 1.5).acosh(),
+        (x * 0.4).atanh(),
+        x.erf(),
+        x.gelu(),
+        x.fmod(y),
+        x.remainder(y)
+    );
+}
+
+#[test]
+fn sorts_and_scans() {
+    each!(
+        |x, y| x.sort(0, false).0,
+        x.topk(2, 1, true).0,
+        x.cumsum(0),
+        x.cumprod(1),
+        x.cummax(0).0,
+        x.cummin(1).0
+    );
+}
+
+#[test]
+fn second_derivatives() {
+    let slope = |y: Value, x: Value| zellige::gradients(y, y.full_like(1.0), &[x])[0];
+    each!(
+        |x, y| slope((x * y).tanh(), x),
+        slope(x.softmax(1) * y, x),
+        slope(x.matmul(y.transpose(0, 1)).square(), y)
+    );
+}

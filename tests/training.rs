@@ -8,7 +8,47 @@ use crate::support::*;
 #[test]
 fn optimisers_equal_torchs_step_for_step() {
     type Case = (fn(&Weights) -> Optimizer, [[f64; 2]; 3]);
-    let cases: [Case; 3] = [
+    let cases: [Case; 9] = [
+        (
+            |weights| Optimizer::sgd(weights, 0.1).momentum(0.9).nesterov(),
+            [[-2.42, -1.81], [4.3984, -1.55705], [-2.014784, -1.409987625]],
+        ),
+        (
+            |weights| Optimizer::sgd(weights, 0.1).momentum(0.9).dampening(0.5).maximize(),
+            [[2.8, -2.1], [6.94, -2.2425], [11.926, -2.33465625]],
+        ),
+        (
+            |weights| Optimizer::sgd(weights, 0.1).max_grad_norm(2.0),
+            [
+                [0.800307940436, -1.988905996691],
+                [0.600782808598, -1.975132245393],
+                [0.501197214451, -1.966037873694],
+            ],
+        ),
+        (
+            |weights| Optimizer::adam(weights, 0.1).betas(0.5, 0.1).amsgrad(),
+            [
+                [0.900000000056, -1.900000001],
+                [0.802111174279, -1.798741640693],
+                [0.756894822218, -1.749906051806],
+            ],
+        ),
+        (
+            |weights| Optimizer::rms_prop(weights, 0.1).weight_decay(0.1),
+            [
+                [5.525e-09, -1.000000083333],
+                [-2.8e-11, -0.550986831995],
+                [-1.4e-11, -0.430337135195],
+            ],
+        ),
+        (
+            |weights| Optimizer::rms_prop(weights, 0.1).alpha(0.9).momentum(0.5).centered(),
+            [
+                [0.666666667284, -1.666666677778],
+                [0.298901008665, -1.26833972149],
+                [0.159870933123, -1.082641067718],
+            ],
+        ),
         (
             |weights| Optimizer::sgd(weights, 0.1).momentum(0.9).weight_decay(0.01),
             [[-0.801, -1.898], [-0.979299, -1.709402], [-0.1776748005, -1.580943149]],
@@ -46,6 +86,39 @@ fn optimisers_equal_torchs_step_for_step() {
         }
         assert_eq!(model.compilations(), 1);
     }
+}
+
+#[test]
+fn lamb_moves_a_weight_by_a_share_of_its_norm() {
+    let weights = Weights::seeded(0);
+    let w = weights.add("w", floats(&[3., -4.]));
+    let optimizer = Optimizer::lamb(&weights, 0.1).weight_decay(0.0);
+    training_model(|[x]| (x * &w).sum(..), optimizer)
+        .check([&floats(&[7., -0.01])])
+        .unwrap();
+    let step = 0.5 / 2f64.sqrt();
+    assert_close(&w.get(), &[3. - step, -4. + step]);
+}
+
+#[test]
+fn a_group_has_its_own_rate_and_decay() {
+    let weights = Weights::seeded(0);
+    let [w, b] = ["weight", "bias"].map(|name| weights.add(name, floats(&[1.])));
+    let biases = zellige::Group::new("biases", |name| name.ends_with("bias"))
+        .learning_rate(0.5)
+        .weight_decay(0.0);
+    let optimizer = Optimizer::sgd(&weights, 0.1).weight_decay(1.0).group(biases);
+    let mut model = training_model(|[]| (w.value() + &b).sum(..), optimizer.clone());
+    model.check([]).unwrap();
+    optimizer.set_group_learning_rate("biases", 0.25).unwrap();
+    model.check([]).unwrap();
+    assert_all_close(&[w.get(), b.get()], &[floats(&[0.62]), floats(&[0.25])]);
+    assert_mentions(
+        optimizer.set_group_learning_rate("bias", 0.1).unwrap_err(),
+        &["no group"],
+    );
+    let mut foreign = training_model(|[]| w.value().sum(..), Optimizer::adam(&weights, 0.1).nesterov());
+    assert_mentions(foreign.call([]).unwrap_err(), &["Adam has no nesterov"]);
 }
 
 /// The weights of a regression after some calls, each on `rows` of the same 24.

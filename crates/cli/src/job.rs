@@ -12,7 +12,7 @@ use crate::inputs::Source;
 use crate::names::unknown;
 use crate::outputs::OutputFiles;
 use crate::progress::progress;
-use crate::report::Figures;
+use crate::report::{Checked, Figures};
 
 /// The gradient of the first output.
 pub const GRAD_OUTPUT: &str = "grad_output";
@@ -129,7 +129,7 @@ impl Job {
         let mut figures = Figures::new(&outputs, run_seconds);
         if self.common.check {
             bar.set_message("checking against the native CPU");
-            figures.worst = call.with_args(|args| model.check(args))?.worst;
+            figures.checked = Checked::of(&call.with_args(|args| model.check(args))?);
         }
 
         let gradients = call.differentiated().map(|name| outputs.gradient(name));

@@ -20,10 +20,8 @@ mod train;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 /// Compiles graph and point-cloud models for an emulated IPU-style tile processor, and runs them.
 #[derive(Parser)]
@@ -54,7 +52,7 @@ enum Command {
 impl Command {
     /// Returns what to print.
     fn run(self) -> Result<String> {
-        start_log()?;
+        zellige::log::init()?;
         match self {
             Self::Demo(demo) => demo.run(),
             Self::Op(op) => op.run(),
@@ -65,18 +63,6 @@ impl Command {
             Self::Targets(targets) => targets.run(),
         }
     }
-}
-
-fn start_log() -> Result<()> {
-    let Some(filter) = std::env::var("ZELLIGE_LOG").ok().filter(|filter| !filter.is_empty()) else {
-        return Ok(());
-    };
-    let filter: Targets = filter.parse().context("ZELLIGE_LOG")?;
-    let lines = tracing_subscriber::fmt::layer()
-        .without_time()
-        .with_writer(io::stderr)
-        .log_internal_errors(false);
-    Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }
 
 fn print(text: String) -> Result<()> {

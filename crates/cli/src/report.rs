@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
-use zellige::harness::Worst;
+use zellige::harness::NearTie;
 use zellige::{Outputs, Target};
 
 /// What one call cost, and how long each call took on the host. `--json` prints this.
@@ -21,7 +21,34 @@ pub struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f64>,
     #[serde(skip)]
-    pub worst: Option<Worst>,
+    pub checked: Option<Checked>,
+}
+
+/// What a call that passed the harness showed.
+pub struct Checked {
+    share: f64,
+    near_ties: Vec<NearTie>,
+}
+
+impl Checked {
+    pub fn of(outputs: &Outputs) -> Option<Self> {
+        Some(Self {
+            share: outputs.worst.as_ref()?.share,
+            near_ties: outputs.near_ties.clone(),
+        })
+    }
+
+    fn rows(self) -> impl Iterator<Item = [String; 2]> {
+        let verdict = format!(
+            "matches the native CPU, within {:.0}% of the tolerance",
+            (100.0 * self.share).ceil()
+        );
+        let near_ties = self
+            .near_ties
+            .into_iter()
+            .map(|tie| ["near tie".into(), tie.to_string()]);
+        std::iter::once(["check".into(), verdict]).chain(near_ties)
+    }
 }
 
 impl Figures {
@@ -36,7 +63,7 @@ impl Figures {
             compile_seconds: stats.compile_time.as_secs_f64(),
             run_seconds,
             test_accuracy: None,
-            worst: None,
+            checked: None,
         }
     }
 
@@ -76,15 +103,7 @@ impl Figures {
                 ),
             ],
         ]);
-        rows.extend(self.worst.map(|worst| {
-            [
-                "check".into(),
-                format!(
-                    "matches the native CPU, within {:.0}% of the tolerance",
-                    (100.0 * worst.share).ceil()
-                ),
-            ]
-        }));
+        rows.extend(self.checked.into_iter().flat_map(Checked::rows));
         Ok(table(&rows, 2))
     }
 }

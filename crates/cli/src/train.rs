@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use zellige::LossScaling;
 use zellige::files::Expect;
 use zellige::prelude::*;
 
 use crate::flags::Common;
 use crate::inputs::{Inputs, Source};
 use crate::progress::progress;
-use crate::report::Figures;
+use crate::report::{Checked, Figures};
 
 const WEIGHT_DECAY: f64 = 5e-4;
 const MOST_CLASSES: i64 = 1 << 16;
@@ -22,6 +23,29 @@ enum Recipe {
     Gcn,
     /// 8 heads of 8 features, dropout 0.6, learning rate 0.005
     Gat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Precision {
+    F32,
+    /// With f32 master weights and automatic loss scaling
+    F16,
+}
+
+impl Precision {
+    fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+        }
+    }
+
+    fn loss_scaling(self) -> LossScaling {
+        match self {
+            Self::F32 => LossScaling::Off,
+            Self::F16 => LossScaling::Automatic,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -37,6 +61,9 @@ pub struct Train {
     /// The training steps, each on the whole graph
     #[arg(long, value_name = "N", default_value = "200")]
     epochs: NonZeroUsize,
+    /// The type of the weights and activations
+    #[arg(long, default_value = "f32")]
+    dtype: Precision,
     #[command(flatten)]
     common: Common,
 }
@@ -146,7 +173,7 @@ impl Recipe {
     }
 }
 
-fn row_normalized([x]: [Value; 1]) -> Value {
+fn row_normalized(x: Value) -> Value {
     let total = x.abs().sum(1).unsqueeze(1);
     x / where_(total.gt(0.0), total, 1.0)
 }
@@ -170,13 +197,15 @@ impl Train {
         );
         let bar = progress("compiling", self.epochs.get())?;
         let [train_mask, val_mask, test_mask] = &data.masks;
+        let dtype = self.dtype.dtype();
         let fixed = |tensor: &Tensor| constant(tensor.clone());
 
-        let weights = Weights::seeded(self.seed);
+        let weights = Weights::seeded(self.seed).with_dtype(dtype);
         let (network, learning_rate) = self.recipe.network(&weights, &data);
         let optimizer = Optimizer::adam(&weights, learning_rate).weight_decay(WEIGHT_DECAY);
         let loss = |[x]: [Value; 1]| nn::cross_entropy(network(x.named("x")), fixed(&data.y), fixed(train_mask));
-        let mut trainer = training_model(loss, optimizer).with_options(options.clone());
+        let mut trainer =
+            training_model(loss, optimizer).with_options(options.clone().loss_scaling(self.dtype.loss_scaling()));
         let scores = |[x]: [Value; 1]| {
             let (logits, y, val_mask) = (network(x), fixed(&data.y), fixed(val_mask));
             [
@@ -186,15 +215,22 @@ impl Train {
             ]
         };
         let mut judge = inference_model(scores).with_options(options.clone());
-        let (title, compiled) = (self.recipe.title(), trainer.compile([&data.x]));
+        let title = self.recipe.title();
+        let like_x = data.x.cast(dtype);
+        let compiled = trainer.compile([&like_x]);
         self.common
             .profile
-            .save_if_too_large(title, compiled, || trainer.profile_memory([&data.x]))?;
-        let x = inference_model(row_normalized).with_options(options).call([&data.x])?[0].clone();
+            .save_if_too_large(title, compiled, || trainer.profile_memory([&like_x]))?;
+        let x = inference_model(|[x]| row_normalized(x).cast(dtype))
+            .with_options(options)
+            .call([&data.x])?[0]
+            .clone();
 
         // The best epoch has the highest validation accuracy, and then the lowest validation loss.
         let (mut best_score, mut best_epoch, mut test_accuracy) = ((-1.0, 0.0), 0, 0.0);
-        let (mut run_seconds, mut worst, mut profile) = (Vec::new(), None, None);
+        let mut run_seconds = Vec::new();
+        let mut checked = None;
+        let mut profile = None;
         let outputs = loop {
             if self.common.profile.is_wanted() && run_seconds.len() + 1 == self.epochs.get() {
                 profile = Some(trainer.profile([&x])?);
@@ -206,7 +242,7 @@ impl Train {
                 trainer.call([&x])
             }?;
             run_seconds.push(started.elapsed().as_secs_f64());
-            worst = worst.or(outputs.worst.clone());
+            checked = checked.or_else(|| Checked::of(&outputs));
 
             let scores = judge.call([&x])?;
             let score = (scores[0].item()?, -scores[1].item()?);
@@ -225,7 +261,8 @@ impl Train {
         };
 
         let mut figures = Figures::new(&outputs, run_seconds);
-        (figures.test_accuracy, figures.worst) = (Some(test_accuracy), worst);
+        figures.test_accuracy = Some(test_accuracy);
+        figures.checked = checked;
         let summary = format!(
             "{:.1}% at epoch {best_epoch}, which had the best validation accuracy, {:.1}%",
             100.0 * test_accuracy,

@@ -29,3 +29,4 @@ pub use tracer::{
     assignments, attempt, attributed, call, fail, is_training, output, outputs, overwritten, refuse, scope, scope_at,
 };
 pub use value::{Operand, Value};
+pub use zellige_data::Source;

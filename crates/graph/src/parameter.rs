@@ -124,10 +124,25 @@ impl Parameter {
         with_tracer(|tracer| tracer.parameters.get(self).map(|&id| tracer.value(id)))
     }
 
+    /// The parameter inside a model, with what has been assigned to it so far.
+    #[track_caller]
+    pub fn latest(&self) -> Value {
+        let role = self.role();
+        with_tracer(|tracer| tracer.output(&role)).map_or_else(|| self.value(), Value::of)
+    }
+
+    #[track_caller]
+    fn role(&self) -> Role {
+        Role::State(
+            Value::of(self.value().first_id())
+                .state()
+                .expect("a parameter is a state"),
+        )
+    }
+
     /// Inside a model, gives the parameter the value that it has once the call has succeeded.
     #[track_caller]
     pub fn assign(&self, next: Value) {
-        let current = Value::of(self.value().first_id());
         call("assign", || {
             ensure!(
                 *self.ty() == next.ty(),
@@ -137,7 +152,7 @@ impl Parameter {
                 next.ty()
             );
         });
-        output(Role::State(current.state().expect("a parameter is a state")), next);
+        output(self.role(), next);
     }
 }
 

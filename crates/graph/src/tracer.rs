@@ -85,6 +85,10 @@ impl Tracer {
         id
     }
 
+    pub fn output(&self, role: &Role) -> Option<NodeId> {
+        self.roles.get(role).map(|&position| self.graph.outputs[position].1)
+    }
+
     pub fn add_origin(&mut self, origin: Origin) -> usize {
         self.graph.origins.push(origin);
         self.graph.origins.len() - 1

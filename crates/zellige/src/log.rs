@@ -7,6 +7,31 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Level};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::{Error, Result};
+
+const VARIABLE: &str = "ZELLIGE_LOG";
+
+/// Writes the log to stderr, as far as the environment variable `ZELLIGE_LOG` asks: `info`, `debug`, `trace`, or a
+/// list such as `zellige_lowering=trace,info`.
+///
+/// It installs the process's `tracing` subscriber, unless there is one already, which then gets the log.
+pub fn init() -> Result<()> {
+    let Some(filter) = std::env::var(VARIABLE).ok().filter(|filter| !filter.is_empty()) else {
+        return Ok(());
+    };
+    let filter: Targets = filter
+        .parse()
+        .map_err(|error| Error::BadCall(format!("{VARIABLE}: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
+    let _already_has_one = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    Ok(())
+}
 
 /// The lines that zellige logged during some work.
 #[derive(Clone, Debug)]

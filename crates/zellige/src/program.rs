@@ -177,7 +177,7 @@ impl Program {
     /// Where the cycles and the memory of the next call would go. It changes no parameter.
     pub fn profile(&mut self, inputs: &[&Tensor]) -> Result<Profile> {
         let (_, progress) = self.run(&self.served_parts(inputs)?, Watch::Tiles)?;
-        Ok(Profile::of_run(self.placed(), &progress.report)?)
+        self.profile_of(&progress.report)
     }
 
     /// Runs this many supersteps of a call's first part, so that the tiles' memory can be read.
@@ -215,10 +215,11 @@ impl Program {
     }
 
     pub(crate) fn latest_profile(&self) -> Result<Profile> {
-        Ok(Profile::of_run(
-            self.placed(),
-            self.report().expect("a call leaves its report"),
-        )?)
+        self.profile_of(self.report().expect("a call leaves its report"))
+    }
+
+    fn profile_of(&self, report: &Report) -> Result<Profile> {
+        Ok(Profile::of_run(self.placed(), report)?.with_iterations(self.options.parts()?))
     }
 
     fn served_parts<'a>(&self, inputs: &'a [&'a Tensor]) -> Result<Parts<'a>> {

@@ -2,6 +2,7 @@
 
 use zellige_data::DType;
 
+use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::{constant, uniform, zeros};
 use crate::tracer::{call, current_op, emit, ensure, fail};
 use crate::{Check, Clouds, Error, Op, Search, Type, Value};
@@ -90,8 +91,16 @@ fn checked_points(points: Value, argument: &'static str) -> Value {
         points.ty()
     );
     let points = match points.size(1) {
-        // Points without coordinates all coincide.
-        0 => zeros(points.dtype(), &[points.size(0), 1]),
+        // Points without coordinates all coincide. They cost the caller nothing, so their number has a limit.
+        0 => {
+            let fits = points.size(0) <= MOST_COMPUTED_ELEMENTS;
+            ensure!(
+                fits,
+                "{argument} is {}, but at most {MOST_COMPUTED_ELEMENTS} points without coordinates fit",
+                points.ty()
+            );
+            zeros(points.dtype(), &[points.size(0), 1])
+        }
         _ => points,
     };
     let points = points.cast(points.dtype().widened());
