@@ -11,7 +11,7 @@
 
 use std::collections::HashMap;
 
-use zellige_data::{DType, random};
+use zellige_data::{Binary, DType, random};
 use zellige_graph::{Graph, Node, NodeId, Op, Result, Tensor};
 
 use crate::bounds::{Bounded, Bounds, Interval, distance, floats, widened};
@@ -190,8 +190,12 @@ impl Audit<'_> {
 
         let has_parted = operands.iter().any(|tracks| tracks.whole.is_some());
         if is_decision(node) {
-            if has_parted {
-                self.count_near_ties(id, operands, &local.value);
+            // A user's op may refuse inputs that the machine never had.
+            let wide = has_parted.then(|| self.bounds.unrounded(node, &track(operands, |whole| &whole.wide)).ok());
+            let exact = wide.flatten().or(expected.slack.map(|_| expected.value));
+            // A remainder differs by its rounding too, which is no flip.
+            if let Some(exact) = exact.filter(|_| node.op != Op::Binary(Binary::Rem)) {
+                self.count_near_ties(id, &exact, &local.value);
             }
             return Ok(Tracks { local, whole: None });
         }
@@ -277,14 +281,9 @@ impl Audit<'_> {
         self.verdict.note(compare(id, device, &allowed, Against::Whole));
     }
 
-    fn count_near_ties(&mut self, id: NodeId, operands: &[&Tracks], decided: &Tensor) {
-        let wide = self
-            .bounds
-            .unrounded(&self.evidence.graph[id], &track(operands, |whole| &whole.wide));
-        // A user's op may refuse inputs that the machine never had.
-        let Ok(wide) = wide else { return };
-        let pairs = wide.to_vec().into_iter().zip(decided.to_vec());
-        let flips = pairs.filter(|&(wide, decided)| distance(wide, decided) > 0.0).count();
+    fn count_near_ties(&mut self, id: NodeId, exact: &Tensor, decided: &Tensor) {
+        let pairs = exact.to_vec().into_iter().zip(decided.to_vec());
+        let flips = pairs.filter(|&(exact, decided)| distance(exact, decided) > 0.0).count();
         if flips > 0 {
             self.verdict.near_ties.push((id, flips));
         }

@@ -100,6 +100,13 @@ impl Device {
                     .filter(|(id, node)| needed[id.index()] && matches!(node.op, Op::Custom(_) | Op::MatMul))
                     .flat_map(|(_, node)| node.inputs.clone()),
             );
+            let returned: Vec<NodeId> = graph
+                .outputs
+                .iter()
+                .filter(|(role, _)| !matches!(role, Role::State(_)))
+                .map(|(_, id)| *id)
+                .collect();
+            ids.extend(&returned);
             let probe = Graph {
                 outputs: ids
                     .iter()
@@ -113,6 +120,10 @@ impl Device {
                 for (id, data) in ids.into_iter().zip(probe.run(inputs, &own, options)?.outputs) {
                     stored[id.index()] = Some(Tensor::from_buffer(graph[id].ty.clone(), data)?);
                 }
+                run.outputs = returned
+                    .iter()
+                    .map(|id| stored[id.index()].as_ref().unwrap().buffer().clone())
+                    .collect();
             }
         }
         if section > 0 {
