@@ -1,13 +1,12 @@
 //! The emulated chip, loaded with the sections of one program.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use zellige_graph::{Node, NodeId, Op, Role};
-use zellige_lowering::Settings;
-use zellige_machine::{Executable, Placed, Report, RunOptions};
+use zellige_data::{Element, with_element};
+use zellige_lowering::{Compiled, Section, Settings, Stored};
+use zellige_machine::{Executable, Hooks, Placed, Report, RunOptions};
 
-use crate::{Buffer, Graph, Parameter, Result, Tensor};
+use crate::{Buffer, Graph, Parameter, Result, Tensor, Type};
 
 /// What one run of a section gives.
 pub(crate) struct Ran {
@@ -22,42 +21,37 @@ pub(crate) struct Ran {
 pub(crate) struct Device {
     /// The parameters of all sections, in the order of the resident variables.
     pub states: Vec<Parameter>,
-    sections: Vec<(Graph, Graph, Executable)>,
-    settings: Settings,
+    sections: Vec<Section>,
+    executable: Executable,
 }
 
 pub(crate) fn place(sections: &[&Graph], settings: &Settings) -> Result<Placed> {
-    Ok(zellige_lowering::compile(sections[0], settings, zellige_native::evaluate)?.placed)
+    Ok(zellige_lowering::compile(sections, settings, zellige_native::evaluate)?.placed)
 }
 
 impl Device {
     pub fn load(graphs: &[&Graph], settings: &Settings) -> Result<Self> {
-        let mut seen = HashSet::new();
-        let states = graphs
+        let Compiled {
+            sections,
+            states,
+            placed,
+        } = zellige_lowering::compile(graphs, settings, zellige_native::evaluate)?;
+        sections
             .iter()
-            .flat_map(|graph| &graph.states)
-            .filter(|state| seen.insert(*state))
-            .cloned()
-            .collect();
-        let mut sections = Vec::new();
-        for &graph in graphs {
-            let compiled = zellige_lowering::compile(graph, settings, zellige_native::evaluate)?;
-            tracing::trace!("graph after the passes:\n{}", compiled.graph);
-            sections.push((graph.clone(), compiled.graph, Executable::new(compiled.placed)?));
-        }
+            .for_each(|section| tracing::trace!("graph after the passes:\n{}", section.graph));
         Ok(Self {
             states,
             sections,
-            settings: settings.clone(),
+            executable: Executable::new(placed)?,
         })
     }
 
     pub fn executable(&self) -> &Executable {
-        &self.sections[0].2
+        &self.executable
     }
 
     pub fn optimized(&self) -> &Graph {
-        &self.sections[0].1
+        &self.sections[0].graph
     }
 
     pub fn run(
@@ -68,72 +62,49 @@ impl Device {
         options: RunOptions,
         taps: bool,
     ) -> Result<Ran> {
-        let (graph, _, executable) = &mut self.sections[section];
-        let at: Vec<usize> = graph
-            .states
+        let Section { graph, node_of, stored } = &self.sections[section];
+        let stored = if taps { &stored[..] } else { &[] };
+        let tapped: Vec<_> = stored.iter().flatten().map(|stored| stored.var).collect();
+        let run = self.executable.run_with(
+            inputs,
+            residents,
+            options,
+            Hooks {
+                section,
+                taps: &tapped,
+                interrupt: None,
+            },
+        )?;
+        let mut buffers = run.tapped.into_iter();
+        let value = |(stored, node): (&Option<Stored>, &zellige_graph::Node)| {
+            stored
+                .as_ref()
+                .and_then(|stored| Some(viewed(buffers.next()?, stored, &node.ty)))
+                .transpose()
+        };
+        let values: Vec<Option<Tensor>> = stored.iter().zip(&graph.nodes).map(value).collect::<Result<_>>()?;
+        let stored = node_of
             .iter()
-            .map(|state| self.states.iter().position(|other| other == state).unwrap())
+            .take_while(|_| taps)
+            .map(|node| values[node.as_ref()?.index()].clone())
             .collect();
-        let own: Vec<_> = at.iter().map(|&at| residents[at].clone()).collect();
-        let mut run = executable.run(inputs, &own, options)?;
-        let mut residents = residents.to_vec();
-        at.iter()
-            .zip(run.residents)
-            .for_each(|(&at, value)| residents[at] = value);
-        let mut stored = vec![None; graph.nodes.len()];
-        if taps {
-            let needed = graph.ancestors(graph.roots());
-            let is_heavy = |node: &Node| {
-                matches!(
-                    node.op,
-                    Op::MatMul | Op::Reduce(..) | Op::Custom(_) | Op::Softmax(_) | Op::Check(..)
-                )
-            };
-            let mut ids: Vec<NodeId> = graph
-                .iter()
-                .filter(|(id, node)| needed[id.index()] && is_heavy(node))
-                .map(|(id, _)| id)
-                .collect();
-            ids.extend(
-                graph
-                    .iter()
-                    .filter(|(id, node)| needed[id.index()] && matches!(node.op, Op::Custom(_) | Op::MatMul))
-                    .flat_map(|(_, node)| node.inputs.clone()),
-            );
-            let returned: Vec<NodeId> = graph
-                .outputs
-                .iter()
-                .filter(|(role, _)| !matches!(role, Role::State(_)))
-                .map(|(_, id)| *id)
-                .collect();
-            ids.extend(&returned);
-            let probe = Graph {
-                outputs: ids
-                    .iter()
-                    .enumerate()
-                    .map(|(nth, &id)| (Role::Result(nth), id))
-                    .collect(),
-                ..graph.clone()
-            };
-            let placed = zellige_lowering::compile(&probe, &self.settings, zellige_native::evaluate)?.placed;
-            if let Ok(mut probe) = Executable::new(placed) {
-                for (id, data) in ids.into_iter().zip(probe.run(inputs, &own, options)?.outputs) {
-                    stored[id.index()] = Some(Tensor::from_buffer(graph[id].ty.clone(), data)?);
-                }
-                run.outputs = returned
-                    .iter()
-                    .map(|id| stored[id.index()].as_ref().unwrap().buffer().clone())
-                    .collect();
-            }
-        }
-        if section > 0 {
-            run.report.steps = vec![Default::default(); self.sections[0].2.placed().program().steps().len()];
-        }
         Ok(Ran {
             outputs: run.outputs,
-            residents,
+            residents: run.residents,
             report: run.report,
             stored,
         })
     }
+}
+
+/// A node's value, from the bytes of the variable that it is a view of.
+fn viewed(buffer: Arc<Buffer>, Stored { var, view }: &Stored, ty: &Type) -> Result<Tensor> {
+    if view.is_contiguous() && view.len() == var.elements() {
+        return Ok(Tensor::from_buffer(ty.clone(), buffer)?);
+    }
+    let view = view.simplified();
+    let mut addresses = view.addresses();
+    Ok(with_element!(ty.dtype, T => {
+        Tensor::from_fn(&ty.shape, |_| addresses.next().map_or(T::from_i64(0), |address| buffer.elements::<T>()[address]))
+    }))
 }
