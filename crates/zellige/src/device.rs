@@ -1,28 +1,49 @@
 //! The emulated chip, loaded with the sections of one program.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use zellige_data::{Element, with_element};
+use zellige_data::with_element;
+use zellige_graph::NodeId;
 use zellige_lowering::{Compiled, Section, Settings, Stored};
-use zellige_machine::{Executable, Hooks, Placed, Report, RunOptions};
+use zellige_machine::{Executable, Hooks, Placed, Report, RunOptions, Var};
 
-use crate::{Buffer, Graph, Parameter, Result, Tensor, Type};
+use crate::{Buffer, Graph, Parameter, Result, Tensor};
 
 /// What one run of a section gives.
-pub(crate) struct Ran {
+pub(crate) struct Ran<'a> {
     /// The outputs that are not states.
     pub outputs: Vec<Arc<Buffer>>,
     pub residents: Vec<Arc<Buffer>>,
     pub report: Report,
-    /// If asked for, the value of each traced node that reached tile memory.
-    pub stored: Vec<Option<Tensor>>,
+    section: &'a Section,
+    /// If they were asked for, the variable that each node after the passes lies in.
+    tapped: Vec<Option<Arc<Buffer>>>,
+}
+
+impl Ran<'_> {
+    /// The value of a traced node, if it reached tile memory.
+    pub fn stored(&self, traced: NodeId) -> Option<Tensor> {
+        let node = self.section.node_of[traced.index()]?;
+        let Stored { var, view } = self.section.stored[node.index()].as_ref()?;
+        let buffer = self.tapped[node.index()].as_ref()?;
+        let ty = &self.section.graph[node].ty;
+        if view.is_contiguous() && view.len() == var.elements() {
+            return Some(Tensor::from_buffer(ty.clone(), buffer.clone()).expect("a node's view has its elements"));
+        }
+        let view = view.simplified();
+        let mut addresses = view.addresses();
+        Some(with_element!(ty.dtype, T => {
+            let elements = buffer.elements::<T>();
+            Tensor::from_fn(&ty.shape, |_| elements[addresses.next().expect("a node's view has its elements")])
+        }))
+    }
 }
 
 pub(crate) struct Device {
-    /// The parameters of all sections, in the order of the resident variables.
-    pub states: Vec<Parameter>,
     sections: Vec<Section>,
     executable: Executable,
+    pub interrupt: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 pub(crate) fn place(sections: &[&Graph], settings: &Settings) -> Result<Placed> {
@@ -30,20 +51,22 @@ pub(crate) fn place(sections: &[&Graph], settings: &Settings) -> Result<Placed> 
 }
 
 impl Device {
-    pub fn load(graphs: &[&Graph], settings: &Settings) -> Result<Self> {
+    /// Also returns the parameters of all the graphs, in the order of the resident variables.
+    pub fn load(graphs: &[&Graph], settings: &Settings) -> Result<(Self, Vec<Parameter>)> {
         let Compiled {
             sections,
             states,
             placed,
         } = zellige_lowering::compile(graphs, settings, zellige_native::evaluate)?;
-        sections
-            .iter()
-            .for_each(|section| tracing::trace!("graph after the passes:\n{}", section.graph));
-        Ok(Self {
-            states,
+        for section in &sections {
+            tracing::trace!("graph after the passes:\n{}", section.graph);
+        }
+        let device = Self {
             sections,
             executable: Executable::new(placed)?,
-        })
+            interrupt: None,
+        };
+        Ok((device, states))
     }
 
     pub fn executable(&self) -> &Executable {
@@ -60,51 +83,37 @@ impl Device {
         inputs: &[Arc<Buffer>],
         residents: &[Arc<Buffer>],
         options: RunOptions,
-        taps: bool,
-    ) -> Result<Ran> {
-        let Section { graph, node_of, stored } = &self.sections[section];
-        let stored = if taps { &stored[..] } else { &[] };
-        let tapped: Vec<_> = stored.iter().flatten().map(|stored| stored.var).collect();
-        let run = self.executable.run_with(
-            inputs,
-            residents,
-            options,
-            Hooks {
-                section,
-                taps: &tapped,
-                interrupt: None,
-            },
-        )?;
-        let mut buffers = run.tapped.into_iter();
-        let value = |(stored, node): (&Option<Stored>, &zellige_graph::Node)| {
-            stored
-                .as_ref()
-                .and_then(|stored| Some(viewed(buffers.next()?, stored, &node.ty)))
-                .transpose()
+        is_tapped: bool,
+    ) -> Result<Ran<'_>> {
+        let stored = if is_tapped {
+            &self.sections[section].stored[..]
+        } else {
+            &[]
         };
-        let values: Vec<Option<Tensor>> = stored.iter().zip(&graph.nodes).map(value).collect::<Result<_>>()?;
-        let stored = node_of
-            .iter()
-            .take_while(|_| taps)
-            .map(|node| values[node.as_ref()?.index()].clone())
-            .collect();
+        let mut taps: Vec<Var> = Vec::new();
+        let mut positions = HashMap::new();
+        for stored in stored.iter().flatten() {
+            positions.entry(stored.var).or_insert_with(|| {
+                taps.push(stored.var);
+                taps.len() - 1
+            });
+        }
+        let hooks = Hooks {
+            section,
+            taps: &taps,
+            interrupt: self
+                .interrupt
+                .as_deref()
+                .map(|interrupt| interrupt as &dyn Fn() -> bool),
+        };
+        let run = self.executable.run_with(inputs, residents, options, hooks)?;
+        let buffer_of = |stored: &Stored| run.tapped[positions[&stored.var]].clone();
         Ok(Ran {
+            tapped: stored.iter().map(|stored| stored.as_ref().map(buffer_of)).collect(),
+            section: &self.sections[section],
             outputs: run.outputs,
             residents: run.residents,
             report: run.report,
-            stored,
         })
     }
-}
-
-/// A node's value, from the bytes of the variable that it is a view of.
-fn viewed(buffer: Arc<Buffer>, Stored { var, view }: &Stored, ty: &Type) -> Result<Tensor> {
-    if view.is_contiguous() && view.len() == var.elements() {
-        return Ok(Tensor::from_buffer(ty.clone(), buffer)?);
-    }
-    let view = view.simplified();
-    let mut addresses = view.addresses();
-    Ok(with_element!(ty.dtype, T => {
-        Tensor::from_fn(&ty.shape, |_| addresses.next().map_or(T::from_i64(0), |address| buffer.elements::<T>()[address]))
-    }))
 }

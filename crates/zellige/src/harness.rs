@@ -101,7 +101,7 @@ pub(crate) struct Call<'a> {
     pub states: &'a [Parameter],
     /// Their values before the run.
     pub before: &'a [Arc<Buffer>],
-    pub ran: &'a Ran,
+    pub ran: &'a Ran<'a>,
 }
 
 impl Call<'_> {
@@ -125,7 +125,7 @@ impl Call<'_> {
             inputs: self.inputs,
             states: &states.collect::<Result<Vec<_>, _>>()?,
             outputs: &outputs.collect::<Result<Vec<_>, _>>()?,
-            stored: &|id| self.ran.stored[id.index()].clone(),
+            stored: &|id| self.ran.stored(id),
         };
         let verdict = evidence.audit()?;
         if let Some(mismatch) = verdict.mismatch() {

@@ -103,7 +103,9 @@ pub struct Program {
     options: Options,
     traced: Traced,
     device: Device,
-    /// The positions among the device's states of those that a call leaves changed.
+    /// The parameters of all the graphs, in the order that the device holds them.
+    states: Vec<Parameter>,
+    /// The positions among the states of those that a call leaves changed.
     assigned: Vec<usize>,
     /// Those figures of a call that do not depend on its values.
     stats: Stats,
@@ -120,16 +122,14 @@ impl Program {
     pub(crate) fn compile_since(started: Instant, traced: Traced, options: &Options) -> Result<Self> {
         let (traced, transient) = traced.prepared(options)?;
         let sections = traced.sections();
-        let device = Device::load(&sections, &options.effective_settings())?;
+        let (device, states) = Device::load(&sections, &options.effective_settings())?;
         let lasting: HashSet<&Parameter> = sections.iter().flat_map(|graph| graph.assigned()).collect();
         let lasts = |state: &Parameter| lasting.contains(state) && !transient.contains(state);
         let placed = device.executable().placed();
         let mut nodes = sections.iter().flat_map(|graph| &graph.nodes);
         Ok(Self {
             options: options.clone(),
-            assigned: (0..device.states.len())
-                .filter(|&state| lasts(&device.states[state]))
-                .collect(),
+            assigned: (0..states.len()).filter(|&state| lasts(&states[state])).collect(),
             has_custom_ops: nodes.any(|node| matches!(node.op, Op::Custom(_))),
             stats: Stats {
                 target: Arc::from(&options.settings.target.name[..]),
@@ -143,6 +143,7 @@ impl Program {
             },
             traced,
             device,
+            states,
             report: None,
         })
     }
@@ -151,6 +152,12 @@ impl Program {
     pub fn inspect(traced: impl Into<Traced>, options: &Options) -> Result<Placed> {
         let (traced, _) = traced.into().prepared(options)?;
         device::place(&traced.sections(), &options.effective_settings())
+    }
+
+    /// Makes a call end with [`machine::Error::Interrupted`](crate::machine::Error::Interrupted) once `is_interrupted`
+    /// returns true. It is asked between steps, on the caller's thread.
+    pub fn interrupt_when(&mut self, is_interrupted: impl Fn() -> bool + Send + Sync + 'static) {
+        self.device.interrupt = Some(Box::new(is_interrupted));
     }
 
     /// Why the program does not serve these inputs of one part, if it does not.
@@ -236,11 +243,7 @@ impl Program {
 
     /// A call whose first part the program is known to serve.
     pub(crate) fn call_parts(&mut self, parts: &Parts<'_>, watch: Watch) -> Result<Outputs> {
-        let assigned: Vec<Parameter> = self
-            .assigned
-            .iter()
-            .map(|&state| self.device.states[state].clone())
-            .collect();
+        let assigned: Vec<Parameter> = self.assigned.iter().map(|&state| self.states[state].clone()).collect();
         let claim = Parameter::claim(&assigned);
         let (tensors, progress) = self.run(parts, watch)?;
         let mut updates = Vec::with_capacity(assigned.len());
@@ -255,7 +258,7 @@ impl Program {
     }
 
     fn residents(&self) -> Vec<Arc<Buffer>> {
-        buffers(&Parameter::get_all(&self.device.states))
+        buffers(&Parameter::get_all(&self.states))
     }
 
     /// Runs every part, and the update whenever it is due. It changes no parameter.
@@ -285,7 +288,7 @@ impl Program {
                 let call = harness::Call {
                     graph: sections[section],
                     inputs,
-                    states: &self.device.states,
+                    states: &self.states,
                     before: &progress.residents,
                     ran: &ran,
                 };

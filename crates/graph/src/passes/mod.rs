@@ -1,13 +1,15 @@
 //! Rewrites that turn a traced graph into the form that lowering takes. The graph is verified after each.
 
 mod cleanup;
-
 mod fold;
 mod normalize;
 mod rows;
 mod scatter;
 
 use std::borrow::Cow;
+
+use cleanup::{common_subexpressions, dead_code};
+use scatter::{remove_index_expansion, remove_zeros_output};
 
 use crate::tracer::{emit_result, on_behalf_of};
 use crate::{Evaluator, Graph, Node, NodeId, Result, Trace, TraceOptions, Value, output};
@@ -79,31 +81,25 @@ type Pass = fn(&Graph, &Context) -> Result<Optimized>;
 /// in a type of at least 32 bits, and there is no `out` and no [`Op::Arg`](crate::Op::Arg).
 pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let on = context.passes;
-    let pipeline: [(&'static str, bool, Pass); 8] = [
-        (
-            "remove_zeros_output",
-            on.remove_zeros_output,
-            scatter::remove_zeros_output,
-        ),
-        (
+    let step = |name, is_on: bool, pass: Pass| is_on.then_some((name, pass));
+    let pipeline = [
+        step("remove_zeros_output", on.remove_zeros_output, remove_zeros_output),
+        step(
             "remove_index_expansion",
             on.remove_index_expansion,
-            scatter::remove_index_expansion,
+            remove_index_expansion,
         ),
-        ("dead_code", on.dead_code, cleanup::dead_code),
-        ("normalize", true, normalize::run),
-        ("rows", true, rows::run),
-        (
-            "common_subexpressions",
-            on.common_subexpressions,
-            cleanup::common_subexpressions,
-        ),
-        ("fold_constants", on.fold_constants, fold::run),
-        ("dead_code", on.dead_code, cleanup::dead_code),
+        step("dead_code", on.dead_code, dead_code),
+        step("normalize", true, normalize::run),
+        step("rows", true, rows::run),
+        step("common_subexpressions", on.common_subexpressions, common_subexpressions),
+        step("fold_constants", on.fold_constants, fold::run),
+        step("common_subexpressions", on.common_subexpressions, common_subexpressions),
+        step("dead_code", on.dead_code, dead_code),
     ];
     let mut graph = Cow::Borrowed(traced);
     let mut node_of: Vec<_> = traced.iter().map(|(id, _)| Some(id)).collect();
-    for (name, _, pass) in pipeline.into_iter().filter(|&(_, is_on, _)| is_on) {
+    for (name, pass) in pipeline.into_iter().flatten() {
         let next = pass(&graph, context)?;
         next.graph.verify(name)?;
         tracing::trace!("pass {name}: {} nodes to {}", graph.nodes.len(), next.graph.nodes.len());

@@ -84,7 +84,9 @@ impl Format {
 
     fn round_one(self, x: Interval, accuracy: Accuracy) -> Interval {
         let with_slack = |slack| Interval { slack, ..x };
-        if x.centre.is_infinite() && self.numerics.overflow != Overflow::Infinity {
+        // What overflows the type that it is computed in is an infinity by the time that it is rounded.
+        let is_beyond = x.centre.is_finite() && x.centre.abs() + x.slack >= greatest(self.dtype.widened());
+        if is_beyond && self.numerics.overflow != Overflow::Infinity {
             return with_slack(f64::INFINITY);
         }
         if !x.centre.is_finite()
