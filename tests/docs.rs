@@ -13,6 +13,7 @@ pages! {
     coming_from "../docs/coming-from.md"
     debugging "../docs/debugging.md"
     models "../docs/models.md"
+    numerics "../docs/numerics.md"
     profiling "../docs/profiling.md"
     training "../docs/training.md"
     vertices "../docs/vertices.md"
