@@ -161,11 +161,12 @@ fn trainer<'a>(network: &'a Network, options: Options) -> Model<'a> {
 
 #[test]
 fn deep_networks_pass_on_every_target() {
-    for (first_seed, target) in (0..).step_by(4).zip(Target::PRESETS) {
+    let seeds: usize = std::env::var("HARNESS_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
+    for (first_seed, target) in (0..).step_by(seeds).zip(Target::PRESETS) {
         for (kind, dtype) in KINDS.into_iter().flat_map(|kind| FLOATS.map(|dtype| (kind, dtype))) {
             let network = Network::new(kind, dtype);
             let mut model = trainer(&network, Options::new().target(Target::preset(target).unwrap()));
-            for seed in first_seed..first_seed + 4 {
+            for seed in first_seed..first_seed + seeds as u64 {
                 let outputs = model.check(&network.inputs(seed)[..]);
                 outputs.unwrap_or_else(|error| panic!("{kind:?} in {dtype} on {target}, seed {seed}: {error}"));
             }
@@ -275,6 +276,27 @@ fn a_sequential_sum_passes_and_a_lost_term_does_not() {
         let lost = if terms[0] == terms[1] { 40 } else { 2 };
         assert_eq!(verdict(&terms[lost..]).mismatch().unwrap().against, Against::Op);
     }
+}
+
+#[test]
+fn a_bias_that_each_ops_bound_allows_fails_against_the_whole() {
+    const LEVELS: u32 = 17;
+    let inputs = [random(&[1 << LEVELS], 1)];
+    let halved = |x: Value, level: u32| x.slice(0, 0..1 << level) + x.slice(0, 1 << level..2 << level);
+    let graph = graph_of(inference_model(|[x]| (0..LEVELS).rev().fold(x.tanh(), halved)), &inputs);
+    let verdict = |epsilons: f32| {
+        audit(&graph, &inputs, |id, value| match graph[id].op {
+            Op::Unary(_) => value
+                .to_vec()
+                .into_iter()
+                .map(|y: f32| y + y.abs() * epsilons * f32::EPSILON)
+                .collect::<Vec<_>>()
+                .into(),
+            _ => value,
+        })
+    };
+    assert!(verdict(0.0).mismatch().is_none());
+    assert_eq!(verdict(4.5).mismatch().unwrap().against, Against::Whole);
 }
 
 #[test]

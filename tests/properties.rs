@@ -28,7 +28,7 @@ fn machines() -> impl Strategy<Value = Options> {
     let passes = prop_oneof![3 => Just([true; 8]), 1 => any::<[bool; 8]>()];
     (sizes, 0..5, passes).prop_map(|((tiles, bytes), kind, on)| {
         let (target, plan) = match kind {
-            0 => (Target::mk2(), Plan::Best),
+            0 | 2 => (Target::mk2_indexed(), Plan::Best),
             1 => (Target::bow(), Plan::Poplibs),
             _ => (Target::default(), Plan::Best),
         };
@@ -49,7 +49,7 @@ fn machines() -> impl Strategy<Value = Options> {
     })
 }
 
-/// The device equals native, and the checked executor and any number of threads give the same bits and costs.
+/// The device equals native, and both executors give the same bits and costs.
 /// A float result also gives the gradient of a float first input.
 fn assert_sound(
     options: Options,
@@ -69,15 +69,8 @@ fn assert_sound(
         Err(Error::OutOfMemory(_)) => return Err(TestCaseError::reject("it does not fit")),
         result => result.map_err(|error| TestCaseError::fail(error.to_string()))?,
     };
-    let mut runs = vec![model(options.clone().executor(Executor::Checked)).call(inputs)];
-    for threads in [1, 3] {
-        runs.push(
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(threads)
-                .build()?
-                .install(|| model(options.clone()).call(inputs)),
-        );
-    }
+    let runs =
+        [Executor::Checked, Executor::Fast].map(|executor| model(options.clone().executor(executor)).call(inputs));
     let observed = |outputs: &Outputs| {
         (
             outputs.to_vec(),

@@ -4,11 +4,15 @@ use approx::relative_eq;
 use zellige::prelude::*;
 use zellige::{IntoOutputs, Outputs};
 
-/// Every scenario runs on the default target, on four tiles, and with static exchanges alone.
+/// Every scenario runs on the default target, on four tiles, and with an indexed exchange.
 pub fn targets() -> impl Iterator<Item = Options> {
-    [Target::default(), Target::default().with_tiles(4), Target::mk2()]
-        .into_iter()
-        .map(|target| Options::new().target(target))
+    [
+        Target::default(),
+        Target::default().with_tiles(4),
+        Target::mk2_indexed(),
+    ]
+    .into_iter()
+    .map(|target| Options::new().target(target))
 }
 
 /// Runs a model through the harness.

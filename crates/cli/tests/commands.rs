@@ -249,3 +249,25 @@ fn training_reports_its_accuracy() {
         );
     }
 }
+
+#[test]
+fn results_and_cycles_do_not_depend_on_the_number_of_threads() {
+    let folder = with_arrays(&[
+        ("src", Tensor::uniform(&[40_000, 16], -1.0, 1.0, 1)),
+        ("index", Tensor::random_index(&[40_000], 500, 2)),
+    ]);
+    let run = |threads: &str| {
+        let output = Command::new(env!("CARGO_BIN_EXE_zellige"))
+            .args("op scatter_softmax in.npz --set dim=0 -o out.npz --json".split(' '))
+            .env("RAYON_NUM_THREADS", threads)
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let figures: Value = serde_json::from_slice(&output.stdout).unwrap();
+        (
+            figures["cycles"].as_u64().unwrap(),
+            written(&folder.path().join("out.npz")),
+        )
+    };
+    assert!(run("1") == run("3"));
+}

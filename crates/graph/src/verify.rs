@@ -75,7 +75,37 @@ impl Graph {
             }
             (Op::Neighbors(_), [x, y]) => resized(x, 0, ty.shape[0]) == **y,
             (Op::Custom(_), _) => true,
-            _ => false,
+            // The wrong number of inputs.
+            (
+                Op::Input(_)
+                | Op::State(_)
+                | Op::Constant(_)
+                | Op::Iota
+                | Op::Uniform(_)
+                | Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Select
+                | Op::Cast
+                | Op::Reshape
+                | Op::Detach
+                | Op::Permute(_)
+                | Op::Expand
+                | Op::Slice(..)
+                | Op::Unslice(..)
+                | Op::MatMul
+                | Op::Check(..)
+                | Op::PtrToIndex
+                | Op::Gather(_)
+                | Op::Reduce(..)
+                | Op::Arg(..)
+                | Op::Softmax(_)
+                | Op::LogSoftmax(_)
+                | Op::Scan(..)
+                | Op::Sort { .. }
+                | Op::Fps(..)
+                | Op::Neighbors(_),
+                _,
+            ) => false,
         }
     }
 }

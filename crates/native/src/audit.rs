@@ -11,17 +11,13 @@
 
 use std::collections::HashMap;
 
-use zellige_data::{Binary, DType, random};
+use zellige_data::{Binary, DType};
 use zellige_graph::{Graph, Node, NodeId, Op, Result, Tensor};
 
 use crate::bounds::{Bounded, Bounds, Interval, distance, floats, widened};
 use crate::elementwise::is_stepped;
+use crate::jitter::Jitter;
 use crate::walk;
-
-/// An output may be this many times as far from the wide track as the jittered track is.
-const STRAY_FACTOR: f64 = 8.0;
-/// One jittered run may land near the wide track by chance, so a failure is tried with this many.
-const JITTER_SEEDS: u64 = 6;
 
 /// What an element was compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +108,7 @@ impl Evidence<'_> {
             },
             outputs,
             is_operand,
-            seed: 0,
+            jitter: Jitter::FIRST,
             strays: HashMap::new(),
             verdict: Verdict::default(),
         };
@@ -121,15 +117,12 @@ impl Evidence<'_> {
                 audit.visit(id, operands)
             })?;
             let verdict = std::mem::take(&mut audit.verdict);
-            let is_settled = verdict.mismatch().is_none_or(|mismatch| match mismatch.against {
-                Against::Op => audit.bounds.allows_drift,
-                Against::Whole => audit.seed + 1 == JITTER_SEEDS,
-            });
-            if is_settled {
-                return Ok(verdict);
+            match (verdict.mismatch().map(|mismatch| mismatch.against), audit.jitter.next()) {
+                (Some(Against::Op), _) if !audit.bounds.allows_drift => {}
+                (Some(Against::Whole), Some(next)) => audit.jitter = next,
+                _ => return Ok(verdict),
             }
             audit.bounds.allows_drift = true;
-            audit.seed += 1;
         }
     }
 }
@@ -159,8 +152,8 @@ struct Audit<'a> {
     bounds: Bounds<'a>,
     outputs: HashMap<NodeId, Vec<&'a Tensor>>,
     is_operand: Vec<bool>,
-    seed: u64,
-    /// For each output, the farthest that a jittered run has been from the wide track.
+    jitter: Jitter,
+    /// For each output, how far from the wide track the jittered runs so far allow it to be.
     strays: HashMap<NodeId, f64>,
     verdict: Verdict,
 }
@@ -236,31 +229,18 @@ impl Audit<'_> {
         let ty = &self.evidence.graph[id].ty;
         let format = self.bounds.format(ty.dtype);
         let (expected, local) = (expected.intervals(), local.intervals());
-        let key = random::key(self.seed, id.index() as u64);
+        let jitter = self.jitter.of(id);
         let followed = |at: usize, own: f64| {
             let local = local.at(at).centre;
             let is_decided =
                 format.is_at_limit(local) || format.is_at_limit(own) || expected.at(at).slack.is_infinite();
             if is_decided { local } else { own }
         };
-        let jitter = |at: usize| {
-            let Interval { centre, slack } = expected.at(at);
-            // Errors may also all point one way, which the last run tries.
-            let goes_up = if self.seed + 1 == JITTER_SEEDS {
-                centre > 0.0
-            } else {
-                random::uniform(key, at as u32) < 0.5
-            };
-            match goes_up {
-                _ if !is_stored => 0.0,
-                true => slack,
-                false => -slack,
-            }
-        };
+        let moved = |at: usize| if is_stored { jitter(at, expected.at(at)) } else { 0.0 };
         let (wide, jittered) = (floats(&unrounded.wide), floats(&unrounded.jittered));
         Whole {
             wide: Tensor::from_fn(&ty.shape, |at| followed(at, wide[at])),
-            jittered: Tensor::from_fn(&ty.shape, |at| followed(at, jittered[at] + jitter(at))).cast(ty.dtype),
+            jittered: Tensor::from_fn(&ty.shape, |at| followed(at, jittered[at] + moved(at))).cast(ty.dtype),
         }
     }
 
@@ -268,15 +248,13 @@ impl Audit<'_> {
         let distances = floats(&whole.wide)
             .iter()
             .zip(whole.jittered.to_vec())
-            .map(|(&wide, jittered)| distance(wide, jittered));
+            .map(|(&wide, jittered)| self.jitter.margin() * distance(wide, jittered));
         let stray = self.strays.entry(id).or_default();
         *stray = distances.filter(|gap| gap.is_finite()).fold(*stray, f64::max);
         let expected = expected.intervals();
         let allowed = Bounded {
             value: whole.wide.clone(),
-            slack: Some(Tensor::from_fn(device.shape(), |at| {
-                STRAY_FACTOR * *stray + expected.at(at).slack
-            })),
+            slack: Some(Tensor::from_fn(device.shape(), |at| *stray + expected.at(at).slack)),
         };
         self.verdict.note(compare(id, device, &allowed, Against::Whole));
     }

@@ -6,6 +6,7 @@
 mod audit;
 mod bounds;
 mod elementwise;
+mod jitter;
 mod matmul;
 mod points;
 mod rearrange;

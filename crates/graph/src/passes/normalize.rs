@@ -12,74 +12,65 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
         let wide = |value: Value| value.cast(value.dtype().widened());
         let groups = |by| Groups::of(by, inputs, inputs[0]);
         let out = inputs.get(2).copied();
-        Some(
-            match node.op {
-                // Naming an expansion adds this, for the sake of gradients, which have been traced by now.
-                Op::Reshape if inputs[0].ty() == node.ty => inputs[0],
-                Op::Reduce(reduction, by) => reduce(&groups(by), reduction, wide(inputs[0]), out),
-                Op::Arg(reduction, by) => arg(&groups(by), reduction, wide(inputs[0]), out.map(wide)),
-                Op::Scan(reduction, axis) => wide(inputs[0]).scan(reduction, axis as isize),
-                Op::Softmax(by) => groups(by).softmax(Op::Softmax, wide(inputs[0])),
-                Op::LogSoftmax(by) => groups(by).softmax(Op::LogSoftmax, wide(inputs[0])),
-                _ => return None,
-            }
-            .cast(node.ty.dtype),
-        )
+        let plain = match node.op {
+            // Naming an expansion adds this, for the sake of gradients, which have been traced by now.
+            Op::Reshape if inputs[0].ty() == node.ty => inputs[0],
+            Op::Reduce(reduction, by) => reduce(&groups(by), reduction, wide(inputs[0]), out),
+            Op::Arg(reduction, by) => arg(&groups(by), reduction, wide(inputs[0]), out.map(wide)),
+            Op::Scan(reduction, axis) => wide(inputs[0]).scan(reduction, axis as isize),
+            Op::Softmax(by) => groups(by).softmax(Op::Softmax, wide(inputs[0])),
+            Op::LogSoftmax(by) => groups(by).softmax(Op::LogSoftmax, wide(inputs[0])),
+            _ => return None,
+        };
+        Some(plain.cast(node.ty.dtype))
     })
 }
 
 fn reduce(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) -> Value {
-    let integer_mean = reduction == Reduction::Mean && src.dtype().is_integer();
-    let src = if integer_mean { src.cast(DType::I64) } else { src };
-    let mean = |sum: Value| {
-        let count = groups.count().maximum(1).cast(sum.dtype());
-        if integer_mean {
-            sum.floor_div(count)
-        } else {
-            sum / count
+    let is_integer_mean = reduction == Reduction::Mean && src.dtype().is_integer();
+    let src = if is_integer_mean { src.cast(DType::I64) } else { src };
+    match out {
+        Some(out) => {
+            let merged = merge(groups, reduction, src, out.cast(src.dtype()));
+            where_(groups.count().eq(0), out, merged.cast(out.dtype()))
         }
-    };
-    let Some(out) = out else {
-        return if integer_mean {
-            mean(groups.reduce(Reduction::Sum, src))
-        } else {
-            groups.reduce(reduction, src)
-        };
-    };
-    let own = groups.reduce(
-        if reduction == Reduction::Mean {
-            Reduction::Sum
-        } else {
-            reduction
-        },
-        src,
-    );
-    let old = out.cast(src.dtype());
-    let merged = match reduction {
-        Reduction::Sum => old + own,
-        Reduction::Mean => mean(old + own),
+        None if is_integer_mean => mean(groups, groups.reduce(Reduction::Sum, src)),
+        None => groups.reduce(reduction, src),
+    }
+}
+
+fn mean(groups: &Groups, sum: Value) -> Value {
+    let count = groups.count().maximum(1).cast(sum.dtype());
+    if sum.dtype().is_integer() {
+        sum.floor_div(count)
+    } else {
+        sum / count
+    }
+}
+
+/// The reduction of each segment together with its element of `out`.
+fn merge(groups: &Groups, reduction: Reduction, src: Value, out: Value) -> Value {
+    let own = || groups.reduce(reduction, src);
+    match reduction {
+        Reduction::Sum => out + own(),
+        Reduction::Mean => mean(groups, out + groups.reduce(Reduction::Sum, src)),
         Reduction::Mul if src.dtype().is_float() => {
             // A product of finite members may overflow, which a zero must survive.
-            where_(
-                old.eq(0.0) & own.abs().eq(f64::INFINITY) & groups.reduce(Reduction::Sum, src * 0.0).eq(0.0),
-                old,
-                old * own,
-            )
+            let own = own();
+            let are_finite = groups.reduce(Reduction::Sum, src * 0.0).eq(0.0);
+            where_(out.eq(0.0) & own.abs().eq(f64::INFINITY) & are_finite, out, out * own)
         }
-        Reduction::Mul => old * own,
-        Reduction::Min => old.minimum(own),
-        Reduction::Max => old.maximum(own),
+        Reduction::Mul => out * own(),
+        Reduction::Min => out.minimum(own()),
+        Reduction::Max => out.maximum(own()),
         Reduction::LogSumExp => {
-            let larger = old.maximum(own);
-            where_(
-                larger.is_finite(),
-                larger + (old.minimum(own) - larger).exp().log1p(),
-                larger,
-            )
+            let own = own();
+            let larger = out.maximum(own);
+            let joined = larger + (out.minimum(own) - larger).exp().log1p();
+            where_(larger.is_finite(), joined, larger)
         }
         Reduction::Std { .. } => unreachable!("tracing refuses a standard deviation with out"),
-    };
-    where_(groups.count().eq(0), out, merged.cast(out.dtype()))
+    }
 }
 
 /// The first winner is the one farthest from the end. A distance of 0 stands for no winner.
@@ -104,17 +95,13 @@ fn arg(groups: &Groups, reduction: Reduction, src: Value, out: Option<Value>) ->
     let len = groups.shape[axis] as f64;
     let best = groups.reduce(reduction, src);
     let wins = src.eq(groups.spread(best)) | src.is_nan();
-    let distance = groups.reduce(
-        Reduction::Max,
-        where_(wins, len - positions(&groups.shape, groups.by.axis), 0),
-    );
-    let out_holds = out.map(|out| {
-        out.is_nan()
-            | if reduction == Reduction::Max {
-                out.ge(best)
-            } else {
-                out.le(best)
-            }
-    });
-    len - out_holds.map_or(distance, |out_holds| where_(out_holds, 0, distance))
+    let from_end = len - positions(&groups.shape, axis);
+    let distance = groups.reduce(Reduction::Max, where_(wins, from_end, 0));
+    let Some(out) = out else { return len - distance };
+    let is_as_good = if reduction == Reduction::Max {
+        out.ge(best)
+    } else {
+        out.le(best)
+    };
+    len - where_(out.is_nan() | is_as_good, 0, distance)
 }

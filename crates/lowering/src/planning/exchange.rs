@@ -111,10 +111,11 @@ impl Transfer {
     pub fn even_size(&self, grid: &Grid) -> Option<usize> {
         let size = self.block(&grid.sizes).len();
         // Only the last vertex of all may be short.
-let mut later_cuts = (0..AXES).skip_while(|&axis| grid.pieces(axis) == 1).skip(1);
-let are_equal = later_cuts.all(|axis| grid.shape[axis].is_multiple_of(grid.sizes[axis]) || !self.pattern.follows.contains(&Follow::Axis(axis)));
-(grid.supersteps() == 1 && are_equal && self.is_in_order(grid))
-            .then_some(size)
+        let mut later_cuts = (0..AXES).skip_while(|&axis| grid.pieces(axis) == 1).skip(1);
+        let are_equal = later_cuts.all(|axis| {
+            grid.shape[axis].is_multiple_of(grid.sizes[axis]) || !self.pattern.follows.contains(&Follow::Axis(axis))
+        });
+        (grid.supersteps() == 1 && are_equal && self.is_in_order(grid)).then_some(size)
     }
 
     /// The tiles on which the grid would find the operand in place, if it has any yet.

@@ -1,12 +1,14 @@
 //! The pieces of a training step, on symbolic values. [`Optimizer`] is made of them, and an importer that keeps its
 //! own optimiser's state calls them directly.
 
+mod group;
 mod master;
 mod optimizer;
 mod rules;
 mod step;
 
+pub use group::Group;
 pub use master::MasterWeight;
-pub use optimizer::{Group, Optimizer};
+pub use optimizer::Optimizer;
 pub use rules::{Hyper, Rule, Slot, Update, clip_by_norm};
 pub use step::{LossScaling, TrainingStep};

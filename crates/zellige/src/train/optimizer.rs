@@ -1,54 +1,13 @@
 //! Optimisers. They run on the device as part of a training model's program.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use zellige_data::Source;
 
-use super::{Hyper, MasterWeight, Rule, Slot, Update, clip_by_norm};
+use super::{Group, Hyper, MasterWeight, Rule, Slot, Update, clip_by_norm};
 use crate::ops::constant;
 use crate::{OpError, Parameter, Result, Tensor, Value, Weights, fail};
-
-/// Weights that have their own learning rate or weight decay. See [`Optimizer::group`].
-#[derive(Clone)]
-pub struct Group {
-    name: String,
-    contains: Arc<dyn Fn(&str) -> bool + Send + Sync>,
-    learning_rate: Option<Parameter>,
-    weight_decay: Option<f64>,
-}
-
-impl Group {
-    /// The weights whose names `contains` accepts, with the optimiser's settings.
-    pub fn new(name: &str, contains: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        Self {
-            name: name.into(),
-            contains: Arc::new(contains),
-            learning_rate: None,
-            weight_decay: None,
-        }
-    }
-
-    /// The group's own learning rate.
-    pub fn learning_rate(mut self, learning_rate: f64) -> Self {
-        let name = format!("optimizer.learning_rate.{}", self.name);
-        self.learning_rate = Some(Parameter::new(name, Tensor::scalar(learning_rate)));
-        self
-    }
-
-    /// The group's own weight decay.
-    pub fn weight_decay(mut self, weight_decay: f64) -> Self {
-        self.weight_decay = Some(weight_decay);
-        self
-    }
-}
-
-impl fmt::Debug for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Group").field(&self.name).finish()
-    }
-}
 
 /// An update rule, its settings and its state. Clones share the state.
 ///

@@ -125,8 +125,10 @@ impl<'e> Estimator<'e> {
         for columns in halvings(outer) {
             let lanes = outer.div_ceil(columns);
             let nodes = chip.tiles() / lanes;
-if nodes == 0 && self.transport == Transport::Network { break; }
-if is_dealt {
+            if nodes == 0 && self.transport == Transport::Network {
+                break;
+            }
+            if is_dealt {
                 let known = derived.orders.iter().filter_map(|order| {
                     if let Ordered::Network(order) = &**order {
                         Some(order.borrow().plan().clone())
