@@ -11,6 +11,9 @@ const PREFETCH_BYTES: usize = 2048;
 const PREFETCH_ROWS: usize = 24;
 /// A table of fewer bytes stays in cache without being asked for.
 const CACHED_TABLE: usize = 256 << 10;
+/// A result of more bytes will have left the cache before it is read, so it goes around it.
+#[cfg(target_arch = "x86_64")]
+const CACHED_RESULT: usize = 4 << 20;
 /// The side of the squares in which a matrix is transposed.
 const SQUARE: usize = 16;
 
@@ -156,7 +159,7 @@ fn copy_row<const MOVE: usize>(from: &[u8], to: &mut [u8]) {
 }
 
 #[inline(always)]
-fn pick_in_moves<const MOVE: usize>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8]) {
+fn pick_with(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8], copy: impl Fn(&[u8], &mut [u8])) {
     let row_of = |key: i32| key.wrapping_sub(picks.first) as u32 as usize;
     let ask_for = |key: i32| {
         let row = table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
@@ -180,23 +183,50 @@ fn pick_in_moves<const MOVE: usize>(table: Table<'_>, row_bytes: usize, picks: P
             ask_for(coming);
         }
         match row_of(key) {
-            row if row < table.rows => copy_row::<MOVE>(&table.bytes[row * table.pitch..][..row_bytes], to),
+            row if row < table.rows => copy(&table.bytes[row * table.pitch..][..row_bytes], to),
             _ => to.fill(0),
         }
     }
 }
 
+/// Returns whether the rows were worth writing around the cache, and could be.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+#[inline(always)]
+fn stream_rows(table: Table<'_>, picks: Picks<'_>, out: &mut [u8]) -> bool {
+    use std::arch::x86_64::{_mm_sfence, _mm_stream_si128};
+    if out.len() <= CACHED_RESULT || !(out.as_ptr().addr() | table.row_bytes).is_multiple_of(CACHE_LINE) {
+        return false;
+    }
+    let stream = |from: &[u8], to: &mut [u8]| {
+        for (from, to) in from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0) {
+            // SAFETY: each row is aligned, and the fence comes before anything reads it.
+            unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), bytemuck::cast(*from)) };
+        }
+    };
+    pick_with(table, table.row_bytes, picks, out, stream);
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { _mm_sfence() };
+    true
+}
+
 vectorized! {
     fn pick_rows(table: Table<'_>, picks: Picks<'_>, out: &mut [u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if stream_rows(table, picks, out) {
+            return;
+        }
         match table.row_bytes {
-            4 => pick_in_moves::<4>(table, 4, picks, out),
-            32 => pick_in_moves::<32>(table, 32, picks, out),
-            64 => pick_in_moves::<64>(table, 64, picks, out),
-            bytes => with_move!(bytes, MOVE => pick_in_moves::<MOVE>(table, bytes, picks, out)),
+            4 => pick_with(table, 4, picks, out, #[inline(always)] |from, to| copy_row::<4>(from, to)),
+            32 => pick_with(table, 32, picks, out, #[inline(always)] |from, to| copy_row::<32>(from, to)),
+            64 => pick_with(table, 64, picks, out, #[inline(always)] |from, to| copy_row::<64>(from, to)),
+            bytes => with_move!(bytes, MOVE => {
+                pick_with(table, bytes, picks, out, #[inline(always)] |from, to| copy_row::<MOVE>(from, to))
+            }),
         }
     }
 
-    fn copy_spaced_rows(table: Table<'_>, out: &mut [u8]) {
+fn copy_spaced_rows(table: Table<'_>, out: &mut [u8]) {
         with_move!(table.row_bytes, MOVE => for (row, to) in out.chunks_exact_mut(table.row_bytes).enumerate() {
             copy_row::<MOVE>(&table.bytes[row * table.pitch..][..table.row_bytes], to);
         });

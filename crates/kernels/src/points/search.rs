@@ -1,5 +1,7 @@
 //! The nearest points to a query.
 
+use std::hint::select_unpredictable;
+
 use num_traits::Bounded;
 use zellige_data::vectorized;
 
@@ -66,12 +68,12 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
             },
         ) {
             let entry = distances[slot].ranked(ids[slot] as u32);
-            if entry < nearest[last] && floor.is_none_or(|floor| entry > floor) {
-                insert(nearest, entry);
-                inserted += 1;
-            }
-        }
-    }
+            if floor.is_none_or(|floor| entry > floor) {
+inserted += usize::from(entry < nearest[last]);
+insert(nearest, entry);
+}
+}
+}
 }
 
 /// The `k`-th least distance, or the greatest. Finding it without branches saves most insertions in an empty list.
@@ -97,20 +99,23 @@ fn bound_on_nearest<T: Real, const SLOTS: usize>(distances: &[T; SLOTS], k: usiz
     bytemuck::cast(bound)
 }
 
-/// Puts an entry in a sorted list, whose last entry it beats.
+/// Puts an entry in a sorted list, unless it would come after the last.
 #[inline(always)]
-fn insert<R: Ord + Copy>(list: &mut [R], entry: R) {
-    let mut place = list.len() - 1;
-    if place > SHORT_LIST {
-        let start = list.partition_point(|&other| other < entry);
-        list.copy_within(start..place, start + 1);
-        place = start;
+fn insert<R: Ord + Copy>(list: &mut [R], mut entry: R) {
+    if list.len() > SHORT_LIST {
+        let last = list.len() - 1;
+        if entry < list[last] {
+            let place = list.partition_point(|&other| other < entry);
+            list.copy_within(place..last, place + 1);
+            list[place] = entry;
+        }
+        return;
     }
-    while place > 0 && entry < list[place - 1] {
-        list[place] = list[place - 1];
-        place -= 1;
+    // Passing over the whole list is quicker than a branch that cannot be predicted.
+    for own in list {
+        let is_nearer = entry < *own;
+        (*own, entry) = (select_unpredictable(is_nearer, entry, *own), select_unpredictable(is_nearer, *own, entry));
     }
-    list[place] = entry;
 }
 
 /// The first position of a value that is there, found without branches.

@@ -2,7 +2,7 @@
 
 use zellige_machine::{Grid, NetworkCost};
 
-/// Among plans within this factor of the fastest, the one with the least total work is taken.
+/// A plan may take this factor more cycles than the fastest, if it saves a larger factor of the total work.
 const NEAR_ENOUGH: f64 = 1.25;
 /// More cycles, for each byte too many, than any plan that fits can take.
 const CROWDING: f64 = 1e12;
@@ -93,7 +93,7 @@ pub struct Candidate<P> {
     pub cost: Cost,
 }
 
-fn least_work_within<P>(factor: f64, candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
+fn best_within<P>(factor: f64, candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
     let candidates: Vec<Candidate<P>> = candidates.into_iter().collect();
     let fewest = candidates
         .iter()
@@ -103,17 +103,18 @@ fn least_work_within<P>(factor: f64, candidates: impl IntoIterator<Item = Candid
     let near = candidates
         .into_iter()
         .filter(|candidate| candidate.cost.cycles <= limit);
-    near.min_by(|a, b| a.cost.work.total_cmp(&b.cost.work))
+    let score = |candidate: &Candidate<P>| candidate.cost.cycles * candidate.cost.work;
+near.min_by(|a, b| score(a).total_cmp(&score(b)))
         .expect("every job has a plan")
 }
 
-/// The plan with the least work, of those that are near enough to the fastest. There must be one.
+/// The least product of cycles and work, among the plans that are near enough to the fastest. There must be one.
 pub fn choose<P>(candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
-    least_work_within(NEAR_ENOUGH, candidates)
+    best_within(NEAR_ENOUGH, candidates)
 }
 
 pub fn fastest<P>(candidates: impl IntoIterator<Item = Candidate<P>>) -> Candidate<P> {
-    least_work_within(1.0, candidates)
+    best_within(1.0, candidates)
 }
 
 /// The plans that could still be chosen: near enough to the fastest, and not beaten in both cycles and work.

@@ -13,12 +13,12 @@ use crate::formula::evaluator::Routed;
 use crate::formula::inputs::{Lookups, Prices};
 use crate::ops::elementwise::{lookup_cost, resolve_lookups, shaped};
 use crate::ops::reducer::Reducing;
-use crate::planning::cuts::{even_size, halvings, ladder, pieces};
+use crate::planning::cuts::{even_size, halvings, has_no_lone_column, ladder, pieces};
 use crate::planning::exchange;
 use crate::planning::{Candidate, Chip, Cost, Job, Need, Planner, Strategy};
 
 /// A gang works through its box in chunks of about this many elements, which stay in cache.
-const CHUNK: usize = 8192;
+const CHUNK: usize = 4096;
 
 /// A tensor around one of its axes.
 #[derive(Clone, Copy, Debug)]
@@ -86,15 +86,11 @@ impl Lines {
         (axes.iter().map(|&(_, size)| size).product(), Pattern::dense(axes))
     }
 
-    /// A single column is summed in another order than several, so it joins no gang with others.
     pub fn gangs(&self) -> [bool; AXES] {
-        let (grid, after) = (&self.grid, self.roles.after);
-        let uncut: usize = grid.shape[after + 1..].iter().product();
-        let has_lone_column = uncut == 1 && (grid.sizes[after] == 1 || grid.shape[after] % grid.sizes[after] == 1);
-        std::array::from_fn(|axis| axis != after || !has_lone_column)
-    }
+std::array::from_fn(|axis| axis != self.roles.after || has_no_lone_column(&self.grid, axis))
+}
 
-    pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
+pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
         let Roles { along, after } = self.roles;
         let sizes = tile.positions().map(|positions| positions.len());
         let Reducing {
@@ -316,7 +312,7 @@ impl Strategy<AlongAxis<'_>> for CutLines {
             .for_each(|member| resolve_lookups(builder, &mut member.formula, lookups));
         let lines = Lines { grid, roles: job.roles };
         builder.note_plan(format!(
-            "lines of {} in {} parts, on {} tiles",
+            "lines: length {}, parts {}, tiles {}",
             job.axis.len,
             lines.parts(),
             grid.tiles()

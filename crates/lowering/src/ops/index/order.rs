@@ -53,7 +53,7 @@ impl Ordered {
     /// `tiles` has a tile for each node.
     pub fn by_network(builder: &mut Builder<'_>, keys: StoredKeys, plan: &SortPlan, tiles: &[usize]) -> Self {
         builder.note_plan(format!(
-            "sorting network: {} keys on each of {} tiles, in {} hops",
+            "sorting network: keys on a tile {}, tiles {}, hops {}",
             plan.rows_each(),
             plan.nodes(),
             plan.hops()

@@ -66,7 +66,7 @@ pub fn sort(builder: &mut Builder<'_>, mut keys: StoredKeys, plan: RadixPlan) ->
     let RadixPlan { bits, passes, run } = plan;
     let grid = Grid::new([keys.rows, 1, 1, 1], [run, 1, 1, 1], builder.chip().tiles());
     builder.note_plan(format!(
-        "radix sort of {bits} bits in {passes} passes, {run} keys on each of {} tiles",
+        "radix sort: bits {bits}, passes {passes}, keys on a tile {run}, tiles {}",
         grid.tiles()
     ));
     let site = builder.site(grid, &[builder.reading(keys.var, key_pattern(keys))]);

@@ -232,7 +232,7 @@ impl Strategy<Multiply> for Blocks {
     fn emit(&self, builder: &mut Builder<'_>, job: Multiply, grid: Grid) -> Formula {
         let [shared, _, rows, columns] = grid.sizes;
         builder.note_plan(format!(
-            "matmul in blocks of {rows} by {shared} by {columns}, with {} partial sums",
+            "matmul: blocks {rows} × {shared} × {columns}, partial sums {}",
             grid.lanes[SHARED]
         ));
         let (dtype, written) = (job.dtype, job.written(&grid));

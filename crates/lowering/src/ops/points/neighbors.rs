@@ -178,7 +178,7 @@ impl Strategy<FindNearest<'_>> for WholeClouds {
 
     fn emit(&self, builder: &mut Builder<'_>, job: FindNearest<'_>, stretches: Self::Plan) -> Vec<Var> {
         builder.note_plan(format!(
-            "search: whole clouds on each of {} tiles",
+            "search of whole clouds: tiles {}",
             stretches.len().min(builder.chip().tiles())
         ));
         vec![with_real!(job.cloud.dtype(), T => search_whole::<T>(builder, &job, stretches))]

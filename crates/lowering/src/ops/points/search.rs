@@ -174,7 +174,7 @@ impl Strategy<FindNearest<'_>> for StreamedBlocks {
         };
         let groups: Vec<Group> = spans.into_iter().flat_map(cut).collect();
         builder.note_plan(format!(
-            "search: {} blocks of up to {} buckets, {} queries for each of {} vertices",
+            "search by blocks: blocks {}, buckets in each {}, queries on a tile {}, vertices {}",
             parts.len(),
             plan.buckets,
             plan.queries,

@@ -3,14 +3,14 @@
 //! They are merged in a fixed tree. Going up, a group of runs leaves the states of its own first and last segment.
 //! Coming down, it gives each of its runs the states of the whole segments.
 
-use zellige_data::DType;
+use zellige_data::{AXES, DType};
 use zellige_kernels::summary::{Planes, Summary};
 use zellige_kernels::{Scratch, Segments, index};
 use zellige_machine::{ComputeSet, Follow, Grid, Meter, Operation, Out, Pattern, Route, Tile, Var};
 
 use crate::builder::{Builder, Site};
 use crate::ops::reducer::{Reducing, SparePlanes, planes};
-use crate::planning::cuts::halvings;
+use crate::planning::cuts::{halvings, has_no_lone_column};
 use crate::planning::{Candidate, Chip, Cost, choose};
 
 /// A run has a slot for its first segment and one for its last.
@@ -64,6 +64,11 @@ pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Can
             .sum();
         cost.crowded(2 * bytes, chip.budget).with(tree)
     }))
+}
+
+/// The lanes of columns may run as one call.
+pub fn lanes_gang(grid: &Grid) -> [bool; AXES] {
+    [false, false, has_no_lone_column(grid, 2), false]
 }
 
 /// The slots of the vertices of a grid whose first axis has a piece for each run.
@@ -209,7 +214,8 @@ impl Level {
     fn connect(&self, set: &mut ComputeSet<'_>) -> Merger {
         let summary = self.summary;
         set.priced(move |meter, own| work(meter, summary, own.sizes[0], own.sizes[2]));
-        let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
+        set.gangs(lanes_gang(&self.site.grid));
+let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
         Merger {
             summary,
             carries,
@@ -245,7 +251,7 @@ impl Level {
                 slots.fill(tile, states, segments.ends.len())
             });
             let keys = tile.read(merger.keys);
-            tile.write(own_keys).copy_from_slice(&[keys[0], keys[keys.len() - 1]]);
+            tile.write(own_keys).as_chunks_mut().0.fill([keys[0], keys[keys.len() - 1]]);
             Ok(())
         });
         (upper.planes, Route::pattern(keys, keys_of(Follow::Axis(0))))
@@ -261,10 +267,17 @@ struct Merger {
 impl Merger {
     /// Hands `then` the state of each stretch of slots with one key.
     fn run<'t>(&self, tile: &mut Tile<'t>, then: impl FnOnce(&mut Tile<'t>, Segments<'_>, &Planes<'_>)) {
-        let keys = tile.read(self.keys);
-        let mut found = Scratch::of::<i32>(2 * keys.len());
-        let (ends, segment_keys) = found.elements::<i32>().split_at_mut(keys.len());
-        let count = index::segments(keys, ends, segment_keys);
+        let [runs, ..] = tile.positions();
+let slots = ENDS * runs.len();
+let mut found = Scratch::of::<i32>(3 * slots);
+let (keys, found) = found.elements::<i32>().split_at_mut(slots);
+let (ends, segment_keys) = found.split_at_mut(slots);
+// A gang gets the copy of each of its lanes.
+let copies = tile.read(self.keys);
+for (own, copies) in keys.chunks_exact_mut(ENDS).zip(copies.chunks_exact(copies.len() / runs.len())) {
+    own.copy_from_slice(&copies[..ENDS]);
+}
+let count = index::segments(keys, ends, segment_keys);
         let segments = Segments {
             width: tile.positions()[2].len(),
             ends: &ends[..count],

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use zellige_data::Operation;
+use zellige_kernels::summary::Summary;
 use zellige_machine::{DeliveryPlan, Grid, Meter, SortPlan};
 
 use super::carries::{self, Tree};
@@ -46,14 +48,13 @@ pub struct RunPlan {
 }
 
 /// The work of a vertex on its run, apart from evaluating its rows.
-pub fn work(meter: &mut Meter, job: (Wanted, zellige_kernels::summary::Summary), own: Reducing) {
-    let (wanted, summary) = job;
-    own.charge(meter, summary, false);
-    match wanted {
-        Wanted::Reduced(_) => {}
-        Wanted::Totals => meter.charge(zellige_data::Operation::Copy, summary.dtype, own.rows * own.columns),
-        Wanted::Softmax { is_log } => own.charge_normalising(meter, summary, is_log),
-    }
+pub fn work(meter: &mut Meter, wanted: Wanted, summary: Summary, own: Reducing) {
+own.charge(meter, summary, false);
+match wanted {
+Wanted::Reduced(_) => {}
+Wanted::Totals => meter.charge(Operation::Copy, summary.dtype, own.rows * own.columns),
+Wanted::Softmax { is_log } => own.charge_normalising(meter, summary, is_log),
+}
 }
 
 pub struct Estimator<'e> {
@@ -265,7 +266,7 @@ impl<'e> Estimator<'e> {
         let visit = Cost::on(grid.tiles(), bringing.cycles)
             + Cost::of_grid(
                 &grid,
-                evaluating + chip.compute_cycles(|meter| work(meter, (job.wanted, summary), own)),
+                evaluating + chip.compute_cycles(|meter| work(meter, job.wanted, summary, own)),
             );
         cost = cost + visit;
 

@@ -8,8 +8,8 @@ use zellige_machine::{Dealt, Follow, Grid, Pattern, Route, Var};
 
 use super::OnSegments;
 use super::carries::{self, Carries, ENDS, slot_pattern};
-use super::plan::work;
-use super::runs::{Runs, Transport};
+
+use super::runs::{Runs, Transport, count};
 use super::segmentation::Record;
 use crate::builder::{Builder, Site};
 use crate::formula::inputs::key_pattern;
@@ -18,7 +18,7 @@ use crate::ops::elementwise::store;
 use crate::ops::reducer::{Reducing, SparePlanes};
 
 pub(super) fn reduce(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs, reduction: Reduction) -> Var {
-    let (summary, wanted) = (job.summary(), job.wanted);
+    let summary = job.summary();
     let segmentation = &runs.segmentation;
     let [width, columns] = runs.columns();
     let capacity = segmentation.capacity;
@@ -41,7 +41,7 @@ pub(super) fn reduce(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs, r
     let out = set.write_bytes(slots.route().ragged());
     let own_carries = carries.as_ref().map(|carries| carries.connect(&mut set));
     set.reserve((summary.planes() - 1) * capacity * columns * summary.dtype.size());
-    let prices = runs.prices.clone();
+    runs.price_visit(&mut set, job);
     set.run(move |tile| {
         let sizes = tile.positions().map(|positions| positions.len());
         let segments = Segments {
@@ -56,17 +56,8 @@ pub(super) fn reduce(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs, r
             .iter()
             .for_each(|carries| carries.fill(tile, &states, segments.ends.len()));
         summary.finish(segments.elements(), &mut states);
-        prices.charge(tile.meter, sizes);
-        work(
-            tile.meter,
-            (wanted, summary),
-            Reducing {
-                rows: sizes[0],
-                segments: segments.ends.len(),
-                columns: segments.width,
-            },
-        );
-        Ok(())
+        count(tile, segments.ends.len());
+Ok(())
     });
     if let Some(carries) = carries {
         let totals = carries::complete(

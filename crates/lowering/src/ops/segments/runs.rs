@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use zellige_data::AXES;
-use zellige_machine::{ComputeSet, Follow, Grid, SortPlan};
+use zellige_machine::{ComputeSet, Follow, Grid, SortPlan, Tile};
 
-use super::plan::{Arrival, Estimator, RunPlan};
+use super::carries::lanes_gang;
+use super::plan::{Arrival, Estimator, RunPlan, work};
 use super::segmentation::{Boundaries, Segmentation};
 use super::{OnSegments, Wanted, reduce, spread};
 use crate::builder::{Builder, Site};
@@ -19,6 +20,7 @@ use crate::ops::elementwise::rearrange::look_up;
 use crate::ops::elementwise::{contiguous, resolve_lookups, store, stored_keys};
 use crate::ops::index::Source;
 use crate::ops::index::order::Ordered;
+use crate::ops::reducer::Reducing;
 use crate::planning::{Candidate, Need, Strategy};
 
 /// What carries rows to their runs, and results to their rows.
@@ -59,11 +61,24 @@ pub(super) struct Runs {
 }
 
 impl Runs {
+    /// Its vertex must take any neighbouring lanes of a run, and report one count for the run.
     pub fn step<'b>(&self, builder: &'b mut Builder<'_>, name: &str) -> ComputeSet<'b> {
-        builder.uneven_step(name, &self.site, self.segmentation.starts.clone())
+        let mut set = builder.uneven_step(name, &self.site, self.segmentation.starts.clone());
+set.gangs(lanes_gang(&self.site.grid));
+set
     }
 
-    pub fn lanes(&self) -> usize {
+    /// Prices a step that visits every row, from the segments that [`count`] reported.
+pub fn price_visit(&self, set: &mut ComputeSet<'_>, job: &OnSegments) {
+    let (prices, wanted, summary) = (self.prices.clone(), job.wanted, job.summary());
+    set.priced_by_count(move |meter, own| {
+        let [rows, _, outer, inner] = own.sizes;
+        prices.charge(meter, own.sizes);
+        work(meter, wanted, summary, Reducing { rows, segments: own.count, columns: outer * inner });
+    });
+}
+
+pub fn lanes(&self) -> usize {
         self.site.grid.pieces(2)
     }
 
@@ -76,6 +91,11 @@ impl Runs {
     pub fn has_carries(&self) -> bool {
         self.segmentation.runs() > 1 && !self.plan.cutting.is_closed
     }
+}
+
+/// Reports what a run had to do, which is the same in each of its lanes.
+pub(super) fn count(tile: &Tile<'_>, count: usize) {
+    tile.count([tile.pieces()[0].start, 0], count);
 }
 
 impl OnSegments {
@@ -217,7 +237,7 @@ impl Strategy<OnSegments> for SortedRuns {
         );
         let lanes = even.lanes[2];
         builder.note_plan(format!(
-            "sorted runs ({transport:?}): {} rows by {} columns, on {} tiles",
+            "sorted runs ({transport:?}): rows by columns {} × {}, tiles {}",
             even.sizes[0],
             plan.columns * shape[3],
             even.tiles()

@@ -12,8 +12,8 @@ use zellige_kernels::summary::{Planes, Summary};
 use zellige_machine::{Pattern, Route, SKIP, Var, View};
 
 use super::carries::{self, Carries, ENDS, slot_pattern};
-use super::plan::work;
-use super::runs::Runs;
+
+use super::runs::{Runs, count};
 use super::segmentation::Record;
 use super::{OnSegments, Wanted};
 use crate::builder::{Builder, Site};
@@ -98,7 +98,7 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
     }
     let out = set.write_bytes(route);
     set.reserve(summary.planes() * runs.segmentation.capacity * runs.columns()[1] * summary.dtype.size());
-    let prices = runs.prices.clone();
+    runs.price_visit(&mut set, job);
     set.run(move |tile| {
         let sizes = tile.positions().map(|positions| positions.len());
         let record = Record::of(tile.read(record));
@@ -124,17 +124,8 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
         for (outside, _) in segments.rows().zip(record.keys).filter(|&(_, &key)| key == SKIP) {
             out[outside.start * row..outside.end * row].fill(0);
         }
-        prices.charge(tile.meter, sizes);
-        work(
-            tile.meter,
-            (wanted, summary),
-            Reducing {
-                rows: sizes[0],
-                segments: segments.ends.len(),
-                columns: segments.width,
-            },
-        );
-        Ok(())
+        count(tile, segments.ends.len());
+Ok(())
     });
     match (runs.order.as_deref(), dealt) {
         (Some(Ordered::Network(order)), Some(dealt)) => {
@@ -205,41 +196,32 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
     let record = set.read::<i32>(records);
     let slots = carries.connect(&mut set);
     let prices = runs.prices.clone();
-    set.run(move |tile| {
-        let mut sizes = tile.positions().map(|positions| positions.len());
-        let width = sizes[2] * sizes[3];
-        let mut reader = members.open(tile);
-        let mut spare = SparePlanes::new(summary, ENDS * width);
-        let mut states = spare.with([]);
-        let mut own = Reducing {
-            rows: 0,
-            segments: 0,
-            columns: width,
-        };
-        for rows in end_rows(Record::of(tile.read(record)).ends) {
-            let skipped = own.segments * width * summary.dtype.size();
-            let mut state = states.each_mut().map(|plane| {
-                let first = skipped.min(plane.len());
-                &mut plane[first..]
-            });
-            summary.summarize(
-                reader.get(&reader.rows(rows.clone())),
-                Segments {
-                    width,
-                    ends: &[rows.len() as i32],
-                },
-                &mut state,
-            );
-            own.rows += rows.len();
-            own.segments += 1;
-        }
-        slots.fill(tile, &states, own.segments);
-        sizes[0] = own.rows;
-        prices.charge(tile.meter, sizes);
-        own.charge(tile.meter, summary, false);
-        Ok(())
-    });
-    carries::complete(
+    set.priced_by_count(move |meter, own| {
+    let [_, _, outer, inner] = own.sizes;
+    prices.charge(meter, [own.count, 1, outer, inner]);
+    Reducing { rows: own.count, segments: ENDS, columns: outer * inner }.charge(meter, summary, false);
+});
+set.run(move |tile| {
+    let [_, _, outer, inner] = tile.positions();
+    let width = outer.len() * inner.len();
+    let mut reader = members.open(tile);
+    let mut spare = SparePlanes::new(summary, ENDS * width);
+    let mut states = spare.with([]);
+    let ends = Record::of(tile.read(record)).ends;
+    for (nth, rows) in end_rows(ends).enumerate() {
+        let skipped = nth * width * summary.dtype.size();
+        let mut state = states.each_mut().map(|plane| {
+            let first = skipped.min(plane.len());
+            &mut plane[first..]
+        });
+        let segment = Segments { width, ends: &[rows.len() as i32] };
+        summary.summarize(reader.get(&reader.rows(rows)), segment, &mut state);
+    }
+    slots.fill(tile, &states, ends.len().min(ENDS));
+    count(tile, end_rows(ends).map(|rows| rows.len()).sum());
+    Ok(())
+});
+carries::complete(
         builder,
         summary,
         &carries.planes,

@@ -156,7 +156,7 @@ impl Gather {
     pub fn emit(self, builder: &mut Builder<'_>, grid: Grid) -> Var {
         let [rows, keys, _, columns] = grid.lanes;
         builder.note_plan(format!(
-            "static gather: split {keys} ways by keys, {rows} by rows, {columns} by columns and {} by time",
+            "static gather: split into {keys} by keys, {rows} by rows, {columns} by columns and {} by time",
             grid.supersteps()
         ));
         let dtype = self.dtype;

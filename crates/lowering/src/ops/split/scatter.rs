@@ -182,7 +182,7 @@ impl Strategy<Scatter> for ThreeWaySplit {
         let Self(lookups) = *self;
         let [keys, rows, columns, _] = grid.lanes;
         builder.note_plan(format!(
-            "static scatter: split {keys} ways by keys, {rows} by rows, {columns} by columns and {} by time",
+            "static scatter: split into {keys} by keys, {rows} by rows, {columns} by columns and {} by time",
             grid.supersteps()
         ));
         resolve_lookups(builder, &mut job.src.formula, lookups);

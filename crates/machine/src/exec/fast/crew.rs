@@ -163,3 +163,8 @@ impl Crew {
         self.share(0..count, |_, claims| claims.flatten().for_each(&work));
     }
 }
+
+/// `0..len` in about equal parts.
+pub fn part(nth: usize, parts: usize, len: usize) -> Range<usize> {
+    len * nth / parts..len * (nth + 1) / parts
+}

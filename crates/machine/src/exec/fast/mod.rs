@@ -10,6 +10,7 @@ mod crew;
 mod forward;
 mod groups;
 mod schedule;
+mod sort;
 mod transfer;
 mod work;
 
@@ -24,7 +25,7 @@ use super::tile::guarded;
 use super::{Hooks, Host, Run, Taps, check_rising};
 use crate::set::{MAX_PORTS, Port};
 use crate::shortcut::Effect;
-use crate::{Error, Placed, Program, Result, Var};
+use crate::{Dealt, Error, Placed, Program, Result, Var};
 use calls::{Calls, WORTH_SHARING, host_nanoseconds};
 use crew::Crew;
 use forward::Forward;
@@ -482,7 +483,7 @@ impl Runner<'_> {
                     sorted,
                     positions,
                 } => {
-                    compose::sort(
+                    sort::sort(
                         crew,
                         &array(keys).elements()[stretch.clone()],
                         array(sorted),
@@ -499,19 +500,13 @@ impl Runner<'_> {
                 } => {
                     let forward = Forward {
                         dealt: to,
-                        home: from,
-                        offset,
-                        positions,
-                    };
+                        home: from, offset, positions: Some(positions), };
                     compose::move_rows::<false>(crew, &forward, [to.var, from, positions].map(array));
                 }
                 Effect::Collect { from, positions, to } => {
                     let forward = Forward {
                         dealt: from,
-                        home: to,
-                        offset: 0,
-                        positions,
-                    };
+                        home: to, offset: 0, positions: Some(positions), };
                     compose::move_rows::<true>(crew, &forward, [from.var, to, positions].map(array));
                 }
                 Effect::Route { destinations, rows } => {
@@ -529,9 +524,8 @@ impl Runner<'_> {
                     filler,
                     to,
                 } => {
-                    compose::deliver(
-                        crew,
-                        &from,
+                    let columns = if self.forwards.contains_key(&from.var) { from.width } else { from.columns };
+compose::deliver( crew, &Dealt { columns, ..from },
                         array(from.var).elements(),
                         array(destinations).elements(),
                         filler,

@@ -74,7 +74,19 @@ impl Array {
         }
     }
 
-    /// Copies each packed row to the row of `table` that its entry names.
+    /// As [`copy_run`](Self::copy_run), for each run of a region.
+///
+/// # Safety
+/// As for that.
+pub unsafe fn copy_region<const PUT: bool>(self, size: usize, region: &Region, mut packed: *mut u8) {
+    region.for_each_run(|run| {
+        // SAFETY: passed on from the caller.
+        unsafe { self.copy_run::<PUT>(size, run, packed) };
+        packed = packed.wrapping_add(run.len * size);
+    });
+}
+
+/// Copies each packed row to the row of `table` that its entry names.
     ///
     /// # Safety
     /// Each entry must be [`SKIP`] or a row of the table, which must lie within the array. `packed` must hold a row for
@@ -83,16 +95,11 @@ impl Array {
         let row = table.narrowed(0, 0..1);
         let Some(span) = row.span() else {
             for (nth, &entry) in entries.iter().enumerate().filter(|&(_, &entry)| entry != SKIP) {
-                let mut next = packed.wrapping_add(nth * row.len() * size);
-                table
-                    .narrowed(0, entry as usize..entry as usize + 1)
-                    .for_each_run(|run| {
-                        // SAFETY: passed on from the caller.
-                        unsafe { self.copy_run::<true>(size, run, next) };
-                        next = next.wrapping_add(run.len * size);
-                    });
-            }
-            return;
+                let own = table.narrowed(0, entry as usize..entry as usize + 1);
+// SAFETY: passed on from the caller.
+unsafe { self.copy_region::<true>(size, &own, packed.wrapping_add(nth * row.len() * size)) };
+}
+return;
         };
         let rows = Rows {
             first: self.start.wrapping_add(span.start * size),

@@ -202,7 +202,7 @@ impl Strategy<Sample<'_>> for AcrossTiles {
         let tiles = builder.tiles(parts.len());
         parts.iter_mut().zip(&*tiles).for_each(|(part, &tile)| part.tile = tile);
         builder.note_plan(format!(
-            "fps: up to {} buckets of {} points on each of {} tiles",
+            "fps across tiles: buckets on a tile {}, points in each {}, tiles {}",
             plan.each,
             cloud.slots,
             parts.len().min(chip_tiles)

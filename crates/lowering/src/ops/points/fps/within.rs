@@ -68,7 +68,7 @@ impl Strategy<Sample<'_>> for WithinTiles {
 
     fn emit(&self, builder: &mut Builder<'_>, job: Sample<'_>, stretches: Self::Plan) -> Var {
         builder.note_plan(format!(
-            "fps: whole clouds on each of {} tiles",
+            "fps of whole clouds: tiles {}",
             stretches.len().min(builder.chip().tiles())
         ));
         with_real!(job.cloud.dtype(), T => sample::<T>(builder, &job, stretches))
