@@ -268,7 +268,7 @@ impl Calls {
         let route = &port.route;
         let has_fixed_table = route
             .table()
-            .is_none_or(|table| set.port(table.port).access == Access::Read);
+            .is_none_or(|table| matches!(&set.ports[table.port], Port::Routed(own) if own.access == Access::Read));
         port.is_viewed
             && has_fixed_table
             && (self.forwards[position].is_some() || route.view.is_none() && !set.writes(route.var))
