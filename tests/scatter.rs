@@ -196,7 +196,7 @@ fn a_hub_larger_than_a_tile_is_shared_evenly() {
     let (step, cost) = program
         .steps()
         .zip(&report.steps)
-        .find(|(step, _)| step.name == "reduce segments")
+        .max_by_key(|(_, cost)| cost.all_vertices)
         .unwrap();
     assert!(
         step.tiles.len() >= 500 && cost.imbalance() < 1.5,

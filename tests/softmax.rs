@@ -68,15 +68,20 @@ fn steps_named(model: &Model<'_>, name: &str) -> usize {
 
 #[test]
 fn ops_on_one_index_share_its_sort_and_a_constant_needs_none() {
-    let inputs = [random(&[5000, 8], 1), Tensor::random_index(&[5000], 300, 2)];
+    // With ids this sparse, sorting is the best plan.
+    let ids = Tensor::random_index(&[5000], 300, 2).to_vec::<i64>();
+    let inputs = [
+        random(&[5000, 8], 1),
+        Tensor::from_fn(&[5000], |row| ids[row] * 100_000),
+    ];
     let sorts = |forward: fn([Value; 2]) -> Value, options: Options| {
         let mut model = inference_model(forward).with_options(options);
         model.check(&inputs[..]).unwrap();
-        steps_named(&model, "rank keys")
+        steps_named(&model, "rank keys") + steps_named(&model, "sort keys")
     };
-    let alone: fn([Value; 2]) -> Value = |[src, index]| scatter_sum(src.named("src"), index, 0, None);
+    let alone: fn([Value; 2]) -> Value = |[src, index]| by_index(0)([src, index]);
     let several: fn([Value; 2]) -> Value =
-        |[src, index]| scatter_mean(by_index(0)([src.named("src"), index]) * src, index, 0, None);
+        |[src, index]| scatter_log_softmax(by_index(0)([src.named("src"), index]) * src, index, 0, None);
     assert!(sorts(alone, Options::new()) > 0);
     assert_eq!(
         sorts(several, Options::new().gradient_of("src")),

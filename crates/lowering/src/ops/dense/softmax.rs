@@ -70,9 +70,14 @@ pub fn softmax(builder: &mut Builder<'_>, src: Formula, axis: Axis, kernel: Soft
         Pattern::own_box(site.grid.shape),
         &site,
     );
+    let may_overwrite = builder.chip().passes.in_place;
     let mut set = builder.step("normalise lines", &site);
     let members = routed.remove(0).connect(&mut set);
     let out = set.write_bytes(route);
+    if may_overwrite {
+        // The chip writes an element only in its last pass over the line.
+        set.may_overwrite(out, &members.ports());
+    }
     let own = lines.reducing(site.grid.sizes);
     set.reserve(summary.planes() * own.segments * own.columns * dtype.size());
     set.priced(move |meter, work| {
