@@ -33,6 +33,14 @@ pub const CACHE_LINE: usize = 64;
 /// The order of operations is fixed by the source, so every version gives the same bits.
 #[macro_export]
 macro_rules! vectorized {
+    // For arithmetic that gains enough from the widest vectors to be worth compiling once more.
+    (wide: $($function:item)*) => {$(
+        #[multiversion::multiversion(targets(
+            "x86_64+avx512f+avx512vl+avx512bw+avx512dq+bmi1+bmi2+popcnt+lzcnt",
+            "x86_64+avx2+fma+bmi1+bmi2+popcnt+lzcnt",
+        ))]
+        $function
+    )*};
     ($($function:item)*) => {$(
         #[multiversion::multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+popcnt+lzcnt"))]
         $function

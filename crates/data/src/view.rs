@@ -7,8 +7,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::{AXES, CACHE_LINE, Region, vectorized};
 
 /// How far ahead picked rows are asked for.
-const PREFETCH_BYTES: usize = 2048;
-const PREFETCH_ROWS: usize = 24;
+const PREFETCH_BYTES: usize = 6144;
+const PREFETCH_ROWS: usize = 96;
 /// A table of fewer bytes stays in cache without being asked for.
 const CACHED_TABLE: usize = 256 << 10;
 /// A result of more bytes will have left the cache before it is read, so it goes around it.

@@ -1,12 +1,14 @@
 //! The one loop behind every reduction: combines the rows of each segment, with the totals in registers.
 
-use zellige_data::vectorized;
+use zellige_data::{CACHE_LINE, prefetch, vectorized};
 
 use crate::number::Number;
 
 /// Long segments are combined in parts of this many rows, which keeps their rounding error small.
 const PART: usize = 256;
 const LANES: usize = 16;
+/// How far ahead of a stream its bytes are asked for. The host's own prefetching stops at each page.
+const STREAM_AHEAD: usize = 4096;
 /// A shorter segment of one column is not worth gathering from the lanes.
 const FEW: usize = 12;
 
@@ -75,6 +77,19 @@ vectorized! {
     }
 }
 
+/// Asks for the cache lines that a stream will reach after this block.
+#[inline(always)]
+pub fn ask_ahead<T, const N: usize>(block: &[T; N]) {
+    for line in 0..size_of_val(block) / CACHE_LINE {
+        prefetch(
+            block
+                .as_ptr()
+                .cast::<u8>()
+                .wrapping_add(STREAM_AHEAD + line * CACHE_LINE),
+        );
+    }
+}
+
 #[inline(always)]
 pub fn block<T: Copy, const N: usize>(elements: &[T], start: usize) -> &[T; N] {
     elements[start..]
@@ -99,6 +114,7 @@ impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + 
                 let (mut part, stop) = ([self.identity; N], (row + PART).min(end as usize));
                 while row < stop {
                     let members: &[T; N] = block(rows, row * width + first);
+                    ask_ahead(members);
                     for lane in 0..N {
                         let term = (self.term)(
                             members[lane],
@@ -146,6 +162,7 @@ impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + 
             for part in whole.chunks(PART) {
                 let mut partial = [self.identity; 4 * LANES];
                 for members in part {
+                    ask_ahead(members);
                     for lane in 0..4 * LANES {
                         partial[lane] = (self.combine)(partial[lane], (self.term)(members[lane], centers));
                     }

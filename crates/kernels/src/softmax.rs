@@ -8,10 +8,13 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use zellige_data::{DType, Reduction, vectorized};
 
-use crate::fold::{Fold, Segments, block, fold};
+use crate::fold::{Fold, Segments, ask_ahead, block, fold};
 use crate::number::Real;
 use crate::summary::plain;
 use crate::with_real;
+
+/// Stretches of fewer elements would waste the lanes of an exponential, which then takes a pass of its own.
+const FILLS_VECTORS: usize = 16;
 
 /// A softmax or its logarithm, of f32 or f64.
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +39,14 @@ impl Softmax {
     pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
         with_real!(self.dtype, T => {
                     let out: &mut [T] = cast_slice_mut(out);
-                    spread(Some(cast_slice(rows)), segments, [cast_slice(max)], out, |x, [max]| x - max);
-                    map_in_place(out, T::vector_decay);
+                                let (rows, max) = (Some(cast_slice(rows)), [cast_slice(max)]);
+            let longest_stretch = if segments.width == 1 { out.len() / segments.ends.len() } else { segments.width };
+            if longest_stretch >= FILLS_VECTORS {
+                spread(rows, segments, max, out, #[inline(always)] |x, [max]| (x - max).vector_decay());
+            } else {
+                spread(rows, segments, max, out, |x, [max]| x - max);
+                map_in_place(out, T::vector_decay);
+            }
         });
         plain(Reduction::Sum, self.dtype, out, segments, sum);
     }
@@ -63,6 +72,8 @@ pub fn repeat(dtype: DType, segments: Segments<'_>, values: &[u8], out: &mut [u8
 }
 
 vectorized! {
+    wide:
+
     fn map_in_place<T: Real>(values: &mut [T], function: impl Fn(T) -> T) {
         for value in values {
             *value = function(*value);
@@ -125,6 +136,7 @@ fn columns<T: Real, const N: usize, const C: usize>(
         }
         while at < end as usize * width {
             let values = apply(*block(rows.unwrap_or(out), at), &own, function);
+            ask_ahead(block::<T, N>(out, at));
             out[at..][..N].copy_from_slice(&values);
             at += width;
         }
@@ -172,6 +184,7 @@ fn stretch<T: Real, const N: usize, const C: usize>(
     let last = apply(*block(rows.unwrap_or(out), span.end - N), &centers, function);
     while at + N < span.end {
         let values = apply(*block(rows.unwrap_or(out), at), &centers, function);
+        ask_ahead(block::<T, N>(out, at));
         out[at..][..N].copy_from_slice(&values);
         at += N;
     }

@@ -10,7 +10,7 @@ use crate::summary::with_plain;
 use crate::with_number;
 
 /// How many keys ahead the rows of a large table are asked for, and how many of their bytes.
-const PREFETCH_KEYS: usize = 12;
+const PREFETCH_KEYS: usize = 24;
 const PREFETCH_BYTES: usize = 512;
 /// A table of fewer bytes stays in cache without being asked for.
 const CACHED_TABLE: usize = 512 << 10;

@@ -28,6 +28,8 @@ pub struct Visits {
 }
 
 vectorized! {
+    wide:
+
     /// Starts with every point infinitely far from any pick.
     pub fn begin<T: Real>(buckets: Buckets<'_, T>, state: &mut Sampling<'_, T>) {
         for (distance, &id) in state.distances.iter_mut().zip(buckets.ids) {

@@ -13,6 +13,8 @@ use crate::number::Real;
 const SHORT_LIST: usize = 32;
 
 vectorized! {
+    wide:
+
     /// Merges the points nearest to `query` into the sorted list `nearest`, visiting the nearest boxes first.
     /// Only entries above `floor` count. `gaps` has room for each box. Returns how many buckets were visited, and how many points entered the list.
     pub fn search<T: Real>(buckets: Buckets<'_, T>, query: &[T], nearest: &mut [T::Ranked], floor: Option<T::Ranked>, gaps: &mut [T]) -> (usize, usize) {
@@ -69,11 +71,11 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
         ) {
             let entry = distances[slot].ranked(ids[slot] as u32);
             if floor.is_none_or(|floor| entry > floor) {
-inserted += usize::from(entry < nearest[last]);
-insert(nearest, entry);
-}
-}
-}
+                inserted += usize::from(entry < nearest[last]);
+                insert(nearest, entry);
+            }
+        }
+    }
 }
 
 /// The `k`-th least distance, or the greatest. Finding it without branches saves most insertions in an empty list.
@@ -114,7 +116,10 @@ fn insert<R: Ord + Copy>(list: &mut [R], mut entry: R) {
     // Passing over the whole list is quicker than a branch that cannot be predicted.
     for own in list {
         let is_nearer = entry < *own;
-        (*own, entry) = (select_unpredictable(is_nearer, entry, *own), select_unpredictable(is_nearer, *own, entry));
+        (*own, entry) = (
+            select_unpredictable(is_nearer, entry, *own),
+            select_unpredictable(is_nearer, *own, entry),
+        );
     }
 }
 

@@ -104,7 +104,7 @@ fn best_within<P>(factor: f64, candidates: impl IntoIterator<Item = Candidate<P>
         .into_iter()
         .filter(|candidate| candidate.cost.cycles <= limit);
     let score = |candidate: &Candidate<P>| candidate.cost.cycles * candidate.cost.work;
-near.min_by(|a, b| score(a).total_cmp(&score(b)))
+    near.min_by(|a, b| score(a).total_cmp(&score(b)))
         .expect("every job has a plan")
 }
 

@@ -5,15 +5,34 @@ use zellige_data::{DType, Operation};
 use super::hop::move_work;
 use crate::{Meter, Target};
 
-/// The instructions for each item in one level of merging: a load, two comparisons, a branch and a store.
-const MERGE_STEP: usize = 5;
+/// The instructions for each item in one level of merging, besides a comparison for each of its words: a load, a branch
+/// and a store.
+const MERGE_STEP: usize = 3;
 /// The instructions that put one item into its bucket: its load, its digit, the bucket's count, and two stores.
 const ROUTE_STEP: usize = 8;
 /// The most sequences that one level of a sort merges, and the most buckets in one hop of a delivery.
 const WIDEST: usize = 40;
 
-/// The bytes of a key with its position, or of a destination with its rank.
-pub(super) const ITEM_BYTES: usize = 8;
+/// The bytes of a destination with its rank.
+const ITEM_BYTES: usize = 8;
+
+/// What a sort compares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Items {
+    /// A key above its position, which keeps equal keys in order.
+    Keyed,
+    /// One entry of a permutation, which has no equal.
+    Distinct,
+}
+
+impl Items {
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Keyed => DType::I64,
+            Self::Distinct => DType::I32,
+        }
+    }
+}
 
 /// What some steps of a network take.
 #[derive(Clone, Copy, Debug, Default)]
@@ -258,11 +277,20 @@ impl SortPlan {
 
     /// What sorting the keys takes.
     pub fn sort_cost(&self, target: &Target) -> NetworkCost {
+        self.cost_of_items(target, Items::Keyed)
+    }
+
+    /// What finding the way back takes.
+    pub fn way_back_cost(&self, target: &Target) -> NetworkCost {
+        self.cost_of_items(target, Items::Distinct)
+    }
+
+    fn cost_of_items(&self, target: &Target, items: Items) -> NetworkCost {
         let mut total = NetworkCost::default();
         for stage in self.stages() {
             let sequences = self.sequences(stage);
-            let cost = cost_of(target, &[self.hop_size(stage)], ITEM_BYTES, |meter, hop| {
-                merge_work(meter, hop, sequences)
+            let cost = cost_of(target, &[self.hop_size(stage)], items.dtype().size(), |meter, hop| {
+                merge_work(meter, hop, sequences, items)
             });
             total.cycles += cost.cycles;
             total.tile_bytes = total.tile_bytes.max(cost.tile_bytes);
@@ -313,7 +341,7 @@ fn interleaved(fan_in: usize, parts: usize, len: usize, rank: usize, count: usiz
 }
 
 /// A tournament over the sequences, which starts from a binary search in each for the items that are not its own.
-pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize) {
+pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize, items: Items) {
     let levels = sequences.next_power_of_two().ilog2() as usize;
     let halo = hop.received.saturating_sub(hop.kept);
     let searching = if halo == 0 {
@@ -321,7 +349,8 @@ pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize) {
     } else {
         sequences * (halo / sequences + 1).next_power_of_two().ilog2() as usize
     };
-    meter.instructions(MERGE_STEP * levels * (hop.kept + searching));
+    let words = items.dtype().size() / size_of::<i32>();
+    meter.instructions((MERGE_STEP + words) * levels * (hop.kept + searching));
     meter.charge(Operation::Copy, DType::I32, hop.kept);
 }
 

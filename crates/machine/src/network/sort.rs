@@ -1,13 +1,12 @@
 //! The steps of a sort, and of rows that follow it there and back.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use zellige_data::{Audited, DType};
 
 use super::hop::{Cargo, End, Hop};
-use super::plan::{Stage, merge_work};
+use super::plan::{Items, Stage, merge_work};
 use super::{Dealt, Nodes, SortPlan, piece};
 use crate::shortcut::Effect;
 use crate::{Mapping, Program, Route, SKIP, Var};
@@ -24,28 +23,158 @@ pub struct Order {
     way_back: Option<Arc<[Hop]>>,
 }
 
-/// A key above its position, so that items sort as numbers.
-fn item(key: i32, position: usize) -> u64 {
-    u64::from(key.wrapping_sub(SKIP) as u32) << u32::BITS | position as u64
+/// The items and the slots that they were received in.
+type Merged = Vec<(u64, i32)>;
+
+impl Items {
+    /// A node's own keys as items that sort as numbers, with padding that sorts last.
+    fn of_keys(self, keys: &[i32], first: usize, slots: usize) -> Merged {
+        let item = |slot: usize| {
+            let position = (first + slot) as u64;
+            let key = keys.get(slot);
+            let item = match self {
+                Self::Keyed => {
+                    key.map_or(u32::MAX.into(), |key| u64::from(key.wrapping_sub(SKIP) as u32)) << u32::BITS | position
+                }
+                Self::Distinct => key.map_or(position, |&key| key as u64),
+            };
+            (item, key.map_or(SKIP, |_| slot as i32))
+        };
+        (0..slots).map(item).collect()
+    }
+
+    fn load(self, bytes: &[u8]) -> Merged {
+        match self {
+            Self::Keyed => cast_slice::<u8, u64>(bytes).iter().copied().zip(0..).collect(),
+            Self::Distinct => cast_slice::<u8, u32>(bytes)
+                .iter()
+                .map(|&item| item.into())
+                .zip(0..)
+                .collect(),
+        }
+    }
+
+    fn store(self, kept: &[(u64, i32)], bytes: &mut [u8]) {
+        match self {
+            Self::Keyed => store_words(kept, bytes, |item| item),
+            Self::Distinct => store_words(kept, bytes, |item| item as u32),
+        }
+    }
+}
+
+fn store_words<T: Pod>(kept: &[(u64, i32)], bytes: &mut [u8], word: impl Fn(u64) -> T) {
+    for (slot, &(item, _)) in cast_slice_mut(bytes).iter_mut().zip(kept) {
+        *slot = word(item);
+    }
+}
+
+/// The steps of one sort.
+struct Sorter<'a> {
+    plan: &'a SortPlan,
+    tiles: &'a [usize],
+    items: Items,
+}
+
+impl Sorter<'_> {
+    fn on_nodes(&self, size: impl Fn(usize) -> usize) -> Mapping {
+        Mapping::new(self.tiles.iter().copied().zip((0..self.plan.nodes()).map(size)))
+    }
+
+    /// Sorts the keys from `first` on. The last step leaves them and their positions in `results`, if it has any.
+    fn add_steps(&self, program: &mut Program, keys: Var, first: usize, results: Option<[Var; 2]>) -> Arc<[Hop]> {
+        let (plan, items) = (self.plan, self.items);
+        let each = plan.rows_each();
+        let stages = plan.stages();
+        let mut source = keys;
+        let mut hops = Vec::new();
+        for (nth, &stage) in stages.iter().enumerate() {
+            let windows: Vec<_> = (0..plan.nodes()).map(|node| plan.window(stage, node)).collect();
+            let offset = if nth == 0 { first } else { 0 };
+            let received = Route::regions(source, windows.iter().map(|window| window.region(offset, 1)));
+            let table = program.mapped("network table", DType::I32, self.on_nodes(|_| each));
+            let own_table = program.shards(table);
+            let is_last = nth + 1 == stages.len();
+            let passed_on = (!is_last).then(|| {
+                source = program.mapped("keys in a network", items.dtype(), self.on_nodes(|_| each));
+                program.shards(source)
+            });
+            let results = results
+                .filter(|_| is_last)
+                .map(|results| results.map(|var| program.shards(var)));
+
+            let mut set = program.compute_set("merge keys", self.tiles).audited(Audited);
+            let received = set.read_bytes(received);
+            let own_table = set.write::<i32>(own_table);
+            let passed_on = passed_on.map(|route| set.write_bytes(route));
+            let results = results.map(|routes| routes.map(|route| set.write_bytes(route)));
+            let size = plan.hop_size(stage);
+            let sequences = plan.sequences(stage);
+            set.priced(move |meter, _| merge_work(meter, size, sequences, items));
+            let skipped: Vec<usize> = windows.iter().map(|window| window.skipped).collect();
+            set.run(move |tile| {
+                let node = tile.index();
+                let mut merged = match stage {
+                    Stage::Own => items.of_keys(cast_slice(tile.read(received)), node * each, each),
+                    Stage::Unshuffle { .. } | Stage::Interleave { .. } => items.load(tile.read(received)),
+                };
+                merged.sort();
+                let kept = &merged[skipped[node]..][..each];
+                for (entry, &(_, slot)) in tile.write(own_table).iter_mut().zip(kept) {
+                    *entry = slot;
+                }
+                if let Some(passed_on) = passed_on {
+                    items.store(kept, tile.write(passed_on));
+                }
+                if let Some([keys, positions]) = results {
+                    store_words(kept, tile.write(keys), |item| {
+                        ((item >> u32::BITS) as i32).wrapping_add(SKIP)
+                    });
+                    store_words(kept, tile.write(positions), |item| item as u32);
+                }
+                Ok(())
+            });
+            hops.push(Hop {
+                windows,
+                kept: each,
+                table,
+            });
+        }
+        hops.into()
+    }
 }
 
 impl Order {
     /// Sorts a stretch of i32 keys, as long as the plan says, with one of `tiles` for each of its nodes.
     pub fn sort(program: &mut Program, keys: Var, first: usize, plan: &SortPlan, tiles: &[usize]) -> Self {
         let first_step = program.sets.len();
-        let stretch = first..first + plan.rows();
-        let order = Self::add_steps(program, keys, stretch.clone(), plan, tiles);
+        let sorter = Sorter {
+            plan,
+            tiles,
+            items: Items::Keyed,
+        };
+        let real = sorter.on_nodes(|node| piece(node, plan.rows_each(), plan.rows()).len());
+        let sorted = program.mapped("sorted keys", DType::I32, real.clone());
+        let positions = program.mapped("sorted positions", DType::I32, real);
+        let hops = sorter.add_steps(program, keys, first, Some([sorted, positions]));
         program.seal(keys, first_step);
+        program.seal(sorted, 0);
+        program.seal(positions, 0);
         program.add_shortcut(
             first_step,
             Effect::Sort {
                 keys,
-                stretch,
-                sorted: order.keys,
-                positions: order.positions,
+                stretch: first..first + plan.rows(),
+                sorted,
+                positions,
             },
         );
-        order
+        Self {
+            keys: sorted,
+            positions,
+            plan: plan.clone(),
+            hops,
+            way_back: None,
+        }
     }
 
     /// The keys in order.
@@ -66,96 +195,6 @@ impl Order {
     /// Whether rows can go back without another sort.
     pub fn knows_way_back(&self) -> bool {
         self.way_back.is_some()
-    }
-
-    fn add_steps(program: &mut Program, keys: Var, stretch: Range<usize>, plan: &SortPlan, tiles: &[usize]) -> Self {
-        let each = plan.rows_each();
-        let nodes = 0..plan.nodes();
-        let on_nodes = |size: &dyn Fn(usize) -> usize| Mapping::new(tiles.iter().copied().zip(nodes.clone().map(size)));
-        let full = on_nodes(&|_| each);
-        let real = on_nodes(&|node| piece(node, each, plan.rows()).len());
-        let sorted = program.mapped("sorted keys", DType::I32, real.clone());
-        let positions = program.mapped("sorted positions", DType::I32, real);
-        let stages = plan.stages();
-        let mut items = keys;
-        let mut hops = Vec::new();
-        for (nth, &stage) in stages.iter().enumerate() {
-            let windows: Vec<_> = nodes.clone().map(|node| plan.window(stage, node)).collect();
-            let offset = if nth == 0 { stretch.start } else { 0 };
-            let received = Route::regions(items, windows.iter().map(|window| window.region(offset, 1)));
-            let table = program.mapped("network table", DType::I32, full.clone());
-            let results = if nth + 1 == stages.len() {
-                vec![sorted, positions]
-            } else {
-                items = program.mapped("keys in a network", DType::I64, full.clone());
-                vec![items]
-            };
-            let routes: Vec<Route> = results.iter().map(|&var| program.shards(var)).collect();
-            let own_table = program.shards(table);
-
-            let mut set = program.compute_set("merge keys", tiles).audited(Audited);
-            let received = set.read_bytes(received);
-            let own_table = set.write::<i32>(own_table);
-            let results: Vec<_> = routes.into_iter().map(|route| set.write_bytes(route)).collect();
-            let size = plan.hop_size(stage);
-            let sequences = plan.sequences(stage);
-            set.priced(move |meter, _| merge_work(meter, size, sequences));
-            let skipped: Vec<usize> = windows.iter().map(|window| window.skipped).collect();
-            set.run(move |tile| {
-                let node = tile.index();
-                let mut merged: Vec<(u64, i32)> = match stage {
-                    Stage::Own => {
-                        let keys: &[i32] = cast_slice(tile.read(received));
-                        let padded = |slot: usize| match keys.get(slot) {
-                            Some(&key) => (item(key, node * each + slot), slot as i32),
-                            None => (item(SKIP - 1, node * each + slot), SKIP),
-                        };
-                        (0..each).map(padded).collect()
-                    }
-                    _ => cast_slice::<u8, u64>(tile.read(received))
-                        .iter()
-                        .copied()
-                        .zip(0..)
-                        .collect(),
-                };
-                merged.sort();
-                let kept = &merged[skipped[node]..][..each];
-                tile.write(own_table)
-                    .iter_mut()
-                    .zip(kept)
-                    .for_each(|(entry, &(_, slot))| *entry = slot);
-                let items = || kept.iter().map(|&(item, _)| item);
-                if let [keys, positions] = results[..] {
-                    let keys = cast_slice_mut::<u8, i32>(tile.write(keys)).iter_mut();
-                    for ((key, position), item) in
-                        keys.zip(cast_slice_mut::<u8, u32>(tile.write(positions))).zip(items())
-                    {
-                        *key = ((item >> u32::BITS) as i32).wrapping_add(SKIP);
-                        *position = item as u32;
-                    }
-                } else {
-                    cast_slice_mut(tile.write(results[0]))
-                        .iter_mut()
-                        .zip(items())
-                        .for_each(|(slot, item)| *slot = item);
-                }
-                Ok(())
-            });
-            hops.push(Hop {
-                windows,
-                kept: each,
-                table,
-            });
-        }
-        program.seal(sorted, 0);
-        program.seal(positions, 0);
-        Self {
-            keys: sorted,
-            positions,
-            plan: plan.clone(),
-            hops: hops.into(),
-            way_back: None,
-        }
     }
 
     fn nodes(&self, lanes: usize, tiles: &Arc<[usize]>) -> Nodes {
@@ -229,15 +268,14 @@ impl Order {
         let nodes = self.nodes(from.lanes(), tiles);
         let way_back = self.way_back.get_or_insert_with(|| {
             let first_step = program.sets.len();
-            let back = Self::add_steps(
-                program,
-                self.positions,
-                0..self.plan.rows(),
-                &self.plan,
-                &nodes.leaders(),
-            );
+            let sorter = Sorter {
+                plan: &self.plan,
+                tiles: &nodes.leaders(),
+                items: Items::Distinct,
+            };
+            let hops = sorter.add_steps(program, self.positions, 0, None);
             program.add_shortcut(first_step, Effect::Nothing);
-            back.hops
+            hops
         });
         let first_step = program.sets.len();
         let to = nodes.matrix(program, name, from.var.dtype(), [from.rows, from.width], from.rows_each);

@@ -90,7 +90,7 @@ const OPS: &[(&str, i64, [usize; 2], Rule)] = &[
     ("Squeeze", 1, [1, 2], shape::squeeze),
     ("Sub", 7, [2, 2], |_| single(|x| x[0] - x[1])),
     ("Tanh", 6, [1, 1], |_| single(|x| x[0].tanh())),
-("Cos", 7, [1, 1], |_| single(|x| x[0].cos())),
+    ("Cos", 7, [1, 1], |_| single(|x| x[0].cos())),
     ("Tile", 6, [2, 2], |_| single(shape::tile)),
     ("Transpose", 1, [1, 1], shape::transpose),
     ("Unsqueeze", 1, [1, 2], shape::unsqueeze),

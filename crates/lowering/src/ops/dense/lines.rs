@@ -18,7 +18,7 @@ use crate::planning::exchange;
 use crate::planning::{Candidate, Chip, Cost, Job, Need, Planner, Strategy};
 
 /// A gang works through its box in chunks of about this many elements, which stay in cache.
-const CHUNK: usize = 4096;
+const CHUNK: usize = 8192;
 
 /// A tensor around one of its axes.
 #[derive(Clone, Copy, Debug)]
@@ -87,10 +87,10 @@ impl Lines {
     }
 
     pub fn gangs(&self) -> [bool; AXES] {
-std::array::from_fn(|axis| axis != self.roles.after || has_no_lone_column(&self.grid, axis))
-}
+        std::array::from_fn(|axis| axis != self.roles.after || has_no_lone_column(&self.grid, axis))
+    }
 
-pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
+    pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
         let Roles { along, after } = self.roles;
         let sizes = tile.positions().map(|positions| positions.len());
         let Reducing {

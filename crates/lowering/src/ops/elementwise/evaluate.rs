@@ -135,6 +135,8 @@ impl Strategy<Store> for Evaluate {
             None => builder.result(&builder.name(), dtype, formula.elements, job.pattern(), &site),
         };
         let stays = job.destination.is_none() && is_in_order;
+        // The library's copies have vertices, which pack what the exchange brings.
+        let is_fetched = stays && !builder.chip().follows_library();
         let may_overwrite = stays && builder.chip().passes.in_place;
 
         let mut set = builder.step(
@@ -145,7 +147,7 @@ impl Strategy<Store> for Evaluate {
             },
             &site,
         );
-        let Some(routed) = (if stays {
+        let Some(routed) = (if is_fetched {
             routed.fetch(&mut set, &route)
         } else {
             Some(routed)

@@ -1,9 +1,10 @@
 //! Matrix products, split over the tiles by the shared axis, batch, rows and columns, and over time along any of them.
 
+mod grouped;
 mod vertex;
 
-use zellige_data::{AXES, DType, Numerics, Operation};
-use zellige_machine::{Follow, Grid, Meter, Pattern, Var};
+use zellige_data::{AXES, DType, Numerics, Operation, Region, View};
+use zellige_machine::{Follow, Grid, In, Meter, Pattern, Tile, Var};
 
 use crate::builder::Builder;
 use crate::formula::{Formula, Operand};
@@ -11,6 +12,7 @@ use crate::ops::elementwise::strided;
 use crate::planning::cuts::{even_size, ladder};
 use crate::planning::exchange::{self, Transfer};
 use crate::planning::{Candidate, Cost, Job, Need, Planner, Strategy};
+use grouped::Grouped;
 use vertex::Product;
 
 /// The axes of the grid.
@@ -24,11 +26,22 @@ const COLUMN_GRAIN: usize = 16;
 /// Larger blocks mean less exchange, so a product may take this many times the usual memory.
 const ROOM: usize = 3;
 
-fn work(meter: &mut Meter, dtype: DType, sizes: [usize; AXES]) {
+/// The cycles that load the matrix unit with the weights of one pass: 512 bytes, at 128 bits a cycle.
+const WEIGHT_LOAD: usize = 32;
+
+/// The positions along the shared axis that the matrix unit takes in one pass.
+fn shared_grain(dtype: DType) -> usize {
+    const BYTES: usize = 32;
+    BYTES / dtype.size()
+}
+
+fn work(meter: &mut Meter, dtype: DType, [shared, entries, rows, columns]: [usize; AXES]) {
+    let passes = entries * shared.div_ceil(shared_grain(dtype)) * columns.div_ceil(COLUMN_GRAIN);
+    meter.instructions(WEIGHT_LOAD * passes);
     meter.charge(
         Operation::MultiplyAdd,
         dtype,
-        sizes[..COLUMNS].iter().product::<usize>() * sizes[COLUMNS].next_multiple_of(COLUMN_GRAIN),
+        shared * entries * rows * columns.next_multiple_of(COLUMN_GRAIN),
     );
 }
 
@@ -74,6 +87,8 @@ impl Factor {
 struct Multiply {
     factors: [Factor; 2],
     shape: [usize; AXES],
+    /// Nothing, if the operands are used as they lie.
+    grouped: Option<Grouped>,
     dtype: DType,
     numerics: Numerics,
 }
@@ -89,13 +104,18 @@ pub fn matmul(builder: &mut Builder<'_>, [a, b]: [Formula; 2], [batch, m, k, n]:
         return Formula::splat(dtype, batch * m * n, 0.0);
     }
     let shape = [k, batch, m, n];
-    let factors = [
-        Factor::new(builder, a, shape, [ROWS, SHARED]),
-        Factor::new(builder, b, shape, [SHARED, COLUMNS]),
-    ];
+    let grouped = Grouped::of(shape, dtype).filter(|_| builder.chip().follows_library());
+    let factors = match grouped {
+        Some(grouped) => grouped.factors(builder, [a, b]),
+        None => [
+            Factor::new(builder, a, shape, [ROWS, SHARED]),
+            Factor::new(builder, b, shape, [SHARED, COLUMNS]),
+        ],
+    };
     Planner::new(Multiply {
         factors,
-        shape,
+        shape: grouped.map_or(shape, |grouped| grouped.padded()),
+        grouped,
         dtype,
         numerics: builder.numerics(),
     })
@@ -111,7 +131,24 @@ impl Multiply {
     }
 
     fn result(&self) -> Pattern {
-        Pattern::dense([BATCH, ROWS, COLUMNS].map(|axis| (Follow::Axis(axis), self.shape[axis])))
+        let row_major = Pattern::dense([BATCH, ROWS, COLUMNS].map(|axis| (Follow::Axis(axis), self.shape[axis])));
+        self.grouped.map_or(row_major, |grouped| grouped.result_pattern())
+    }
+
+    /// The elements that one position of the step's grid stands for.
+    fn grains(&self) -> [usize; AXES] {
+        self.grouped.map_or([1; AXES], |grouped| grouped.grains)
+    }
+
+    /// The grid of the step, for one that counts elements.
+    fn in_grains(&self, grid: Grid) -> Grid {
+        let divided = |sizes: [usize; AXES]| std::array::from_fn(|axis| sizes[axis].div_ceil(self.grains()[axis]));
+        let grid = Grid {
+            shape: divided(grid.shape),
+            sizes: divided(grid.sizes),
+            ..grid
+        };
+        (0..AXES).fold(grid, |grid, axis| grid.with_lanes(axis, grid.lanes[axis]))
     }
 
     fn has_half_partials(&self) -> bool {
@@ -171,6 +208,22 @@ impl Multiply {
     }
 }
 
+fn times(sizes: [usize; AXES], grains: [usize; AXES]) -> [usize; AXES] {
+    std::array::from_fn(|axis| sizes[axis] * grains[axis])
+}
+
+/// A grouped operand, which the exchange has packed line by line.
+fn packed<'t>(tile: &Tile<'t>, port: In<u8>, dtype: DType, shared_grain: usize) -> View<'t> {
+    let bytes = tile.read(port);
+    let shared = tile.positions()[SHARED].len() * shared_grain;
+    View {
+        bytes,
+        element_size: dtype.size(),
+        region: Region::dense([1, 1, bytes.len() / dtype.size() / shared, shared]),
+        picks: None,
+    }
+}
+
 /// Each vertex multiplies a block of each operand. Those along the shared axis fold their sums.
 #[derive(Clone, Copy)]
 struct Blocks;
@@ -190,10 +243,12 @@ impl Strategy<Multiply> for Blocks {
         let results =
             [job.dtype, job.dtype.widened()].map(|dtype| [builder.writing(dtype, batch * m * n, job.result())]);
         let candidate = |grid: Grid| {
+            let grid = job.in_grains(grid);
             let written = job.written(&grid);
             let result = &results[usize::from(written != job.dtype)];
             let fetch = exchange::estimate(chip.target, &grid, &operands);
-            let compute = grid.supersteps() as f64 * chip.compute_cycles(|meter| work(meter, job.dtype, grid.sizes));
+            let compute = grid.supersteps() as f64
+                * chip.compute_cycles(|meter| work(meter, job.dtype, times(grid.sizes, job.grains())));
             let sums = crate::ops::split::fold_estimate(chip, &grid, result, written);
             Cost::on(grid.tiles(), fetch.cycles + compute + sums.cycles)
                 .crowded(fetch.bytes + sums.bytes, room)
@@ -230,7 +285,8 @@ impl Strategy<Multiply> for Blocks {
     }
 
     fn emit(&self, builder: &mut Builder<'_>, job: Multiply, grid: Grid) -> Formula {
-        let [shared, _, rows, columns] = grid.sizes;
+        let grains = job.grains();
+        let [shared, _, rows, columns] = times(grid.sizes, grains);
         builder.note_plan(format!(
             "matmul: blocks {rows} × {shared} × {columns}, partial sums {}",
             grid.lanes[SHARED]
@@ -245,7 +301,7 @@ impl Strategy<Multiply> for Blocks {
         let (product, route) = crate::ops::split::folded_result(builder, written, elements, job.result(), &site);
 
         let mut set = builder.step("matmul", &site);
-        let ports = factors.map(|route| set.view(route));
+
         let vertex = Product {
             dtype,
             written,
@@ -258,13 +314,26 @@ impl Strategy<Multiply> for Blocks {
         } else {
             set.fold(route, vertex.fold())
         };
-        set.priced(move |meter, own| work(meter, dtype, own.sizes));
+        set.priced(move |meter, own| work(meter, dtype, times(own.sizes, grains)));
         set.gangs([true; AXES]);
-        set.run(move |tile| {
-            vertex.run(ports.map(|port| tile.view(port)), tile.write(out), !tile.is_first());
-            Ok(())
-        });
+        if job.grouped.is_some() {
+            let ports = factors.map(|route| set.read_bytes(route));
+            set.run(move |tile| {
+                let factors = ports.map(|port| packed(tile, port, dtype, grains[SHARED]));
+                vertex.run(factors, tile.write(out), !tile.is_first());
+                Ok(())
+            });
+        } else {
+            let ports = factors.map(|route| set.view(route));
+            set.run(move |tile| {
+                vertex.run(ports.map(|port| tile.view(port)), tile.write(out), !tile.is_first());
+                Ok(())
+            });
+        }
         builder.watch(product);
-        Formula::from(product).cast(dtype)
+        let product = job
+            .grouped
+            .map_or(product.into(), |grouped| grouped.restore(builder, product));
+        product.cast(dtype)
     }
 }

@@ -38,9 +38,11 @@ pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Can
     let column_bytes = ENDS * summary.planes() * summary.dtype.size();
     let fan_ins = (1..=runs.max(2).ilog2().min(4))
         .map(|levels| ((runs as f64).powf(1.0 / f64::from(levels)).ceil() as usize).max(2));
+    // A vector holds two columns.
+    let widths = halvings(width).filter(|&columns| columns >= width.min(2));
     let trees = fan_ins
         .chain([2])
-        .flat_map(|runs| halvings(width).map(move |columns| Tree { runs, columns }));
+        .flat_map(|runs| widths.clone().map(move |columns| Tree { runs, columns }));
     choose(trees.map(|tree| {
         let lanes = width.div_ceil(tree.columns);
         let bytes = tree.runs * tree.columns * column_bytes;
@@ -215,7 +217,7 @@ impl Level {
         let summary = self.summary;
         set.priced(move |meter, own| work(meter, summary, own.sizes[0], own.sizes[2]));
         set.gangs(lanes_gang(&self.site.grid));
-let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
+        let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
         Merger {
             summary,
             carries,
@@ -251,7 +253,10 @@ let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).col
                 slots.fill(tile, states, segments.ends.len())
             });
             let keys = tile.read(merger.keys);
-            tile.write(own_keys).as_chunks_mut().0.fill([keys[0], keys[keys.len() - 1]]);
+            tile.write(own_keys)
+                .as_chunks_mut()
+                .0
+                .fill([keys[0], keys[keys.len() - 1]]);
             Ok(())
         });
         (upper.planes, Route::pattern(keys, keys_of(Follow::Axis(0))))
@@ -268,16 +273,19 @@ impl Merger {
     /// Hands `then` the state of each stretch of slots with one key.
     fn run<'t>(&self, tile: &mut Tile<'t>, then: impl FnOnce(&mut Tile<'t>, Segments<'_>, &Planes<'_>)) {
         let [runs, ..] = tile.positions();
-let slots = ENDS * runs.len();
-let mut found = Scratch::of::<i32>(3 * slots);
-let (keys, found) = found.elements::<i32>().split_at_mut(slots);
-let (ends, segment_keys) = found.split_at_mut(slots);
-// A gang gets the copy of each of its lanes.
-let copies = tile.read(self.keys);
-for (own, copies) in keys.chunks_exact_mut(ENDS).zip(copies.chunks_exact(copies.len() / runs.len())) {
-    own.copy_from_slice(&copies[..ENDS]);
-}
-let count = index::segments(keys, ends, segment_keys);
+        let slots = ENDS * runs.len();
+        let mut found = Scratch::of::<i32>(3 * slots);
+        let (keys, found) = found.elements::<i32>().split_at_mut(slots);
+        let (ends, segment_keys) = found.split_at_mut(slots);
+        // A gang gets the copy of each of its lanes.
+        let copies = tile.read(self.keys);
+        for (own, copies) in keys
+            .chunks_exact_mut(ENDS)
+            .zip(copies.chunks_exact(copies.len() / runs.len()))
+        {
+            own.copy_from_slice(&copies[..ENDS]);
+        }
+        let count = index::segments(keys, ends, segment_keys);
         let segments = Segments {
             width: tile.positions()[2].len(),
             ends: &ends[..count],

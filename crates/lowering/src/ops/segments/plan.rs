@@ -49,12 +49,12 @@ pub struct RunPlan {
 
 /// The work of a vertex on its run, apart from evaluating its rows.
 pub fn work(meter: &mut Meter, wanted: Wanted, summary: Summary, own: Reducing) {
-own.charge(meter, summary, false);
-match wanted {
-Wanted::Reduced(_) => {}
-Wanted::Totals => meter.charge(Operation::Copy, summary.dtype, own.rows * own.columns),
-Wanted::Softmax { is_log } => own.charge_normalising(meter, summary, is_log),
-}
+    own.charge(meter, summary, false);
+    match wanted {
+        Wanted::Reduced(_) => {}
+        Wanted::Totals => meter.charge(Operation::Copy, summary.dtype, own.rows * own.columns),
+        Wanted::Softmax { is_log } => own.charge_normalising(meter, summary, is_log),
+    }
 }
 
 pub struct Estimator<'e> {
@@ -222,6 +222,7 @@ impl<'e> Estimator<'e> {
         if let Arrival::Network(plan) = &arrival {
             let order = job.network_order(plan);
             let sort = network(plan.nodes(), plan.sort_cost(target)).shared_by(index.users);
+            let way_back = network(plan.nodes(), plan.way_back_cost(target)).shared_by(index.users);
             let moving = network(plan.nodes() * lanes, plan.move_cost(target, summary.dtype, own.columns));
             let needs_way_back = is_spread
                 && !order.as_ref().is_some_and(
@@ -239,7 +240,8 @@ impl<'e> Estimator<'e> {
             );
             let moves = usize::from(!job.src.formula.is_splat());
             cost = cost
-                + sort.times(usize::from(order.is_none()) + usize::from(needs_way_back))
+                + sort.times(order.is_none().into())
+                + way_back.times(needs_way_back.into())
                 + (moving + entering).times(moves)
                 + moving.times(is_spread.into());
             bringing = exchange::Exchange {

@@ -57,7 +57,7 @@ pub(super) fn reduce(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs, r
             .for_each(|carries| carries.fill(tile, &states, segments.ends.len()));
         summary.finish(segments.elements(), &mut states);
         count(tile, segments.ends.len());
-Ok(())
+        Ok(())
     });
     if let Some(carries) = carries {
         let totals = carries::complete(

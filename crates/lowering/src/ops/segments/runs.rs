@@ -64,21 +64,30 @@ impl Runs {
     /// Its vertex must take any neighbouring lanes of a run, and report one count for the run.
     pub fn step<'b>(&self, builder: &'b mut Builder<'_>, name: &str) -> ComputeSet<'b> {
         let mut set = builder.uneven_step(name, &self.site, self.segmentation.starts.clone());
-set.gangs(lanes_gang(&self.site.grid));
-set
+        set.gangs(lanes_gang(&self.site.grid));
+        set
     }
 
     /// Prices a step that visits every row, from the segments that [`count`] reported.
-pub fn price_visit(&self, set: &mut ComputeSet<'_>, job: &OnSegments) {
-    let (prices, wanted, summary) = (self.prices.clone(), job.wanted, job.summary());
-    set.priced_by_count(move |meter, own| {
-        let [rows, _, outer, inner] = own.sizes;
-        prices.charge(meter, own.sizes);
-        work(meter, wanted, summary, Reducing { rows, segments: own.count, columns: outer * inner });
-    });
-}
+    pub fn price_visit(&self, set: &mut ComputeSet<'_>, job: &OnSegments) {
+        let (prices, wanted, summary) = (self.prices.clone(), job.wanted, job.summary());
+        set.priced_by_count(move |meter, own| {
+            let [rows, _, outer, inner] = own.sizes;
+            prices.charge(meter, own.sizes);
+            work(
+                meter,
+                wanted,
+                summary,
+                Reducing {
+                    rows,
+                    segments: own.count,
+                    columns: outer * inner,
+                },
+            );
+        });
+    }
 
-pub fn lanes(&self) -> usize {
+    pub fn lanes(&self) -> usize {
         self.site.grid.pieces(2)
     }
 

@@ -125,7 +125,7 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
             out[outside.start * row..outside.end * row].fill(0);
         }
         count(tile, segments.ends.len());
-Ok(())
+        Ok(())
     });
     match (runs.order.as_deref(), dealt) {
         (Some(Ordered::Network(order)), Some(dealt)) => {
@@ -197,31 +197,39 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
     let slots = carries.connect(&mut set);
     let prices = runs.prices.clone();
     set.priced_by_count(move |meter, own| {
-    let [_, _, outer, inner] = own.sizes;
-    prices.charge(meter, [own.count, 1, outer, inner]);
-    Reducing { rows: own.count, segments: ENDS, columns: outer * inner }.charge(meter, summary, false);
-});
-set.run(move |tile| {
-    let [_, _, outer, inner] = tile.positions();
-    let width = outer.len() * inner.len();
-    let mut reader = members.open(tile);
-    let mut spare = SparePlanes::new(summary, ENDS * width);
-    let mut states = spare.with([]);
-    let ends = Record::of(tile.read(record)).ends;
-    for (nth, rows) in end_rows(ends).enumerate() {
-        let skipped = nth * width * summary.dtype.size();
-        let mut state = states.each_mut().map(|plane| {
-            let first = skipped.min(plane.len());
-            &mut plane[first..]
-        });
-        let segment = Segments { width, ends: &[rows.len() as i32] };
-        summary.summarize(reader.get(&reader.rows(rows)), segment, &mut state);
-    }
-    slots.fill(tile, &states, ends.len().min(ENDS));
-    count(tile, end_rows(ends).map(|rows| rows.len()).sum());
-    Ok(())
-});
-carries::complete(
+        let [_, _, outer, inner] = own.sizes;
+        prices.charge(meter, [own.count, 1, outer, inner]);
+        Reducing {
+            rows: own.count,
+            segments: ENDS,
+            columns: outer * inner,
+        }
+        .charge(meter, summary, false);
+    });
+    set.run(move |tile| {
+        let [_, _, outer, inner] = tile.positions();
+        let width = outer.len() * inner.len();
+        let mut reader = members.open(tile);
+        let mut spare = SparePlanes::new(summary, ENDS * width);
+        let mut states = spare.with([]);
+        let ends = Record::of(tile.read(record)).ends;
+        for (nth, rows) in end_rows(ends).enumerate() {
+            let skipped = nth * width * summary.dtype.size();
+            let mut state = states.each_mut().map(|plane| {
+                let first = skipped.min(plane.len());
+                &mut plane[first..]
+            });
+            let segment = Segments {
+                width,
+                ends: &[rows.len() as i32],
+            };
+            summary.summarize(reader.get(&reader.rows(rows)), segment, &mut state);
+        }
+        slots.fill(tile, &states, ends.len().min(ENDS));
+        count(tile, end_rows(ends).map(|rows| rows.len()).sum());
+        Ok(())
+    });
+    carries::complete(
         builder,
         summary,
         &carries.planes,

@@ -137,16 +137,20 @@ impl Calls {
             effort: 0,
         };
         let has_table = set.routed().any(|(_, port)| port.route.table().is_some());
-        let have_unions = set.routed().all(|(position, port)| port.route.as_pattern().is_some() || calls.forwards[position].is_some());
+        let have_unions = set
+            .routed()
+            .all(|(position, port)| port.route.as_pattern().is_some() || calls.forwards[position].is_some());
         let has_scratch = set.ports.iter().any(|port| matches!(port, Port::Scratch(_)));
         let is_priced = set.price.is_some() || set.vertex.is_none();
         let may_gang =
             is_priced && have_unions && !has_table && !has_scratch && set.waves.len() == set.cells.grid.supersteps();
         if may_gang || set.fold.is_some() {
             let gangs = std::array::from_fn(|axis| {
-let mut forwards = calls.forwards.iter().flatten();
-may_gang && (set.gangs[axis] || set.vertex.is_none()) && forwards.all(|forward| forward.has_lanes_along(set, axis))
-});
+                let mut forwards = calls.forwards.iter().flatten();
+                may_gang
+                    && (set.gangs[axis] || set.vertex.is_none())
+                    && forwards.all(|forward| forward.has_lanes_along(set, axis))
+            });
             calls.effort = effort_of_gangs(set, cost);
             let wanted = (calls.effort / WORTH_SHARING).clamp(1, threads * TASKS_EACH);
             calls.add_gangs(
@@ -160,7 +164,7 @@ may_gang && (set.gangs[axis] || set.vertex.is_none()) && forwards.all(|forward| 
                 threads,
             );
             calls.phases.push(0..calls.tasks.len());
-calls.effort += host_nanoseconds(calls.calls.len(), 0);
+            calls.effort += host_nanoseconds(calls.calls.len(), 0);
         } else {
             for wave in &set.waves {
                 let first = calls.tasks.len();
@@ -265,26 +269,34 @@ calls.effort += host_nanoseconds(calls.calls.len(), 0);
     }
 
     fn staged_bytes(&self, set: &Set, pieces: &Ranges) -> usize {
-    let staged = set.routed().filter(|&(position, port)| !self.is_strided(set, position, port));
-    let extents = staged.map(|(position, _)| self.extent(set, position, pieces));
-    extents.filter(|extent| extent.start.is_none()).map(|extent| extent.bytes).sum()
-}
+        let staged = set
+            .routed()
+            .filter(|&(position, port)| !self.is_strided(set, position, port));
+        let extents = staged.map(|(position, _)| self.extent(set, position, pieces));
+        extents
+            .filter(|extent| extent.start.is_none())
+            .map(|extent| extent.bytes)
+            .sum()
+    }
 
-fn extent(&self, set: &Set, position: usize, pieces: &Ranges) -> Extent {
-    let route = &set.port(position).route;
-    let (elements, span) = match self.forwards[position].map(|forward| forward.operand(set, pieces)) {
-        Some((table, Some(entries))) => (entries.len() * table.narrowed(0, 0..1).len(), None),
-        Some((region, None)) => (region.len(), region.span()),
-        None => {
-            let part = route.part(&set.cells, pieces);
-            (part.elements(), route.span(&part))
+    fn extent(&self, set: &Set, position: usize, pieces: &Ranges) -> Extent {
+        let route = &set.port(position).route;
+        let (elements, span) = match self.forwards[position].map(|forward| forward.operand(set, pieces)) {
+            Some((table, Some(entries))) => (entries.len() * table.narrowed(0, 0..1).len(), None),
+            Some((region, None)) => (region.len(), region.span()),
+            None => {
+                let part = route.part(&set.cells, pieces);
+                (part.elements(), route.span(&part))
+            }
+        };
+        let size = route.var.dtype().size();
+        Extent {
+            bytes: elements * size,
+            start: span.map(|span| span.start * size),
         }
-    };
-    let size = route.var.dtype().size();
-    Extent { bytes: elements * size, start: span.map(|span| span.start * size) }
-}
+    }
 
-/// Whether the vertex can take the operand with its strides, and a slice of its whole variable with it.
+    /// Whether the vertex can take the operand with its strides, and a slice of its whole variable with it.
     fn is_strided(&self, set: &Set, position: usize, port: &Routed) -> bool {
         let route = &port.route;
         let has_fixed_table = route
@@ -341,15 +353,20 @@ fn extent(&self, set: &Set, position: usize, pieces: &Ranges) -> Extent {
             };
             let route = &port.route;
             let part = route.part(&set.cells, pieces);
-let Extent { bytes, start } = self.extent(set, position, pieces);
-let operand = match (port.through, start, total) {
-(Some(local), ..) => self.operands[first + local],
-(None, Some(offset), _) => Operand { offset, bytes, kind: Kind::Borrowed(position as u32) },
-(None, None, Some(total)) if set.is_folded(position) => total,
+            let Extent { bytes, start } = self.extent(set, position, pieces);
+            let operand = match (port.through, start, total) {
+                (Some(local), ..) => self.operands[first + local],
+                (None, Some(offset), _) => Operand {
+                    offset,
+                    bytes,
+                    kind: Kind::Borrowed(position as u32),
+                },
+                (None, None, Some(total)) if set.is_folded(position) => total,
                 (None, None, _) if self.is_strided(set, position, port) => {
                     self.strided.push(match (&self.forwards[position], &route.rows) {
                         (Some(forward), _) => {
-                            let (region, entries) = forward.operand(set, pieces); Strided { region, entries }
+                            let (region, entries) = forward.operand(set, pieces);
+                            Strided { region, entries }
                         }
                         (None, Rows::Direct) => Strided {
                             region: part.region(),
@@ -382,10 +399,11 @@ fn effort_of_gangs(set: &Set, cost: &StepCost) -> usize {
     let bytes: usize = set
         .routed()
         .map(|(_, port)| match port.route.as_pattern() {
-Some(_) => port.bytes(&port.route.part(&set.cells, &whole)),
-None if port.route.is_ragged || port.access == Access::Update => 0,
-None => port.route.var.bytes(),
-}).sum();
+            Some(_) => port.bytes(&port.route.part(&set.cells, &whole)),
+            None if port.route.is_ragged || port.access == Access::Update => 0,
+            None => port.route.var.bytes(),
+        })
+        .sum();
     let cycles = cost.all_vertices.saturating_sub(VERTEX_OVERHEAD * cost.vertices) as usize;
     // What counted vertices will do is not known yet, but follows the axes that are not scanned again.
     let [first, second, third, fourth] = set.cells.positions(&whole).map(|positions| positions.len());

@@ -7,8 +7,8 @@ use zellige_data::{Picks, Region, View};
 use super::crew::{Crew, part};
 use super::forward::Forward;
 use super::transfer::Array;
-use crate::exec::named_rows;
 use crate::Dealt;
+use crate::exec::named_rows;
 
 /// Fewer bytes than this are not worth another task.
 const LEAST_SHARE: usize = 8 << 10;

@@ -27,8 +27,8 @@ impl Forward {
     /// The rows that some lanes of one run have, and those lanes' columns of the whole matrix.
     pub fn block(&self, vertices: Range<usize>) -> (Range<usize>, Region) {
         let dealt = &self.dealt;
-        let [first, last] =
-            [vertices.start, vertices.end - 1].map(|vertex| dealt.block(vertex / dealt.lanes(), vertex % dealt.lanes()));
+        let [first, last] = [vertices.start, vertices.end - 1]
+            .map(|vertex| dealt.block(vertex / dealt.lanes(), vertex % dealt.lanes()));
         let matrix = Region {
             offset: self.offset,
             ..Region::dense([dealt.rows, 1, 1, dealt.width])
@@ -73,7 +73,10 @@ pub fn find(program: &Program, is_in_shortcut: &[bool], kept: impl Iterator<Item
                     to.var,
                     Forward {
                         dealt: to,
-                        home: from, offset, positions: Some(positions), },
+                        home: from,
+                        offset,
+                        positions: Some(positions),
+                    },
                 );
                 allowed.insert(to.var, (&[Access::Read][..], shortcut.steps.end..usize::MAX));
             }
@@ -82,21 +85,34 @@ pub fn find(program: &Program, is_in_shortcut: &[bool], kept: impl Iterator<Item
                     from.var,
                     Forward {
                         dealt: from,
-                        home: to, offset: 0, positions: Some(positions), },
+                        home: to,
+                        offset: 0,
+                        positions: Some(positions),
+                    },
                 );
                 allowed.insert(
                     from.var,
-                    ( &[Access::Write][..],
+                    (
+                        &[Access::Write][..],
                         sorted_at.get(&positions).copied().unwrap_or(usize::MAX)..shortcut.steps.start,
                     ),
                 );
             }
             Effect::Deliver { from, .. } if from.lanes() > 1 && !allowed.contains_key(&from.var) => {
-    let forward = Forward { dealt: from, home: from.var, offset: 0, positions: None };
-    forwards.insert(from.var, forward);
-    allowed.insert(from.var, (&[Access::Write, Access::Update][..], 0..shortcut.steps.start));
-}
-_ => {} }
+                let forward = Forward {
+                    dealt: from,
+                    home: from.var,
+                    offset: 0,
+                    positions: None,
+                };
+                forwards.insert(from.var, forward);
+                allowed.insert(
+                    from.var,
+                    (&[Access::Write, Access::Update][..], 0..shortcut.steps.start),
+                );
+            }
+            _ => {}
+        }
     }
     kept.for_each(|var| _ = forwards.remove(&var));
     for (step, set) in program
@@ -109,10 +125,15 @@ _ => {} }
             let var = port.route.var;
             let Some(forward) = forwards.get(&var) else { continue };
             let (accesses, steps) = &allowed[&var];
-            let is_simple = accesses.contains(&port.access) && steps.contains(&step) && set.is_audited && port.through.is_none();
+            let is_simple =
+                accesses.contains(&port.access) && steps.contains(&step) && set.is_audited && port.through.is_none();
             // A vertex alone would have to copy its block out of whole rows.
-let gains = forward.positions.is_some() || set.gangs.contains(&true);
-if !is_simple || !gains || set.is_exchanged_into(position) || !takes_own_blocks(set, position, &forward.dealt) {
+            let gains = forward.positions.is_some() || set.gangs.contains(&true);
+            if !is_simple
+                || !gains
+                || set.is_exchanged_into(position)
+                || !takes_own_blocks(set, position, &forward.dealt)
+            {
                 forwards.remove(&var);
             }
         }

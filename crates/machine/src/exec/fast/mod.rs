@@ -500,13 +500,19 @@ impl Runner<'_> {
                 } => {
                     let forward = Forward {
                         dealt: to,
-                        home: from, offset, positions: Some(positions), };
+                        home: from,
+                        offset,
+                        positions: Some(positions),
+                    };
                     compose::move_rows::<false>(crew, &forward, [to.var, from, positions].map(array));
                 }
                 Effect::Collect { from, positions, to } => {
                     let forward = Forward {
                         dealt: from,
-                        home: to, offset: 0, positions: Some(positions), };
+                        home: to,
+                        offset: 0,
+                        positions: Some(positions),
+                    };
                     compose::move_rows::<true>(crew, &forward, [from.var, to, positions].map(array));
                 }
                 Effect::Route { destinations, rows } => {
@@ -524,8 +530,14 @@ impl Runner<'_> {
                     filler,
                     to,
                 } => {
-                    let columns = if self.forwards.contains_key(&from.var) { from.width } else { from.columns };
-compose::deliver( crew, &Dealt { columns, ..from },
+                    let columns = if self.forwards.contains_key(&from.var) {
+                        from.width
+                    } else {
+                        from.columns
+                    };
+                    compose::deliver(
+                        crew,
+                        &Dealt { columns, ..from },
                         array(from.var).elements(),
                         array(destinations).elements(),
                         filler,

@@ -223,7 +223,9 @@ impl Uses {
                 for (_, port) in set.routed() {
                     let forward = forwards.get(&port.route.var);
                     let var = forward.map_or(port.route.var, |forward| forward.home);
-                    if let Some(positions) = forward.and_then(|forward| forward.positions) { self.touch(positions, life); }
+                    if let Some(positions) = forward.and_then(|forward| forward.positions) {
+                        self.touch(positions, life);
+                    }
                     self.touch(var, life);
                     let is_new = port.access != Access::Read && !std::mem::replace(&mut self.is_written[var.id], true);
                     if is_new && !set.is_audited && matches!(program.variables[var.id].source, Source::Vertices) {
@@ -234,7 +236,10 @@ impl Uses {
             Action::Shortcut(nth) => {
                 let effect = &program.shortcuts[nth].effect;
                 let is_on_host = |var: &Var| forwards.get(var).is_none_or(|forward| forward.home == *var);
-effect.reads().into_iter().filter(is_on_host)
+                effect
+                    .reads()
+                    .into_iter()
+                    .filter(is_on_host)
                     .for_each(|var| self.touch(var, life));
                 for var in effect.writes().into_iter().filter(is_on_host) {
                     self.touch(var, life);

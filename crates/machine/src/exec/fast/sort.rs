@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::cast_slice_mut;
-use zellige_data::recycle;
+use zellige_data::{CACHE_LINE, prefetch, recycle};
 
 use super::crew::{Crew, part};
 use super::transfer::Array;
@@ -107,6 +107,11 @@ unsafe fn deal(crew: &mut Crew, keys: &[i32], parts: usize, low_bits: u32, items
             // Keys that a caller lent might have changed since they were counted.
             assert!((place as usize) < len, "the counts cover the keys");
             let item = Item::from(rank(key)) << u32::BITS | position as Item;
+            prefetch(
+                items
+                    .start
+                    .wrapping_add(place as usize * size_of::<Item>() + 2 * CACHE_LINE),
+            );
             // SAFETY: the counts give each key a place of its own, and the caller gave room for all.
             unsafe { items.start.cast::<Item>().add(place as usize).write(item) }
         }
@@ -125,6 +130,9 @@ fn order_bucket(items: &mut [Item], low_bits: u32, counts: &mut Vec<u32>, sorted
         }
         return;
     }
+    // Writing the results in order first brings them into cache much sooner than scattered writes would.
+    sorted.fill(0);
+    positions.fill(0);
     let digit = |item: Item| (item >> u32::BITS) as usize & (digits - 1);
     counts.clear();
     counts.resize(digits, 0);

@@ -8,7 +8,7 @@ use zellige_data::{CACHE_LINE, Region, Run, prefetch, vectorized};
 use crate::SKIP;
 
 /// How many rows ahead the destination of a put is asked for.
-const PREFETCH_ROWS: usize = 8;
+const PREFETCH_ROWS: usize = 32;
 /// Rows that are put to a larger variable will have left the cache before they are read, so they go around it.
 const CACHED_VARIABLE: usize = 16 << 20;
 
@@ -75,18 +75,18 @@ impl Array {
     }
 
     /// As [`copy_run`](Self::copy_run), for each run of a region.
-///
-/// # Safety
-/// As for that.
-pub unsafe fn copy_region<const PUT: bool>(self, size: usize, region: &Region, mut packed: *mut u8) {
-    region.for_each_run(|run| {
-        // SAFETY: passed on from the caller.
-        unsafe { self.copy_run::<PUT>(size, run, packed) };
-        packed = packed.wrapping_add(run.len * size);
-    });
-}
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn copy_region<const PUT: bool>(self, size: usize, region: &Region, mut packed: *mut u8) {
+        region.for_each_run(|run| {
+            // SAFETY: passed on from the caller.
+            unsafe { self.copy_run::<PUT>(size, run, packed) };
+            packed = packed.wrapping_add(run.len * size);
+        });
+    }
 
-/// Copies each packed row to the row of `table` that its entry names.
+    /// Copies each packed row to the row of `table` that its entry names.
     ///
     /// # Safety
     /// Each entry must be [`SKIP`] or a row of the table, which must lie within the array. `packed` must hold a row for
@@ -96,10 +96,10 @@ pub unsafe fn copy_region<const PUT: bool>(self, size: usize, region: &Region, m
         let Some(span) = row.span() else {
             for (nth, &entry) in entries.iter().enumerate().filter(|&(_, &entry)| entry != SKIP) {
                 let own = table.narrowed(0, entry as usize..entry as usize + 1);
-// SAFETY: passed on from the caller.
-unsafe { self.copy_region::<true>(size, &own, packed.wrapping_add(nth * row.len() * size)) };
-}
-return;
+                // SAFETY: passed on from the caller.
+                unsafe { self.copy_region::<true>(size, &own, packed.wrapping_add(nth * row.len() * size)) };
+            }
+            return;
         };
         let rows = Rows {
             first: self.start.wrapping_add(span.start * size),

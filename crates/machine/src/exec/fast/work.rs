@@ -164,7 +164,9 @@ impl<'a> Work<'a> {
     fn list(&self, position: usize) -> Option<&'a [i32]> {
         match (&self.calls.forwards[position], &self.set.port(position).route.rows) {
             // SAFETY: the positions are sealed, and the schedule keeps them for as long as they forward anything.
-            (Some(forward), _) => forward.positions.map(|positions| unsafe { self.arrays[positions.id].elements() }),
+            (Some(forward), _) => forward
+                .positions
+                .map(|positions| unsafe { self.arrays[positions.id].elements() }),
             (None, Rows::Listed(rows)) => Some(rows),
             (None, Rows::Direct | Rows::Indexed(_)) => None,
         }
@@ -233,7 +235,8 @@ impl<'a> Work<'a> {
         let part = route.part(&set.cells, &site.pieces);
         let (entries, region) = match (&self.calls.forwards[position], &route.rows) {
             (Some(forward), _) => {
-                let (region, rows) = forward.operand(set, &site.pieces); (self.list(position).zip(rows).map(|(list, rows)| &list[rows]), region)
+                let (region, rows) = forward.operand(set, &site.pieces);
+                (self.list(position).zip(rows).map(|(list, rows)| &list[rows]), region)
             }
             (None, Rows::Direct) => (None, part.region()),
             (None, _) => (
@@ -259,7 +262,8 @@ impl<'a> Work<'a> {
                 }
                 Some(entries) if PUT && route.view.is_none() => array.put_rows(size, &region, entries, slot.start),
                 None if route.view.is_none() => array.copy_region::<PUT>(size, &region, slot.start),
-_ => { if !PUT && entries.is_some() {
+                _ => {
+                    if !PUT && entries.is_some() {
                         slot.start.write_bytes(0, slot.bytes);
                     }
                     route.for_each_run(&part, table, |packed, run| {

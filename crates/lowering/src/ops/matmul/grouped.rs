@@ -1,0 +1,104 @@
+//! The library's layout for a product: channels in groups that the matrix unit takes at once, with the group outermost.
+//! Operands are padded and copied into it, and the result is copied back.
+
+use zellige_data::{AXES, DType, Layout};
+use zellige_graph::{Op, Type};
+use zellige_machine::{Follow, Pattern, Var};
+
+use super::{BATCH, COLUMN_GRAIN, COLUMNS, Factor, ROWS, SHARED, shared_grain};
+use crate::builder::Builder;
+use crate::formula::Formula;
+use crate::ops::elementwise::rearrange::{unslice, view};
+use crate::ops::elementwise::store;
+
+/// One product whose sizes are padded to whole groups. Its patterns are for a grid that counts groups.
+#[derive(Clone, Copy)]
+pub struct Grouped {
+    /// Along the axes of the grid: the sizes before padding, and the positions in a group.
+    given: [usize; AXES],
+    pub grains: [usize; AXES],
+}
+
+impl Grouped {
+    /// The library has other vertices for a batch of products, and for less than half a group.
+    pub fn of(shape: [usize; AXES], dtype: DType) -> Option<Self> {
+        let grains = [shared_grain(dtype), 1, 1, COLUMN_GRAIN];
+        let fills_groups = (0..AXES).all(|axis| 2 * shape[axis] >= grains[axis]);
+        (fills_groups && shape[BATCH] == 1).then_some(Self { given: shape, grains })
+    }
+
+    pub fn padded(&self) -> [usize; AXES] {
+        std::array::from_fn(|axis| self.given[axis].next_multiple_of(self.grains[axis]))
+    }
+
+    /// Each vertex's block, line by line, of a matrix that lies as `[group, line, channel]`.
+    fn pattern(&self, lines: usize, channels: usize) -> Pattern {
+        let (grain, line_grain) = (self.grains[channels], self.grains[lines]);
+        let strides = [line_grain * grain, grain, self.padded()[lines] * grain, 1];
+        Pattern {
+            offset: 0,
+            follows: [
+                Follow::Axis(lines),
+                Follow::Whole(line_grain),
+                Follow::Axis(channels),
+                Follow::Whole(grain),
+            ],
+            strides: strides.map(|stride| stride as isize),
+        }
+    }
+
+    pub fn result_pattern(&self) -> Pattern {
+        self.pattern(ROWS, COLUMNS)
+    }
+
+    pub fn factors(&self, builder: &mut Builder<'_>, [left, right]: [Formula; 2]) -> [Factor; 2] {
+        let [shared, _, _, columns] = self.given;
+        let right = view(
+            builder,
+            right,
+            &Op::Permute(vec![1, 0]),
+            &[shared, columns],
+            &[columns, shared],
+        );
+        [(left, ROWS), (right, COLUMNS)].map(|(operand, lines)| Factor {
+            var: self.lay_out(builder, operand, lines),
+            pattern: self.pattern(lines, SHARED),
+            is_transposed: lines == COLUMNS,
+        })
+    }
+
+    /// Copies an operand whose lines run along the shared axis.
+    fn lay_out(&self, builder: &mut Builder<'_>, mut operand: Formula, lines: usize) -> Var {
+        let given = [lines, SHARED].map(|axis| self.given[axis]);
+        let padded = [lines, SHARED].map(|axis| self.padded()[axis]);
+        if given != padded {
+            let positions = Layout::dense(&padded)
+                .sliced(0, 0, 1, given[0])
+                .sliced(1, 0, 1, given[1]);
+            let ty = Type::new(operand.dtype(), &padded);
+            operand = unslice(builder, operand, &ty, positions).into();
+        }
+        let grain = self.grains[SHARED];
+        swap_outer_axes(builder, operand, [padded[0], padded[1] / grain, grain])
+    }
+
+    /// The result in row-major order, without its padding.
+    pub fn restore(&self, builder: &mut Builder<'_>, result: Var) -> Formula {
+        let [_, _, rows, columns] = self.padded();
+        let whole = swap_outer_axes(builder, result.into(), [columns / COLUMN_GRAIN, rows, COLUMN_GRAIN]);
+        let given = [rows, self.given[COLUMNS]];
+        view(builder, whole.into(), &Op::Slice(1, 0, 1), &[rows, columns], &given)
+    }
+}
+
+fn swap_outer_axes(builder: &mut Builder<'_>, formula: Formula, shape: [usize; 3]) -> Var {
+    let [first, second, last] = shape;
+    let swapped = view(
+        builder,
+        formula,
+        &Op::Permute(vec![1, 0, 2]),
+        &shape,
+        &[second, first, last],
+    );
+    store(builder, swapped)
+}
