@@ -146,6 +146,8 @@ pub struct Route {
     pub(crate) row_count: usize,
     pub(crate) must_be_local: bool,
     pub(crate) is_ragged: bool,
+    /// The elements that the parts divide among them, if that is known.
+    pub(crate) divided: Option<Range<usize>>,
 }
 
 impl Route {
@@ -160,6 +162,7 @@ impl Route {
             row_count: 0,
             must_be_local: false,
             is_ragged: false,
+            divided: None,
         }
     }
 
@@ -240,6 +243,14 @@ impl Route {
     pub fn ragged(self) -> Self {
         Self {
             is_ragged: true,
+            ..self
+        }
+    }
+
+    /// Says that each of these elements is in exactly one part, which saves visiting every piece to price them.
+    pub(crate) fn dividing(self, elements: Option<Range<usize>>) -> Self {
+        Self {
+            divided: elements,
             ..self
         }
     }

@@ -239,11 +239,16 @@ impl<'a> Surveyor<'a> {
                 .without_repeats()
                 .in_address_order()
         });
-        let served = match union {
+        let divided = route.divided.clone().map(|elements| Region {
+            offset: elements.start,
+            ..Region::dense([1, 1, 1, elements.len()])
+        });
+        let served = match union.or(divided) {
             Some(union) => {
                 let own = route.part(&set.cells, &alone(first_of(wave))).region();
                 // An operand that several vertices read is sent even if one of them holds it.
-                let is_multicast = (movers.len() + staying.len()) * own.len() >= 2 * union.len();
+                let is_multicast =
+                    route.divided.is_none() && (movers.len() + staying.len()) * own.len() >= 2 * union.len();
                 serve_union(mapping, union, own, if is_multicast { &[] } else { &staying })
             }
             None => serve_each(mapping, port, &movers),
@@ -296,7 +301,8 @@ fn serve_union(mapping: &Mapping, union: Region, own: Region, staying: &[Range<u
 fn serve_each(mapping: &Mapping, port: &Routed, movers: &[(usize, Part)]) -> Vec<Served> {
     let route = &port.route;
     let mut served = vec![Served::default(); mapping.tiles().len()];
-    let mut sent = Bits::new(route.var.elements());
+    // No element is written twice, and one that is read twice is sent once.
+    let mut sent = (port.access == Access::Read).then(|| Bits::new(route.var.elements()));
     let mut seen = HashSet::new();
     for (_, part) in movers
         .iter()
@@ -305,7 +311,7 @@ fn serve_each(mapping: &Mapping, port: &Routed, movers: &[(usize, Part)]) -> Vec
         let is_in_pieces = route.span(part).is_none();
         route.for_each_span(part, &[], |_, span| {
             for (shard, stretch) in mapping.split(span) {
-                let new = sent.insert(stretch);
+                let new = sent.as_mut().map_or(stretch.len(), |sent| sent.insert(stretch));
                 served[shard].elements += new;
                 served[shard].pieces += usize::from(is_in_pieces && new > 0);
             }

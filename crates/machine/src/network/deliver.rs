@@ -65,6 +65,7 @@ impl Delivery {
             let next = turn.map(|turn| (0..plan.nodes()).map(|node| turn.window(node)).collect());
             hops.push(Hop {
                 windows: std::mem::replace(&mut windows, next.unwrap_or_default()),
+                divides: nth > 0,
                 kept: size.kept,
                 table,
             });

@@ -20,6 +20,8 @@ pub(super) fn move_work(meter: &mut Meter, dtype: DType, rows: usize, columns: u
 pub(super) struct Hop {
     /// For each node, the slots of the step before that it receives.
     pub windows: Vec<Window>,
+    /// Each of those slots is in exactly one window.
+    pub divides: bool,
     /// The slots that each node fills.
     pub kept: usize,
     /// For each of those, which of the received ones it gets, or [`SKIP`].
@@ -91,7 +93,8 @@ impl Cargo<'_> {
                     };
                     matrix.narrowed(2, piece(node, rows_each, rows)).narrowed(3, columns)
                 }),
-            ),
+            )
+            .dividing(Some(offset..offset + rows * self.width)),
         }
     }
 
@@ -132,7 +135,8 @@ impl Cargo<'_> {
             received = Route::regions(
                 var,
                 self.each(|node, columns| next.windows[node].region(lane_start(&columns), columns.len())),
-            );
+            )
+            .dividing(next.divides.then(|| 0..var.elements()));
         }
     }
 

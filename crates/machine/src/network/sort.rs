@@ -90,7 +90,9 @@ impl Sorter<'_> {
         for (nth, &stage) in stages.iter().enumerate() {
             let windows: Vec<_> = (0..plan.nodes()).map(|node| plan.window(stage, node)).collect();
             let offset = if nth == 0 { first } else { 0 };
-            let received = Route::regions(source, windows.iter().map(|window| window.region(offset, 1)));
+            let divides = matches!(stage, Stage::Unshuffle { .. });
+            let received = Route::regions(source, windows.iter().map(|window| window.region(offset, 1)))
+                .dividing(divides.then(|| 0..source.elements()));
             let table = program.mapped("network table", DType::I32, self.on_nodes(|_| each));
             let own_table = program.shards(table);
             let is_last = nth + 1 == stages.len();
@@ -135,6 +137,7 @@ impl Sorter<'_> {
             });
             hops.push(Hop {
                 windows,
+                divides,
                 kept: each,
                 table,
             });

@@ -18,7 +18,7 @@ use crate::set::{Access, Port, Routed, Set};
 use crate::{Grouping, Ranges, StepCost, Var};
 
 /// Rough host nanoseconds below which a superstep is not worth sharing.
-pub const WORTH_SHARING: usize = 5_000;
+pub const WORTH_SHARING: usize = 3_000;
 /// A shared step is cut into at most this many tasks for each thread.
 const TASKS_EACH: usize = 4;
 /// A gang grows no further once it stages this much.
