@@ -1,0 +1,23 @@
+//! Translates PyTorch's ATen ops into the tensor graph, one by one, while eager torch runs them.
+//!
+//! torch says what each op returned, so shapes and types are its own. This crate adds what the graph lacks: views
+//! and writes in place, the element types that the device has no place for, and sizes that depend on data. It knows
+//! nothing of Python.
+
+mod call;
+mod dim;
+mod keys;
+mod memory;
+mod recorder;
+mod rules;
+mod scalar_type;
+mod size;
+mod traced;
+
+pub use call::{Argument, Arguments, TensorType};
+pub use keys::GUARD;
+pub use memory::Slot;
+pub use recorder::{Recorder, Recording, ops};
+pub use scalar_type::ScalarType;
+pub use size::{Arithmetic, Relation, Size};
+use zellige_graph::refuse;

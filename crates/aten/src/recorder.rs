@@ -1,0 +1,252 @@
+//! Turns the ops of one call of a model into a graph, as eager torch runs them.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use zellige_graph::ops::constant;
+use zellige_graph::{
+    Graph, Origin, Parameter, Result, Role, Tensor, Trace, Type, Value, attributed, ensure, input, output, refuse,
+};
+
+use crate::call::{Arguments, Call, TensorType};
+use crate::dim::{Dim, capacities};
+use crate::keys::guard;
+use crate::memory::{Derivation, Memory, Slot};
+use crate::rules::{self, Rule};
+use crate::size::{Arithmetic, Relation, Size, Sizes};
+use crate::traced::Traced;
+use crate::ScalarType;
+
+static RULES: LazyLock<HashMap<&str, Rule>> = LazyLock::new(|| rules::all().collect());
+
+/// The one op that gives another result each time.
+const RANDOM: &str = "zellige_uniform";
+
+/// The names of the ops that [`Recording::call`] takes.
+pub fn ops() -> impl Iterator<Item = &'static str> {
+    rules::all().map(|(name, _)| name)
+}
+
+/// A capture in progress.
+pub struct Recorder {
+    trace: Trace,
+    recording: Recording,
+}
+
+impl Recorder {
+    /// A recorder that adds to a trace.
+    pub fn new(trace: Trace) -> Self {
+        Self { trace, recording: Recording::default() }
+    }
+
+    /// Runs one step of the capture, and puts the nodes that it makes down to `origin`.
+    pub fn step<R>(&mut self, origin: Origin, step: impl FnOnce(&mut Recording) -> R) -> Result<R> {
+        self.trace.enter(|| attributed(origin, || step(&mut self.recording)))
+    }
+
+    /// What a size was in this capture. Nothing is guarded.
+    pub fn hint(&self, size: &Size) -> i64 {
+        self.recording.sizes.hint(size)
+    }
+
+    /// Whether two sizes are related in this way, if that is the same for all data.
+    pub fn settled(&self, relation: Relation, a: &Size, b: &Size) -> Option<bool> {
+        self.recording.sizes.settled(relation, a, b)
+    }
+
+    /// The tensor that owns the elements of a view, or else the tensor itself.
+    pub fn owner(&self, slot: Slot) -> Slot {
+        self.recording.memory.owner(slot)
+    }
+
+    /// Whether the elements of a tensor have been written to.
+    pub fn is_written(&self, slot: Slot) -> bool {
+        self.recording.memory.is_written(slot)
+    }
+
+    /// The graph, in which each input and state that was written to has its new value as an output.
+    pub fn finish(mut self, origin: Origin) -> Result<Graph> {
+        self.step(origin, Recording::write_back)?;
+        let graph = self.trace.finish();
+        graph.verify("capture")?;
+        Ok(graph)
+    }
+}
+
+/// Where a tensor that the capture did not make comes from.
+enum Source {
+    Input(usize),
+    State(Parameter),
+}
+
+/// The tensors of a capture. Its methods are called in [`Recorder::step`], and refuse as ops do.
+#[derive(Default)]
+pub struct Recording {
+    sizes: Sizes,
+    memory: Memory,
+    inputs: usize,
+    results: usize,
+    sources: Vec<(Slot, Source)>,
+    /// The results of each call so far. A mask that is computed twice is then known to be the same mask.
+    seen: HashMap<String, Vec<Traced>>,
+}
+
+impl Recording {
+    fn add(&mut self, value: Value, dtype: ScalarType) -> Slot {
+        self.memory.add(Traced { dtype, ..Traced::of(value) })
+    }
+
+    fn read(&mut self, slot: Slot) -> Traced {
+        self.memory.read(&self.sizes, slot)
+    }
+
+    /// The next input of the graph.
+    pub fn input(&mut self, ty: &TensorType) -> Slot {
+        let slot = self.add(input(Type::new(ty.dtype.stored(), &ty.shape), None), ty.dtype);
+        self.sources.push((slot, Source::Input(self.inputs)));
+        self.inputs += 1;
+        slot
+    }
+
+    /// A tensor that stays on the device between calls.
+    pub fn state(&mut self, parameter: Parameter, dtype: ScalarType) -> Slot {
+        let slot = self.add(parameter.value(), dtype);
+        self.sources.push((slot, Source::State(parameter)));
+        slot
+    }
+
+    /// A tensor that is the same in every call.
+    pub fn constant(&mut self, tensor: Tensor, dtype: ScalarType) -> Slot {
+        let dims = tensor.shape().iter().copied().map(Dim::Static).collect();
+        let traced = match tensor.reshape(&[]) {
+            Ok(scalar) => Traced::fill(scalar, dims),
+            Err(_) => Traced::of(constant(tensor)),
+        };
+        self.memory.add(Traced { dtype, ..traced })
+    }
+
+    /// Translates an op, given the types that eager torch returned. Without them, the op's own types stand.
+    pub fn call(&mut self, op: &str, arguments: &Arguments<Slot>, results: &[TensorType]) -> Vec<Slot> {
+        let Some(&rule) = RULES.get(op) else { refuse("the op is not supported".into()) };
+        let read = arguments.iter().map(|(name, argument)| (name.clone(), argument.map(&mut |&slot| self.read(slot))));
+        let call = Call { arguments: read.collect(), sizes: &self.sizes, results };
+        let translate = |call: &Call<'_>| match rule {
+            Rule::Single(translate) => vec![translate(call)],
+            Rule::Pair(translate) => translate(call).into(),
+            Rule::View(_) => unreachable!("a view is kept with its parent"),
+        };
+        let slots = if let Rule::View(view) = rule {
+            let Some((_, crate::Argument::Tensor(parent))) = arguments.first() else { refuse("self is missing".into()) };
+            let derivation = Derivation { parent: *parent, view, arguments: call.arguments, results: results.to_vec() };
+            vec![self.memory.add_view(&self.sizes, derivation)]
+        } else {
+            let tensors = match op {
+                RANDOM => finished(&call, translate(&call)),
+                _ => self.seen.entry(signature(op, &call)).or_insert_with(|| finished(&call, translate(&call))).clone(),
+            };
+            tensors.into_iter().map(|tensor| self.memory.add(tensor)).collect()
+        };
+        for (&slot, expected) in slots.iter().zip(results) {
+            let shape: Vec<usize> = self.shape(slot).iter().map(|size| self.sizes.hint(size) as usize).collect();
+            ensure!(shape == expected.shape, "the result has the shape {shape:?}, and torch's {:?}", expected.shape);
+        }
+        slots
+    }
+
+    /// torch's `copy_`. Every view of the target sees the change.
+    pub fn copy(&mut self, target: Slot, source: Slot) {
+        let new = self.read(source);
+        self.memory.write(&self.sizes, target, &new);
+    }
+
+    /// The sizes of a tensor.
+    pub fn shape(&mut self, slot: Slot) -> Vec<Size> {
+        self.read(slot).dims.iter().map(Dim::size).collect()
+    }
+
+    /// A copy of a tensor with static sizes, which are guarded.
+    pub fn exact(&mut self, slot: Slot) -> Slot {
+        let exact = self.read(slot).exact(&self.sizes);
+        self.memory.add(exact)
+    }
+
+    /// The tensor as a value of the graph. Its sizes are guarded.
+    pub fn value(&mut self, slot: Slot) -> Value {
+        self.read(slot).exact(&self.sizes).value
+    }
+
+    /// Gives a tensor the elements of a value of the graph.
+    pub fn assign(&mut self, target: Slot, value: Value) {
+        self.memory.write(&self.sizes, target, &Traced::of(value));
+    }
+
+    /// Guards that a tensor has the elements that Python has read from it.
+    pub fn assume(&mut self, slot: Slot, elements: Tensor) {
+        let value = self.value(slot);
+        let expected = constant(elements);
+        let equal = value.eq(expected);
+        guard(if value.dtype().is_float() { equal | (value.is_nan() & expected.is_nan()) } else { equal });
+    }
+
+    /// Guards that every element of a tensor is true.
+    pub fn require(&mut self, slot: Slot) {
+        self.read(slot).cast(ScalarType::Bool).guard_all();
+    }
+
+    /// Computes with sizes.
+    pub fn combine(&mut self, function: Arithmetic, a: &Size, b: &Size) -> Size {
+        self.sizes.combine(function, a, b)
+    }
+
+    /// Whether two sizes are related in this way, which is guarded if it depends on data.
+    pub fn decide(&mut self, relation: Relation, a: &Size, b: &Size) -> bool {
+        self.sizes.decide(relation, a, b)
+    }
+
+    /// Makes a tensor the next result. Along a bounded axis its live rows come first, and their number is a result
+    /// of its own, after the tensor. Returns those axes.
+    pub fn result(&mut self, slot: Slot) -> Vec<usize> {
+        let tensor = self.read(slot);
+        let bounded: Vec<usize> = (0..tensor.rank()).filter(|&axis| !tensor.dims[axis].is_static()).collect();
+        let packed = bounded.iter().fold(tensor, |tensor, &axis| tensor.packed(&self.sizes, axis));
+        let counts = bounded.iter().map(|&axis| self.sizes.value(&packed.dims[axis].size()));
+        // Dead rows hold whatever a plan left there, which no two evaluations need agree on.
+        for value in std::iter::once(packed.cleaned(&bounded, 0.0)).chain(counts) {
+            output(Role::Result(self.results), value);
+            self.results += 1;
+        }
+        bounded
+    }
+
+    fn write_back(&mut self) {
+        for (slot, source) in std::mem::take(&mut self.sources) {
+            match source {
+                _ if !self.memory.is_written(slot) => {}
+                Source::Input(position) => output(Role::Out(position), self.value(slot)),
+                Source::State(parameter) => parameter.assign(self.value(slot)),
+            }
+        }
+    }
+}
+
+/// All that decides the results of a call.
+fn signature(op: &str, call: &Call<'_>) -> String {
+    let mut describe = |tensor: &Traced| {
+        let layouts: Vec<_> = tensor.dims.iter().map(|dim| (dim.capacity(), dim.address())).collect();
+        (tensor.identity, tensor.dtype, tensor.narrow().shape(), layouts)
+    };
+    let arguments: Vec<_> = call.arguments.iter().map(|(name, value)| (name, value.map(&mut describe))).collect();
+    format!("{op} {arguments:?} {:?}", call.results)
+}
+
+/// The results of a rule, in the types that torch gives them.
+fn finished(call: &Call<'_>, mut tensors: Vec<Traced>) -> Vec<Traced> {
+    for (tensor, expected) in tensors.iter_mut().zip(call.results) {
+        // A rule may take a scalar as a vector of one element.
+        if expected.shape.is_empty() && capacities(&tensor.dims) == [1] {
+            *tensor = tensor.relabelled(tensor.value.reshape(&[]), Vec::new());
+        }
+        *tensor = tensor.cast(expected.dtype);
+    }
+    tensors
+}

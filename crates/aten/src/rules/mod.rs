@@ -1,0 +1,31 @@
+//! The ops that translate directly. The Python package writes every other op in terms of these.
+
+mod create;
+mod index;
+mod points;
+mod pointwise;
+mod reduce;
+mod reshape;
+pub(crate) mod views;
+
+use crate::call::Call;
+use crate::traced::Traced;
+
+/// How one op translates.
+#[derive(Clone, Copy)]
+pub(crate) enum Rule {
+    /// An op with one result.
+    Single(fn(&Call<'_>) -> Traced),
+    /// An op with two results.
+    Pair(fn(&Call<'_>) -> [Traced; 2]),
+    /// An op whose result shares the elements of `self`.
+    View(views::View),
+}
+
+/// Ops by their name in ATen, without the overload. Those that ATen lacks start with `zellige_`.
+type Table = &'static [(&'static str, Rule)];
+
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, Rule)> {
+    let tables = [create::RULES, index::RULES, points::RULES, pointwise::RULES, reduce::RULES, views::RULES];
+    tables.into_iter().flatten().copied()
+}

@@ -1,0 +1,266 @@
+//! Elementwise ops, with torch's promotion.
+
+use std::f64::consts::{LN_2, LN_10};
+
+use zellige_data::DType;
+use zellige_graph::Value;
+use zellige_graph::ops::where_;
+
+use super::Rule::Single;
+use super::{Table, index};
+use crate::call::Call;
+use crate::scalar_type::Kind;
+use crate::traced::{Known, Traced, aligned};
+use crate::{ScalarType, refuse};
+
+const PAIR: [&str; 2] = ["self", "other"];
+
+pub(super) const RULES: Table = &[
+    ("abs", Single(|call| unary(call, Value::abs))),
+    ("acos", Single(|call| unary(call, Value::acos))),
+    ("acosh", Single(|call| unary(call, Value::acosh))),
+    ("add", Single(add)),
+    ("asin", Single(|call| unary(call, Value::asin))),
+    ("asinh", Single(|call| unary(call, Value::asinh))),
+    ("atan", Single(|call| unary(call, Value::atan))),
+    ("atan2", Single(|call| binary(call, Value::atan2))),
+    ("atanh", Single(|call| unary(call, Value::atanh))),
+    ("bitwise_and", Single(|call| bitwise(call, Value::bitwise_and, |a, b| a & b))),
+    ("bitwise_not", Single(bitwise_not)),
+    ("bitwise_or", Single(|call| bitwise(call, Value::bitwise_or, |a, b| a | b))),
+    ("bitwise_xor", Single(|call| bitwise(call, Value::bitwise_xor, Value::ne))),
+    ("ceil", Single(|call| unary(call, Value::ceil))),
+    ("clamp", Single(clamp)),
+    ("clamp_max", Single(clamp)),
+    ("clamp_min", Single(clamp)),
+    ("cos", Single(|call| unary(call, Value::cos))),
+    ("cosh", Single(|call| unary(call, Value::cosh))),
+    ("div", Single(|call| divide(call, call.text("rounding_mode")))),
+    ("eq", Single(|call| compare(call, Value::eq))),
+    ("erf", Single(|call| unary(call, Value::erf))),
+    ("exp", Single(|call| unary(call, Value::exp))),
+    ("exp2", Single(|call| wide_unary(call, |x| x.full_like(2.0).pow(x)))),
+    ("expm1", Single(|call| unary(call, Value::expm1))),
+    ("floor", Single(|call| unary(call, Value::floor))),
+    ("floor_divide", Single(|call| divide(call, Some("floor")))),
+    ("fmod", Single(|call| division(call, Value::fmod))),
+    ("ge", Single(|call| compare(call, Value::ge))),
+    ("gt", Single(|call| compare(call, Value::gt))),
+    ("isnan", Single(|call| map(call, ["self"], call.this().dtype.stored(), |[x]| x.is_nan()))),
+    ("le", Single(|call| compare(call, Value::le))),
+    ("log", Single(|call| unary(call, Value::log))),
+    ("log10", Single(|call| wide_unary(call, |x| x.log() / LN_10))),
+    ("log1p", Single(|call| unary(call, Value::log1p))),
+    ("log2", Single(|call| wide_unary(call, |x| x.log() / LN_2))),
+    ("logical_and", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a & b))),
+    ("logical_not", Single(|call| map(call, ["self"], DType::Bool, |[x]| !x))),
+    ("logical_or", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a | b))),
+    ("logical_xor", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a.ne(b)))),
+    ("lt", Single(|call| compare(call, Value::lt))),
+    ("masked_fill", Single(|call| choose(call, ["mask", "value", "self"]))),
+    ("maximum", Single(|call| binary(call, Value::maximum))),
+    ("minimum", Single(|call| binary(call, Value::minimum))),
+    ("mul", Single(multiply)),
+    ("ne", Single(|call| compare(call, Value::ne))),
+    ("neg", Single(|call| unary(call, |x| -x))),
+    ("pow", Single(power)),
+    ("reciprocal", Single(|call| unary(call, Value::reciprocal))),
+    ("relu", Single(|call| unary(call, Value::relu))),
+    ("remainder", Single(|call| division(call, remainder))),
+    ("round", Single(round)),
+    ("rsqrt", Single(|call| wide_unary(call, |x| x.sqrt().reciprocal()))),
+    ("rsub", Single(|call| with_alpha(call, ["other", "self"], |a, b| a - b))),
+    ("sgn", Single(sign)),
+    ("sigmoid", Single(|call| unary(call, Value::sigmoid))),
+    ("sign", Single(sign)),
+    ("sin", Single(|call| unary(call, Value::sin))),
+    ("sinh", Single(|call| unary(call, Value::sinh))),
+    ("sqrt", Single(|call| unary(call, Value::sqrt))),
+    ("sub", Single(|call| with_alpha(call, PAIR, |a, b| a - b))),
+    ("tan", Single(|call| unary(call, Value::tan))),
+    ("tanh", Single(|call| unary(call, Value::tanh))),
+    ("threshold_backward", Single(threshold_backward)),
+    ("trunc", Single(|call| unary(call, Value::trunc))),
+    ("where", Single(|call| choose(call, ["condition", "self", "other"]))),
+];
+
+/// Applies a function to the named operands, in one of the device's types, before they are expanded.
+fn map<const N: usize>(
+    call: &Call<'_>,
+    names: [&str; N],
+    dtype: DType,
+    function: impl FnOnce([Value; N]) -> Value,
+) -> Traced {
+    let operands = aligned(call.sizes, names.map(|name| call.tensor(name)).each_ref());
+    let result = function(operands.each_ref().map(|operand| operand.narrow_as(dtype)));
+    Traced::new(result, operands[0].dims.clone())
+}
+
+/// The type that the result is computed in. As in torch, f16 meets a number or a scalar in f32.
+fn working_type(call: &Call<'_>, names: &[&str]) -> DType {
+    let dtype = call.dtype();
+    let is_uniform = names.iter().all(|name| call.tensor(name).dtype == dtype);
+    match is_uniform && dtype != ScalarType::Bool {
+        true => dtype.stored(),
+        false => dtype.stored().widened(),
+    }
+}
+
+fn unary(call: &Call<'_>, function: fn(Value) -> Value) -> Traced {
+    map(call, ["self"], working_type(call, &["self"]), |[x]| function(x))
+}
+
+/// For a function of several steps, which f16 would round between.
+fn wide_unary(call: &Call<'_>, function: impl FnOnce(Value) -> Value) -> Traced {
+    map(call, ["self"], call.dtype().stored().widened(), |[x]| function(x))
+}
+
+fn binary(call: &Call<'_>, function: impl FnOnce(Value, Value) -> Value) -> Traced {
+    map(call, PAIR, working_type(call, &PAIR), |[a, b]| function(a, b))
+}
+
+/// torch's `result_type`: tensors with axes decide, unless a scalar or a number is of a later kind.
+fn promoted(call: &Call<'_>, names: [&str; 2]) -> ScalarType {
+    let [a, b] = names.map(|name| {
+        let operand = call.tensor(name);
+        match call.is_number(name) {
+            true if operand.dtype.kind() == Kind::Float => (0, ScalarType::Float32),
+            true => (0, operand.dtype),
+            false => (1 + operand.rank().min(1), operand.dtype),
+        }
+    });
+    let (weak, strong) = (a.min(b), a.max(b));
+    match weak.0 == strong.0 || weak.1.kind() > strong.1.kind() {
+        true => weak.1.promoted(strong.1),
+        false => strong.1,
+    }
+}
+
+fn compare(call: &Call<'_>, function: fn(Value, Value) -> Value) -> Traced {
+    let dtype = promoted(call, PAIR);
+    let [a, b] = aligned(call.sizes, PAIR.map(|name| call.tensor(name).cast(dtype)).each_ref());
+    Traced::new(function(a.narrow(), b.narrow()), a.dims)
+}
+
+fn bitwise(call: &Call<'_>, of_integers: fn(Value, Value) -> Value, of_bools: fn(Value, Value) -> Value) -> Traced {
+    match call.dtype() {
+        ScalarType::Bool => map(call, PAIR, DType::Bool, |[a, b]| of_bools(a, b)),
+        _ => binary(call, of_integers),
+    }
+}
+
+fn bitwise_not(call: &Call<'_>) -> Traced {
+    match call.dtype() {
+        ScalarType::Bool => map(call, ["self"], DType::Bool, |[x]| !x),
+        _ => unary(call, |x| -x - 1),
+    }
+}
+
+/// The operand that the other leaves as it is, by being `neutral` everywhere.
+fn unchanged(call: &Call<'_>, neutral: f64) -> Option<Traced> {
+    let [a, b] = PAIR.map(|name| call.tensor(name));
+    let kept = [&b, &a].iter().position(|other| other.filling() == Some(neutral))?;
+    Some(aligned(call.sizes, [&a, &b])[kept].clone())
+}
+
+fn has_alpha(call: &Call<'_>) -> bool {
+    call.has("alpha") && call.tensor("alpha").filling() != Some(1.0)
+}
+
+fn with_alpha(call: &Call<'_>, [first, second]: [&str; 2], function: fn(Value, Value) -> Value) -> Traced {
+    if has_alpha(call) {
+        let names = [first, second, "alpha"];
+        return map(call, names, working_type(call, &names), |[a, b, alpha]| function(a, b * alpha));
+    }
+    map(call, [first, second], working_type(call, &PAIR), |[a, b]| function(a, b))
+}
+
+fn add(call: &Call<'_>) -> Traced {
+    let shortcut = if has_alpha(call) { None } else { unchanged(call, 0.0) };
+    shortcut.unwrap_or_else(|| with_alpha(call, PAIR, |a, b| a + b))
+}
+
+fn multiply(call: &Call<'_>) -> Traced {
+    unchanged(call, 1.0).unwrap_or_else(|| binary(call, |a, b| a * b))
+}
+
+/// torch refuses to divide an integer by 0, where the device would give 0.
+fn division(call: &Call<'_>, function: impl FnOnce(Value, Value) -> Value) -> Traced {
+    let divisor = call.tensor("other");
+    if call.dtype().kind() == Kind::Integer && divisor.filling().is_none() {
+        divisor.cast(ScalarType::Bool).guard_all();
+    }
+    binary(call, function)
+}
+
+fn divide(call: &Call<'_>, rounding: Option<&str>) -> Traced {
+    match rounding {
+        None => index::mean_of(&call.this(), &call.tensor("other")).unwrap_or_else(|| binary(call, |a, b| a / b)),
+        Some("trunc") => division(call, |a, b| (a / b).trunc()),
+        Some("floor") => division(call, Value::floor_div),
+        Some(other) => refuse(format!("the rounding mode {other:?} is not known")),
+    }
+}
+
+/// The remainder with the sign of the divisor.
+fn remainder(a: Value, b: Value) -> Value {
+    let truncated = a.fmod(b);
+    where_(truncated.ne(0) & truncated.lt(0).ne(b.lt(0)), truncated + b, truncated)
+}
+
+fn power(call: &Call<'_>) -> Traced {
+    let names = ["self", "exponent"];
+    let exponent = call.tensor("exponent").filling();
+    map(call, names, working_type(call, &names), |[x, y]| match exponent {
+        Some(1.0) => x,
+        Some(2.0) => x * x,
+        Some(3.0) => x * x * x,
+        Some(0.5) => x.sqrt(),
+        Some(-0.5) => x.sqrt().reciprocal(),
+        Some(-1.0) if x.dtype().is_float() => x.reciprocal(),
+        Some(-2.0) if x.dtype().is_float() => x.square().reciprocal(),
+        _ => x.pow(y),
+    })
+}
+
+fn round(call: &Call<'_>) -> Traced {
+    if !call.has("decimals") {
+        return unary(call, Value::round);
+    }
+    let decimals = call.int("decimals");
+    let scale = 10f64.powi(decimals.abs() as i32);
+    wide_unary(call, |x| if decimals < 0 { (x / scale).round() * scale } else { (x * scale).round() / scale })
+}
+
+/// torch gives 0 for NaN.
+fn sign(call: &Call<'_>) -> Traced {
+    unary(call, |x| where_(x.is_nan(), 0, x.sign()))
+}
+
+fn clamp(call: &Call<'_>) -> Traced {
+    let dtype = call.dtype().stored();
+    match (call.has("min"), call.has("max")) {
+        (true, true) => map(call, ["self", "min", "max"], dtype, |[x, low, high]| x.maximum(low).minimum(high)),
+        (false, _) => map(call, ["self", "max"], dtype, |[x, high]| x.minimum(high)),
+        (true, false) => {
+            let raised = map(call, ["self", "min"], dtype, |[x, low]| x.maximum(low));
+            match call.this().known {
+                Known::Counts(index) if call.tensor("min").filling() == Some(1.0) => {
+                    raised.knowing(Known::Divisors(index))
+                }
+                _ => raised,
+            }
+        }
+    }
+}
+
+fn choose(call: &Call<'_>, names: [&str; 3]) -> Traced {
+    let [mask, yes, no] = aligned(call.sizes, names.map(|name| call.tensor(name)).each_ref());
+    let dtype = call.dtype().stored();
+    Traced::new(where_(mask.narrow_as(DType::Bool), yes.narrow_as(dtype), no.narrow_as(dtype)), mask.dims)
+}
+
+fn threshold_backward(call: &Call<'_>) -> Traced {
+    let names = ["grad_output", "self", "threshold"];
+    map(call, names, call.dtype().stored(), |[gradient, x, threshold]| where_(x.le(threshold), 0, gradient))
+}

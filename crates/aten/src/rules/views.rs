@@ -1,0 +1,243 @@
+//! Views, and how a write to a view changes the tensor that it is a view of.
+
+use std::ops::Range;
+
+use zellige_data::{DType, Layout};
+use zellige_graph::Tensor;
+use zellige_graph::ops::{arange, concat, constant, index_select};
+
+use super::reshape::{flattened, reshaped, under};
+use super::{Rule, Table, index};
+use crate::call::Call;
+use crate::dim::{Dim, capacities};
+use crate::size::{Arithmetic, Size, Sizes};
+use crate::traced::Traced;
+
+/// A kind of view, with how to read its settings from a call.
+#[derive(Clone, Copy)]
+pub(crate) enum View {
+    /// The same elements in the same order, under these sizes.
+    Reshape(fn(&Call<'_>, &Traced) -> Vec<Size>),
+    /// The axes in this order.
+    Permute(fn(&Call<'_>, &Traced) -> Vec<usize>),
+    Slice,
+    Select,
+    Expand,
+    /// Sizes and strides over the elements in row-major order.
+    Strided,
+}
+
+const ALIAS: Rule = Rule::View(View::Permute(|_, tensor| (0..tensor.rank()).collect()));
+const RESHAPE: Rule = Rule::View(View::Reshape(|call, _| call.size_list("size")));
+
+pub(super) const RULES: Table = &[
+    ("_reshape_alias", RESHAPE),
+    ("_unsafe_view", RESHAPE),
+    ("alias", ALIAS),
+    ("detach", ALIAS),
+    ("expand", Rule::View(View::Expand)),
+    ("permute", Rule::View(View::Permute(|call, x| call.ints("dims").iter().map(|&dim| x.axis(dim)).collect()))),
+    ("select", Rule::View(View::Select)),
+    ("slice", Rule::View(View::Slice)),
+    ("squeeze", Rule::View(View::Reshape(squeezed))),
+    ("t", Rule::View(View::Permute(|_, tensor| (0..tensor.rank()).rev().collect()))),
+    ("transpose", Rule::View(View::Permute(transposed))),
+    ("unsqueeze", Rule::View(View::Reshape(unsqueezed))),
+    ("view", RESHAPE),
+    ("zellige_strided", Rule::View(View::Strided)),
+];
+
+impl View {
+    /// The view of `tensor`.
+    pub fn read(self, call: &Call<'_>, tensor: &Traced) -> Traced {
+        match self {
+            Self::Reshape(wanted) => reshaped(call.sizes, tensor, &wanted(call, tensor), &call.results[0].shape),
+            Self::Permute(order) => permuted(tensor, &order(call, tensor)),
+            Self::Slice => Window::of_slice(call, tensor).read(call.sizes, tensor),
+            Self::Select => {
+                let window = Window::of_select(call, tensor);
+                let row = window.read(call.sizes, tensor);
+                under(&row, [&row.dims[..window.axis], &row.dims[window.axis + 1..]].concat())
+            }
+            Self::Expand => expanded(call, tensor),
+            Self::Strided => strided(call, tensor),
+        }
+    }
+
+    /// `tensor`, once its view has been given the elements of `new`, which has the view's sizes.
+    pub fn write(self, call: &Call<'_>, tensor: &Traced, new: &Traced) -> Traced {
+        let sizes = call.sizes;
+        let direct = match self {
+            Self::Reshape(_) => {
+                let wanted: Vec<Size> = tensor.dims.iter().map(Dim::size).collect();
+                let hints: Vec<usize> = wanted.iter().map(|size| sizes.hint(size) as usize).collect();
+                Some(reshaped(sizes, new, &wanted, &hints))
+            }
+            Self::Permute(order) => {
+                let order = order(call, tensor);
+                let mut inverse: Vec<usize> = (0..order.len()).collect();
+                inverse.sort_by_key(|&position| order[position]);
+                Some(permuted(new, &inverse))
+            }
+            Self::Slice => Window::of_slice(call, tensor).write(sizes, tensor, new),
+            Self::Select => {
+                let window = Window::of_select(call, tensor);
+                let mut dims = new.dims.clone();
+                dims.insert(window.axis, Dim::ONE);
+                window.write(sizes, tensor, &under(new, dims))
+            }
+            Self::Expand | Self::Strided => None,
+        };
+        direct.unwrap_or_else(|| {
+            // The same view of each element's address says where each new element goes.
+            let shape = capacities(&tensor.dims);
+            let addresses = arange(DType::I32, shape.iter().product()).reshape(&shape);
+            let addresses = self.read(call, &Traced::new(addresses, tensor.dims.clone()));
+            let written = index::put(tensor.value, &addresses, &new.conformed(sizes, &addresses.dims));
+            Traced { dtype: tensor.dtype, ..Traced::new(written, tensor.dims.clone()) }
+        })
+    }
+}
+
+fn squeezed(call: &Call<'_>, tensor: &Traced) -> Vec<Size> {
+    let named: Vec<usize> = call.ints("dim").iter().map(|&dim| tensor.axis(dim)).collect();
+    let is_named = |axis| !call.has("dim") || named.contains(&axis);
+    let sizes = tensor.dims.iter().map(Dim::size).enumerate();
+    let kept = sizes.filter(|(axis, size)| !(is_named(*axis) && call.sizes.equal(size, &1i64.into())));
+    kept.map(|(_, size)| size).collect()
+}
+
+fn unsqueezed(call: &Call<'_>, tensor: &Traced) -> Vec<Size> {
+    let mut sizes: Vec<Size> = tensor.dims.iter().map(Dim::size).collect();
+    sizes.insert(call.int("dim").rem_euclid(tensor.rank() as i64 + 1) as usize, 1i64.into());
+    sizes
+}
+
+fn transposed(call: &Call<'_>, tensor: &Traced) -> Vec<usize> {
+    let [a, b] = ["dim0", "dim1"].map(|name| tensor.axis(call.int(name)));
+    let swapped = |axis| match axis {
+        _ if axis == a => b,
+        _ if axis == b => a,
+        _ => axis,
+    };
+    (0..tensor.rank()).map(swapped).collect()
+}
+
+fn permuted(tensor: &Traced, order: &[usize]) -> Traced {
+    if order.is_sorted() {
+        return tensor.clone();
+    }
+    tensor.rearranged(tensor.narrow().permute(order), order.iter().map(|&axis| tensor.dims[axis].clone()).collect())
+}
+
+fn expanded(call: &Call<'_>, tensor: &Traced) -> Traced {
+    let wanted = call.size_list("size");
+    let added = wanted.len() - tensor.rank();
+    let dim = |(axis, size): (usize, &Size)| match axis.checked_sub(added).map(|own| &tensor.dims[own]) {
+        Some(own) if size.as_constant() == Some(-1) || own.size() == *size => own.clone(),
+        _ => call.sizes.dim(size),
+    };
+    tensor.conformed(call.sizes, &wanted.iter().enumerate().map(dim).collect::<Vec<_>>())
+}
+
+fn strided(call: &Call<'_>, tensor: &Traced) -> Traced {
+    let shape = &call.results[0].shape;
+    let axes = shape.iter().zip(call.ints("stride")).map(|(&size, stride)| (size, stride as isize)).collect();
+    let layout = Layout { offset: call.int("offset") as usize, axes };
+    let addresses = Tensor::from(layout.addresses().map(|address| address as i32).collect::<Vec<_>>());
+    let elements = flattened(call.sizes, &tensor.exact(call.sizes));
+    let picked = index_select(elements.value, 0, constant(addresses)).reshape(shape);
+    tensor.rearranged(picked, shape.iter().copied().map(Dim::Static).collect())
+}
+
+/// Evenly spaced positions along one axis.
+pub(super) struct Window {
+    axis: usize,
+    start: Size,
+    end: Size,
+    step: usize,
+}
+
+impl Window {
+    /// The first `len` positions.
+    pub fn leading(axis: usize, len: Size) -> Self {
+        Self { axis, start: Size::default(), end: len, step: 1 }
+    }
+
+    fn of_slice(call: &Call<'_>, tensor: &Traced) -> Self {
+        let sizes = call.sizes;
+        let axis = tensor.axis(call.int("dim"));
+        let size = tensor.dims[axis].size();
+        let zero = Size::default();
+        let bound = |position: Size, least: &Size| {
+            let position = if sizes.less(&position, &zero) { &position + &size } else { position };
+            match () {
+                () if position == size || sizes.less(&size, &position) => size.clone(),
+                () if sizes.less(&position, least) => least.clone(),
+                () => position,
+            }
+        };
+        let start = bound(call.size_or("start", 0), &zero);
+        let end = bound(call.size_or("end", i64::MAX), &start);
+        Self { axis, start, end, step: call.int("step") as usize }
+    }
+
+    fn of_select(call: &Call<'_>, tensor: &Traced) -> Self {
+        let axis = tensor.axis(call.int("dim"));
+        let size = tensor.dims[axis].size();
+        let index = call.int("index");
+        let start = Size::from(if index < 0 { index + call.sizes.exact(&size) } else { index });
+        call.sizes.less(&start, &size);
+        Self { axis, end: &start + &1i64.into(), start, step: 1 }
+    }
+
+    /// The rows on the device and their axis, if no row has to be looked up.
+    fn span(&self, sizes: &Sizes, tensor: &Traced) -> Option<(Range<usize>, Dim)> {
+        let (rows, dim) = tensor.dims[self.axis].span(sizes, &self.start, &self.end)?;
+        match self.step {
+            1 => Some((rows, dim)),
+            step => dim.is_static().then(|| (rows.clone(), Dim::Static(rows.len().div_ceil(step)))),
+        }
+    }
+
+    pub fn read(&self, sizes: &Sizes, tensor: &Traced) -> Traced {
+        let Some((rows, dim)) = self.span(sizes, tensor) else {
+            let step = Size::from(self.step);
+            let reach = &(&self.end - &self.start) + &Size::from(self.step - 1);
+            let dim = sizes.dim(&sizes.combine(Arithmetic::FloorDiv, &reach, &step));
+            // A static view is told from others by its address, so that must not depend on data.
+            let start = if dim.is_static() { sizes.exact(&self.start).into() } else { self.start.clone() };
+            let positions = dim.ranks() * self.step as i64 + sizes.value(&start).cast(DType::I32);
+            return tensor.picked(self.axis, positions, &dim);
+        };
+        if dim == tensor.dims[self.axis] {
+            return tensor.clone();
+        }
+        let value = match tensor.repeats_along(self.axis) {
+            true => tensor.narrow(),
+            false => tensor.narrow().strided(self.axis as isize, rows.start, self.step as isize, dim.capacity()),
+        };
+        tensor.rearranged(value, tensor.with_dim(self.axis, dim))
+    }
+
+    /// The tensor with `new` in the window, if that is one stretch of rows on the device.
+    pub fn write(&self, sizes: &Sizes, tensor: &Traced, new: &Traced) -> Option<Traced> {
+        let (rows, dim) = self.span(sizes, tensor).filter(|_| self.step == 1)?;
+        if dim == tensor.dims[self.axis] {
+            return Some(new.clone());
+        }
+        let axis = self.axis as isize;
+        let kept = |rows: Range<usize>| {
+            let mut shape = tensor.value.shape();
+            shape[self.axis] = rows.len();
+            if tensor.repeats_along(self.axis) { tensor.narrow().expand(&shape) } else { tensor.value.slice(axis, rows) }
+        };
+        let parts = [
+            kept(0..rows.start),
+            new.conformed(sizes, &tensor.with_dim(self.axis, dim)).value,
+            kept(rows.end..tensor.dims[self.axis].capacity()),
+        ];
+        let parts: Vec<_> = parts.into_iter().filter(|part| part.size(axis) > 0).collect();
+        Some(Traced { dtype: tensor.dtype, ..Traced::new(concat(&parts, axis), tensor.dims.clone()) })
+    }
+}

@@ -1,0 +1,269 @@
+//! Integers that depend on data, such as the number of rows that a mask keeps.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Add, Mul, RangeInclusive, Sub};
+
+use zellige_data::DType;
+use zellige_graph::ops::constant;
+use zellige_graph::{Tensor, Value};
+
+use crate::dim::{Dim, Recipe};
+use crate::keys::guard;
+
+/// A constant plus multiples of unknown counts. Keeping sizes linear lets most comparisons be settled unguarded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Size {
+    /// The factor of each unknown, which is never 0.
+    terms: BTreeMap<usize, i64>,
+    constant: i64,
+}
+
+impl Size {
+    /// The value, if it does not depend on data.
+    pub fn as_constant(&self) -> Option<i64> {
+        self.terms.is_empty().then_some(self.constant)
+    }
+
+    /// The quotient, if every part of the size is a multiple of `divisor`.
+    fn divided(&self, divisor: i64) -> Option<Self> {
+        let divide = |number: i64| (number.checked_rem(divisor)? == 0).then(|| number / divisor);
+        let terms = self.terms.iter().map(|(&unknown, &factor)| Some((unknown, divide(factor)?)));
+        Some(Self { terms: terms.collect::<Option<_>>()?, constant: divide(self.constant)? })
+    }
+}
+
+impl From<i64> for Size {
+    fn from(constant: i64) -> Self {
+        Self { terms: BTreeMap::new(), constant }
+    }
+}
+
+impl From<usize> for Size {
+    fn from(constant: usize) -> Self {
+        (constant as i64).into()
+    }
+}
+
+impl Add<&Size> for &Size {
+    type Output = Size;
+
+    fn add(self, other: &Size) -> Size {
+        let mut terms = self.terms.clone();
+        for (&unknown, factor) in &other.terms {
+            *terms.entry(unknown).or_default() += factor;
+        }
+        terms.retain(|_, factor| *factor != 0);
+        Size { terms, constant: self.constant.saturating_add(other.constant) }
+    }
+}
+
+impl Mul<i64> for &Size {
+    type Output = Size;
+
+    fn mul(self, scale: i64) -> Size {
+        let terms = self.terms.iter().filter(|_| scale != 0);
+        let terms = terms.map(|(&unknown, factor)| (unknown, factor.saturating_mul(scale))).collect();
+        Size { terms, constant: self.constant.saturating_mul(scale) }
+    }
+}
+
+impl Sub<&Size> for &Size {
+    type Output = Size;
+
+    fn sub(self, other: &Size) -> Size {
+        self + &(other * -1)
+    }
+}
+
+/// A function of two sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the variants are Python's operators")]
+pub enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    FloorDiv,
+    Min,
+    Max,
+}
+
+impl Arithmetic {
+    fn of_numbers(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Add => a.saturating_add(b),
+            Self::Sub => a.saturating_sub(b),
+            Self::Mul => a.saturating_mul(b),
+            Self::FloorDiv if b < 0 => (-a).div_euclid(-b),
+            Self::FloorDiv => a.checked_div_euclid(b).unwrap_or(0),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+        }
+    }
+
+    fn of_values(self, a: Value, b: Value) -> Value {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::FloorDiv => a.floor_div(b),
+            Self::Min => a.minimum(b),
+            Self::Max => a.maximum(b),
+        }
+    }
+}
+
+/// How two sizes may compare. The other comparisons are these, negated or swapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Relation {
+    /// `a == b`
+    Equal,
+    /// `a < b`
+    Less,
+}
+
+/// A count that the device computes.
+struct Unknown {
+    /// An i64 scalar.
+    value: Value,
+    /// What it was when the model was captured.
+    hint: i64,
+    range: RangeInclusive<i64>,
+}
+
+/// The unknowns of one capture, and the axes that are made of them.
+#[derive(Default)]
+pub(crate) struct Sizes {
+    unknowns: RefCell<Vec<Unknown>>,
+    derived: RefCell<HashMap<(Arithmetic, Size, Size), Size>>,
+    /// Each axis is made once, so that tensors that line up are seen to.
+    pub by_recipe: RefCell<HashMap<Recipe, Dim>>,
+    /// The first axis of each size.
+    pub by_size: RefCell<HashMap<Size, Dim>>,
+}
+
+impl Sizes {
+    pub fn unknown(&self, value: Value, hint: i64, range: RangeInclusive<i64>) -> Size {
+        let mut unknowns = self.unknowns.borrow_mut();
+        unknowns.push(Unknown { value, hint, range });
+        Size { terms: BTreeMap::from([(unknowns.len() - 1, 1)]), constant: 0 }
+    }
+
+    fn evaluate(&self, size: &Size, term: impl Fn(&Unknown, i64) -> i64) -> i64 {
+        let unknowns = self.unknowns.borrow();
+        let terms = size.terms.iter().map(|(&unknown, &factor)| term(&unknowns[unknown], factor).saturating_mul(factor));
+        terms.fold(size.constant, i64::saturating_add)
+    }
+
+    /// What the size was when the model was captured. Nothing is guarded.
+    pub fn hint(&self, size: &Size) -> i64 {
+        self.evaluate(size, |unknown, _| unknown.hint)
+    }
+
+    /// The values that the size can take.
+    pub fn range(&self, size: &Size) -> RangeInclusive<i64> {
+        let extreme = |sign: i64| {
+            let end = |unknown: &Unknown, factor: i64| match factor.signum() == sign {
+                true => *unknown.range.end(),
+                false => *unknown.range.start(),
+            };
+            self.evaluate(size, end)
+        };
+        extreme(-1)..=extreme(1)
+    }
+
+    /// The size as an i64 scalar on the device.
+    pub fn value(&self, size: &Size) -> Value {
+        let unknowns = self.unknowns.borrow();
+        let terms = size.terms.iter().map(|(&unknown, &factor)| match factor {
+            1 => unknowns[unknown].value,
+            _ => unknowns[unknown].value * factor,
+        });
+        match terms.reduce(Add::add) {
+            None => constant(Tensor::scalar(size.constant)),
+            Some(sum) if size.constant == 0 => sum,
+            Some(sum) => sum + size.constant,
+        }
+        .cast(DType::I64)
+    }
+
+    pub fn combine(&self, function: Arithmetic, a: &Size, b: &Size) -> Size {
+        let is_at_most = |a: &Size, b: &Size| *self.range(&(a - b)).end() <= 0;
+        let linear = match (function, a.as_constant(), b.as_constant()) {
+            (_, Some(a), Some(b)) => Some(function.of_numbers(a, b).into()),
+            (Arithmetic::Add, ..) => Some(a + b),
+            (Arithmetic::Sub, ..) => Some(a - b),
+            (Arithmetic::Mul, Some(scale), _) => Some(b * scale),
+            (Arithmetic::Mul, _, scale) => scale.map(|scale| a * scale),
+            (Arithmetic::FloorDiv, _, Some(divisor)) => a.divided(divisor),
+            (Arithmetic::FloorDiv, _, None) => self.ratio(a, b),
+            (Arithmetic::Min, ..) => [(a, b), (b, a)].into_iter().find(|(a, b)| is_at_most(a, b)).map(|(a, _)| a.clone()),
+            (Arithmetic::Max, ..) => [(a, b), (b, a)].into_iter().find(|(a, b)| is_at_most(b, a)).map(|(a, _)| a.clone()),
+        };
+        linear.unwrap_or_else(|| self.derive(function, a, b))
+    }
+
+    /// `a / b`, where that is the same whole number whatever the unknowns are.
+    fn ratio(&self, a: &Size, b: &Size) -> Option<Size> {
+        let (unknown, factor) = b.terms.first_key_value()?;
+        let ratio = a.terms.get(unknown)? / factor;
+        (b * ratio == *a).then(|| ratio.into())
+    }
+
+    /// A new unknown, for a result that is not linear in the others.
+    fn derive(&self, function: Arithmetic, a: &Size, b: &Size) -> Size {
+        let mut derived = self.derived.borrow_mut();
+        let size = derived.entry((function, a.clone(), b.clone())).or_insert_with(|| {
+            let (least_a, most_a) = self.range(a).into_inner();
+            let (least_b, most_b) = self.range(b).into_inner();
+            // Each function is monotonic in each argument, on either side of a divisor of 0.
+            let ends_of_b = [least_b, most_b, 1.clamp(least_b, most_b), (-1).clamp(least_b, most_b)];
+            let corners = ends_of_b.map(|b| [least_a, most_a].map(|a| function.of_numbers(a, b)));
+            let corners = corners.as_flattened().iter().copied();
+            let range = corners.clone().fold(i64::MAX, i64::min)..=corners.fold(i64::MIN, i64::max);
+            let value = function.of_values(self.value(a), self.value(b));
+            self.unknown(value, function.of_numbers(self.hint(a), self.hint(b)), range)
+        });
+        size.clone()
+    }
+
+    /// Whether the relation holds, if that is the same for all data.
+    pub fn settled(&self, relation: Relation, a: &Size, b: &Size) -> Option<bool> {
+        let (least, most) = self.range(&(a - b)).into_inner();
+        match relation {
+            Relation::Equal if least == 0 && most == 0 => Some(true),
+            Relation::Equal => (least > 0 || most < 0).then_some(false),
+            Relation::Less if most < 0 => Some(true),
+            Relation::Less => (least >= 0).then_some(false),
+        }
+    }
+
+    /// Whether the relation holds in this capture. The device checks that it does on every call.
+    pub fn decide(&self, relation: Relation, a: &Size, b: &Size) -> bool {
+        self.settled(relation, a, b).unwrap_or_else(|| {
+            let difference = a - b;
+            let value = self.value(&difference);
+            let (holds, on_device) = match relation {
+                Relation::Equal => (self.hint(&difference) == 0, value.eq(0)),
+                Relation::Less => (self.hint(&difference) < 0, value.lt(0)),
+            };
+            guard(if holds { on_device } else { !on_device });
+            holds
+        })
+    }
+
+    pub fn equal(&self, a: &Size, b: &Size) -> bool {
+        self.decide(Relation::Equal, a, b)
+    }
+
+    pub fn less(&self, a: &Size, b: &Size) -> bool {
+        self.decide(Relation::Less, a, b)
+    }
+
+    /// The size in this capture, which the device checks on every call.
+    pub fn exact(&self, size: &Size) -> i64 {
+        let hint = self.hint(size);
+        self.equal(size, &hint.into());
+        hint
+    }
+}

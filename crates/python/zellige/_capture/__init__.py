@@ -1,0 +1,1 @@
+"""Records what one eager call of a model does, as a graph."""

@@ -1,0 +1,112 @@
+"""Which slot of the recorder each eager tensor stands for."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .._native import Error, Recorder, Slot
+from .bounded import Bounded
+from .sizes import symbolic
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def place_of(tensor: torch.Tensor) -> Hashable:
+    """Tensors in one place have the same elements. autograd makes such aliases without telling anyone."""
+    if tensor.layout != torch.strided or tensor.device.type != "cpu":
+        raise Error(f"tensors must be dense and on the CPU, and one is {tensor.layout} on {tensor.device}")
+    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+@dataclass
+class External:
+    """A tensor that the capture did not make, and that each call reads anew."""
+
+    tensor: torch.Tensor
+    name: str
+    is_argument: bool = False
+    # The earlier external that this is the same tensor as.
+    twin: int | None = None
+    slot: Slot | None = field(default=None, repr=False)
+
+
+class Tensors:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.externals: list[External] = []
+        # The positions in `externals` of the graph's inputs and of its states.
+        self.inputs: list[int] = []
+        self.states: dict[str, int] = {}
+        self._declared: dict[Hashable, int] = {}
+        self._slots: dict[Hashable, Slot] = {}
+        # A weak reference lets the elements go, and keeps the storage's address from being used again.
+        self._made: dict[int, StorageWeakRef] = {}
+        self._owners: dict[Slot, torch.Tensor] = {}
+        self._backups: dict[Slot, torch.Tensor] = {}
+
+    def declare(self, tensor: torch.Tensor, name: str, is_argument: bool = False) -> int:
+        """Adds an external, and returns its position. It only enters the graph if an op uses it."""
+        position = len(self.externals)
+        first = self._declared.setdefault(place_of(tensor), position)
+        self.externals.append(External(tensor, name, is_argument, None if first == position else first))
+        return position
+
+    def is_declared(self, tensor: torch.Tensor) -> bool:
+        return not isinstance(tensor, Bounded) and place_of(tensor) in self._declared
+
+    def slot(self, tensor: torch.Tensor) -> Slot:
+        if isinstance(tensor, Bounded):
+            return tensor.slot
+        place = place_of(tensor)
+        if place not in self._slots:
+            self._slots[place] = self._admit(tensor, place)
+        return self._slots[place]
+
+    def _admit(self, tensor: torch.Tensor, place: Hashable) -> Slot:
+        if place not in self._declared:
+            if storage_of(tensor) in self._made:
+                raise Error("a tensor was made from another's storage, by something that is not an ATen op")
+            self.declare(tensor, "tensor")
+        position = self._declared[place]
+        external = self.externals[position]
+        if external.is_argument:
+            self.inputs.append(position)
+            slot = self.recorder.input(tensor)
+        else:
+            name = f"{external.name}#{position}" if external.name in self.states else external.name
+            self.states[name] = position
+            slot = self.recorder.state(name, tensor)
+            self._owners[slot] = tensor
+        external.slot = slot
+        return slot
+
+    def is_known(self, tensor: torch.Tensor) -> bool:
+        return place_of(tensor) in self._slots
+
+    def bind(self, tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
+        """Makes an eager tensor stand for a slot, and returns what the model should see."""
+        sizes = self.sizes(slot)
+        if not all(isinstance(size, int) for size in sizes):
+            return Bounded(tensor, slot, sizes)
+        self._slots[place_of(tensor)] = slot
+        if (storage := storage_of(tensor)) not in self._made:
+            self._made[storage] = StorageWeakRef(tensor.untyped_storage())
+        return tensor
+
+    def sizes(self, slot: Slot) -> list[Any]:
+        return [symbolic(self.recorder, length) for length in self.recorder.shape(slot)]
+
+    def before_write(self, slot: Slot) -> None:
+        """Keeps the elements of the user's tensor that eager torch is about to change."""
+        owner = self.recorder.owner(slot)
+        if owner in self._owners and owner not in self._backups:
+            self._backups[owner] = self._owners[owner].detach().clone()
+
+    def restore(self) -> None:
+        for owner, backup in self._backups.items():
+            self._owners[owner].data.copy_(backup)
