@@ -180,6 +180,8 @@ pub enum Op {
     Softmax(Grouping),
     /// The logarithm of the softmax within each segment.
     LogSoftmax(Grouping),
+    /// The inclusive running sum, product, minimum or maximum along this axis.
+    Scan(Reduction, usize),
     /// A stable sort, in which NaN is greatest and -0 equals 0. Result 0 is the values, and result 1 their i64
     /// positions before the sort.
     Sort {
@@ -302,6 +304,14 @@ impl Graph {
     pub fn roots(&self) -> impl Iterator<Item = NodeId> {
         let checks = self.iter().filter(|(_, node)| matches!(node.op, Op::Check(..)));
         self.outputs.iter().map(|&(_, id)| id).chain(checks.map(|(id, _)| id))
+    }
+
+    /// The states that a call gives new values.
+    pub fn assigned(&self) -> impl Iterator<Item = &Parameter> {
+        self.outputs.iter().filter_map(|(role, _)| {
+            let Role::State(state) = role else { return None };
+            Some(&self.states[*state])
+        })
     }
 
     /// For each node, how many nodes and outputs use it.
