@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use zellige_graph::ops::constant;
 use zellige_graph::{
-    Graph, Origin, Parameter, Result, Role, Tensor, Trace, Type, Value, attributed, ensure, input, output, refuse,
+    Origin, Parameter, Result, Role, Tensor, Trace, Type, Value, attributed, ensure, input, output, refuse,
 };
 
 use crate::call::{Arguments, Call, TensorType};
@@ -29,19 +29,21 @@ pub fn ops() -> impl Iterator<Item = &'static str> {
 
 /// A capture in progress.
 pub struct Recorder {
-    trace: Trace,
+    /// It is gone once the capture is finished.
+    trace: Option<Trace>,
     recording: Recording,
 }
 
 impl Recorder {
     /// A recorder that adds to a trace.
     pub fn new(trace: Trace) -> Self {
-        Self { trace, recording: Recording::default() }
+        Self { trace: Some(trace), recording: Recording::default() }
     }
 
-    /// Runs one step of the capture, and puts the nodes that it makes down to `origin`.
-    pub fn step<R>(&mut self, origin: Origin, step: impl FnOnce(&mut Recording) -> R) -> Result<R> {
-        self.trace.enter(|| attributed(origin, || step(&mut self.recording)))
+    /// Runs one step of the capture, and puts the nodes that it makes down to `origin`. A finished capture
+    /// runs none.
+    pub fn step<R>(&mut self, origin: Origin, step: impl FnOnce(&mut Recording) -> R) -> Option<Result<R>> {
+        Some(self.trace.as_mut()?.enter(|| attributed(origin, || step(&mut self.recording))))
     }
 
     /// What a size was in this capture. Nothing is guarded.
@@ -59,17 +61,10 @@ impl Recorder {
         self.recording.memory.owner(slot)
     }
 
-    /// Whether the elements of a tensor have been written to.
-    pub fn is_written(&self, slot: Slot) -> bool {
-        self.recording.memory.is_written(slot)
-    }
-
-    /// The graph, in which each input and state that was written to has its new value as an output.
-    pub fn finish(mut self, origin: Origin) -> Result<Graph> {
-        self.step(origin, Recording::write_back)?;
-        let graph = self.trace.finish();
-        graph.verify("capture")?;
-        Ok(graph)
+    /// The trace, in which each input and state that was written to has its new value as an output.
+    pub fn finish(&mut self, origin: Origin) -> Option<Result<Trace>> {
+        let written = self.step(origin, Recording::write_back)?;
+        self.trace.take().map(|trace| written.map(|()| trace))
     }
 }
 
@@ -175,9 +170,14 @@ impl Recording {
         self.read(slot).exact(&self.sizes).value
     }
 
-    /// Gives a tensor the elements of a value of the graph.
-    pub fn assign(&mut self, target: Slot, value: Value) {
-        self.memory.write(&self.sizes, target, &Traced::of(value));
+    /// A value of the graph as a tensor.
+    pub fn adopt(&mut self, value: Value) -> Slot {
+        self.memory.add(Traced::of(value))
+    }
+
+    /// The element type of a tensor.
+    pub fn dtype(&mut self, slot: Slot) -> ScalarType {
+        self.read(slot).dtype
     }
 
     /// Guards that a tensor has the elements that Python has read from it.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .recording import active, current
+from .recording import current, running
 
 _library = torch.library.Library("zellige", "DEF")  # type: ignore[no-untyped-call]
 
@@ -28,9 +28,10 @@ def iota(size: int) -> torch.Tensor:
 @_primitive("(SymInt[] size) -> Tensor")
 def uniform(size: list[int]) -> torch.Tensor:
     """The numbers that the device will draw."""
-    capture = current()
-    capture.draws += 1
-    return _native.uniform(capture.seed, capture.draws, size)
+    run = running()
+    assert run, "only a run has a seed"
+    run.draws += 1
+    return _native.uniform(run.seed, run.draws, size)
 
 
 @_primitive("(Tensor index, SymInt size, bool wraps, bool checked) -> Tensor")
@@ -66,11 +67,10 @@ def segment_arg(src: torch.Tensor, index: torch.Tensor, dim: int, size: int, lar
 
 def _on_device(name: str, **arguments: Any) -> torch.Tensor:
     """torch has no such op, so the capture is given what the device makes of eager torch's arguments."""
-    capture = active()
-    settings = capture.settings if capture else _native.Settings()
+    capture = current()
+    settings = capture.choices.for_one_part().settings()
     recorder = _native.Recorder(settings)
-    if capture:
-        recorder.locate(name, *capture.origins.current())
+    recorder.locate(name, *capture.origins.current())
     tensors = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
     given = [
         (key, recorder.input(value) if isinstance(value, torch.Tensor) else value)

@@ -13,36 +13,71 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._errors import refusal
-from .._native import Error, Recorder, Settings
+from .._native import Error, Recorder, Settings, Slot
+from .._options import Choices
 from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
-from .tensors import Tensors, storage_of
+from .tensors import Tensors, is_dense, storage_of
 
 aten = torch.ops.aten
 
 # zellige's own ways to write an op, by the op or by its packet. One may return `NotImplemented`.
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
-_thread = threading.local()
+
+class _Thread(threading.local):
+    run: Run | None = None
+
+
+_thread = _Thread()
+
+
+class Run(TorchDispatchMode):
+    """One eager call of a model, in which random ops draw the device's numbers."""
+
+    def __init__(self, model: object, seed: torch.Tensor) -> None:
+        super().__init__()
+        self.origins = Origins(model)
+        self.seed = int(seed)
+        self.draws = 0
+        self.losses: list[torch.Tensor] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first op imports torch's compiler, which takes seconds."""
+        return False
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        with within(self), self:
+            yield
+
+
+@contextmanager
+def within(run: Run | None) -> Iterator[None]:
+    outer = _thread.run
+    _thread.run = run
+    try:
+        yield
+    finally:
+        _thread.run = outer
+
+
+def running() -> Run | None:
+    """The run that this thread is in."""
+    return _thread.run
 
 
 def active() -> Capture | None:
-    """The capture that this thread is in."""
-    return getattr(_thread, "capture", None)
+    run = running()
+    return run if isinstance(run, Capture) else None
 
 
 def current() -> Capture:
     capture = active()
     assert capture, "only a capture decomposes ops"
     return capture
-
-
-class Mode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise the first op imports torch's compiler, which takes seconds."""
-        return False
 
 
 @contextmanager
@@ -52,35 +87,21 @@ def unseen() -> Iterator[None]:
         yield
 
 
-class Capture(Mode):
-    def __init__(self, model: object, settings: Settings, seed: torch.Tensor, *, bounds_sizes: bool) -> None:
-        super().__init__()
-        self.settings = settings
+class Capture(Run):
+    def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
+        super().__init__(model, seed)
+        self.choices = choices
         self.recorder = Recorder(settings)
-        self.tensors = Tensors(self.recorder)
-        self.origins = Origins(model)
-        self.bounds_sizes = bounds_sizes
-        self.seed = int(seed)
-        self.draws = 0
+        self.tensors = Tensors(self.recorder, seed)
         # What Python has read, and the values to give it where the device differs from eager torch.
         self.reads: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.corrections: Mapping[int, torch.Tensor] = {}
-        self.losses: list[torch.Tensor] = []
         self.missing: dict[str, Origin] = {}
         # Storages from `empty` that no op has written yet.
         self.blank: set[int] = set()
         self._origin = self.origins.current()
         self._open: list[Any] = []
         self.locate("input")
-
-    @contextmanager
-    def activated(self) -> Iterator[None]:
-        outer = active()
-        _thread.capture = self
-        try:
-            yield
-        finally:
-            _thread.capture = outer
 
     def locate(self, name: str) -> None:
         """Puts what is recorded from now on down to the op with this name, at the user's current line."""
@@ -98,7 +119,7 @@ class Capture(Mode):
             with torch._C.DisableTorchFunction():
                 return self._dispatch(op, schema, args, kwargs or {})
         except Exception as error:
-            if len(self._open) > 1 or isinstance(error, Error) and str(self._origin.line) in str(error):
+            if len(self._open) > 1 or str(self._origin) in str(error):
                 raise
             raise refusal(error, f"{schema.name} at {self._origin}: {error}") from error
         finally:
@@ -133,7 +154,8 @@ class Capture(Mode):
                 return result
             results = list(result) if isinstance(result, tuple) else [result]
             slots = self.recorder.call(name, converted, results)
-            if not (self.bounds_sizes or is_view):
+            # A dead row may hold a NaN that eager torch never makes.
+            if self.choices.floating_point_exceptions and not is_view:
                 slots = [self.recorder.exact(slot) for slot in slots]
             bound = tuple(map(self.tensors.bind, results, slots))
         return bound if isinstance(result, tuple) else bound[0]
@@ -142,12 +164,16 @@ class Capture(Mode):
         has_symbols = any(isinstance(leaf, SYMBOLIC) for leaf in tree_leaves(arguments))
         return not has_symbols and self.tensors.is_known(view)
 
+    def slot(self, tensor: torch.Tensor) -> Slot:
+        """The slot of a tensor that is about to be read."""
+        plain = eager(tensor)
+        if self.blank and is_dense(plain) and storage_of(plain) in self.blank and plain.any():
+            raise Error("a tensor was written by something that is not an ATen op, such as a C++ extension")
+        return self.tensors.slot(tensor)
+
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            plain = eager(value)
-            if self.blank and storage_of(plain) in self.blank and plain.any():
-                raise Error("a tensor was written by something that is not an ATen op, such as a C++ extension")
-            return self.tensors.slot(value)
+            return self.slot(value)
         if isinstance(value, torch.SymInt):
             return value.node.value
         if isinstance(value, (list, tuple)):
@@ -218,7 +244,7 @@ class Capture(Mode):
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with _disable_current_modes():
-            slots = self.tensors.slot(target), self._argument(source)
+            slots = self.tensors.slot(target), self.slot(source)
             self.tensors.before_write(slots[0])
             self.blank.discard(storage_of(eager(target)))
             eager(target).copy_(eager(source))
@@ -235,7 +261,7 @@ class Capture(Mode):
         """A copy of the elements, for Python to look at. The device checks that each call has the same."""
         self.locate("read")
         with unseen():
-            slot = self.recorder.exact(self._argument(tensor))
+            slot = self.recorder.exact(self.slot(tensor))
             elements = eager(tensor).detach().clone(memory_format=torch.contiguous_format)
             snapshot = self.tensors.bind(elements.clone(), slot)
             elements = self.corrections.get(len(self.reads), elements)

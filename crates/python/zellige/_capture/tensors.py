@@ -1,7 +1,7 @@
 """Which slot of the recorder each eager tensor stands for."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,9 +16,13 @@ def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.is_cpu and not tensor.is_nested
+
+
 def place_of(tensor: torch.Tensor) -> Hashable:
     """Tensors in one place have the same elements. autograd makes such aliases without telling anyone."""
-    if tensor.layout != torch.strided or tensor.device.type != "cpu":
+    if not is_dense(tensor):
         raise Error(f"tensors must be dense and on the CPU, and one is {tensor.layout} on {tensor.device}")
     return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
@@ -32,32 +36,32 @@ class External:
     is_argument: bool = False
     # The earlier external that this is the same tensor as.
     twin: int | None = None
-    slot: Slot | None = field(default=None, repr=False)
 
 
 class Tensors:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, seed: torch.Tensor) -> None:
         self.recorder = recorder
         self.externals: list[External] = []
-        # The positions in `externals` of the graph's inputs and of its states.
+        # The positions in `externals` of the graph's inputs and of its parameters, of which the seed is the first.
         self.inputs: list[int] = []
-        self.states: dict[str, int] = {}
+        self.parameters = {0: 0}
         self._declared: dict[Hashable, int] = {}
         self._slots: dict[Hashable, Slot] = {}
         # A weak reference lets the elements go, and keeps the storage's address from being used again.
         self._made: dict[int, StorageWeakRef] = {}
         self._owners: dict[Slot, torch.Tensor] = {}
         self._backups: dict[Slot, torch.Tensor] = {}
+        self.declare(seed, "random_state")
 
     def declare(self, tensor: torch.Tensor, name: str, is_argument: bool = False) -> int:
         """Adds an external, and returns its position. It only enters the graph if an op uses it."""
         position = len(self.externals)
-        first = self._declared.setdefault(place_of(tensor), position)
+        first = self._declared.setdefault(place_of(tensor), position) if is_dense(tensor) else position
         self.externals.append(External(tensor, name, is_argument, None if first == position else first))
         return position
 
     def is_declared(self, tensor: torch.Tensor) -> bool:
-        return not isinstance(tensor, Bounded) and place_of(tensor) in self._declared
+        return not isinstance(tensor, Bounded) and is_dense(tensor) and place_of(tensor) in self._declared
 
     def slot(self, tensor: torch.Tensor) -> Slot:
         if isinstance(tensor, Bounded):
@@ -71,19 +75,27 @@ class Tensors:
         if place not in self._declared:
             if storage_of(tensor) in self._made:
                 raise Error("a tensor was made from another's storage, by something that is not an ATen op")
-            self.declare(tensor, "tensor")
+            self.declare(tensor, f"tensor {len(self.externals)}")
         position = self._declared[place]
         external = self.externals[position]
         if external.is_argument:
             self.inputs.append(position)
             slot = self.recorder.input(tensor)
         else:
-            name = f"{external.name}#{position}" if external.name in self.states else external.name
-            self.states[name] = position
-            slot = self.recorder.state(name, tensor)
+            slot = self.recorder.state(self._parameter_at(position), tensor)
             self._owners[slot] = tensor
-        external.slot = slot
         return slot
+
+    def _parameter_at(self, position: int) -> int:
+        if position not in self.parameters:
+            external = self.externals[position]
+            self.parameters[position] = self.recorder.parameter(external.name, external.tensor)
+        return self.parameters[position]
+
+    def parameter(self, tensor: torch.Tensor, name: str) -> int:
+        """The position among the graph's parameters of a tensor that outlives the call."""
+        position = self._declared.get(place_of(tensor))
+        return self._parameter_at(self.declare(tensor, name) if position is None else position)
 
     def is_known(self, tensor: torch.Tensor) -> bool:
         return place_of(tensor) in self._slots

@@ -1,0 +1,146 @@
+//! Captured graphs, and their compiled programs.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use zellige::graph::{Check, Op};
+use zellige::{Parameter, Tensor, Traced};
+use zellige_aten::ScalarType;
+
+use crate::error::raised;
+use crate::reports::{Profile, Stats};
+use crate::settings::Settings;
+use crate::torch::{Seen, returned};
+
+/// What a capture recorded.
+#[pyclass(frozen, module = "zellige._native")]
+#[derive(Clone)]
+pub struct Graph {
+    pub traced: Traced,
+    /// The tensors that stay on the device, and that Python owns.
+    pub parameters: Vec<Parameter>,
+    pub results: Vec<ScalarType>,
+}
+
+impl Graph {
+    fn sections(&self) -> impl Iterator<Item = &zellige::Graph> {
+        std::iter::once(&self.traced.graph).chain(&self.traced.update)
+    }
+
+    /// The positions of the parameters that a call changes.
+    fn assigned(&self) -> Vec<usize> {
+        let assigned: HashSet<&Parameter> = self.sections().flat_map(|graph| graph.assigned()).collect();
+        (0..self.parameters.len()).filter(|&position| assigned.contains(&self.parameters[position])).collect()
+    }
+}
+
+fn is_guard(op: &Op) -> bool {
+    matches!(op, Op::Check(Check::True, _))
+}
+
+fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
+    a.iter().map(|state| (state.name(), state.ty())).eq(b.iter().map(|state| (state.name(), state.ty())))
+}
+
+#[pymethods]
+impl Graph {
+    /// Whether the device checks something that the capture assumed.
+    #[getter]
+    fn is_guarded(&self) -> bool {
+        self.traced.graph.nodes.iter().any(|node| is_guard(&node.op))
+    }
+
+    /// The graph with no such checks.
+    fn unguarded(&self) -> Self {
+        let mut graph = self.clone();
+        for node in graph.traced.graph.nodes.iter_mut().filter(|node| is_guard(&node.op)) {
+            node.op = Op::Detach;
+        }
+        graph
+    }
+
+    /// Where the memory would go, whether or not it fits.
+    fn inspect(&self, py: Python<'_>, settings: &Settings) -> PyResult<Profile> {
+        let placed = py.detach(|| zellige::Program::inspect(self.traced.clone(), &settings.options)).map_err(raised)?;
+        Ok(Profile(zellige::profile::Profile::of_memory(&placed)))
+    }
+
+    fn __repr__(&self) -> String {
+        self.sections().map(ToString::to_string).collect()
+    }
+}
+
+/// What changes from call to call.
+pub struct Device {
+    pub program: zellige::Program,
+    /// The address and version of each parameter's tensor after the latest call.
+    pub residents: Vec<(usize, usize)>,
+    /// The figures of the latest call, and its time on the host.
+    pub latest: Option<(zellige::Stats, f64)>,
+}
+
+/// A compiled graph. Captures that record the same graph share one.
+#[pyclass(frozen, module = "zellige._native")]
+pub struct Executable {
+    pub graph: Graph,
+    pub assigned: Vec<usize>,
+    pub host_bytes_per_second: f64,
+    device: Mutex<Device>,
+}
+
+impl Executable {
+    pub fn device(&self, py: Python<'_>) -> MutexGuard<'_, Device> {
+        self.device.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs the program without the GIL.
+    pub fn call(py: Python<'_>, device: &mut Device, inputs: &[Tensor]) -> PyResult<zellige::Outputs> {
+        py.detach(|| device.program.call(&inputs.iter().collect::<Vec<_>>())).map_err(raised)
+    }
+
+    /// The results of a call, as torch tensors.
+    pub fn results<'py>(&self, py: Python<'py>, outputs: zellige::Outputs) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let tensors = outputs.to_vec();
+        drop(outputs);
+        tensors.into_iter().zip(&self.graph.results).map(|(tensor, &dtype)| returned(py, tensor, dtype)).collect()
+    }
+}
+
+#[pymethods]
+impl Executable {
+    #[new]
+    fn new(py: Python<'_>, graph: &Graph, settings: &Settings) -> PyResult<Self> {
+        let program = py.detach(|| zellige::Program::compile(graph.traced.clone(), &settings.options)).map_err(raised)?;
+        Ok(Self {
+            graph: graph.clone(),
+            assigned: graph.assigned(),
+            host_bytes_per_second: settings.host_bytes_per_second,
+            device: Mutex::new(Device { program, residents: Vec::new(), latest: None }),
+        })
+    }
+
+    /// Whether this is what compiling `graph` would give.
+    fn serves(&self, graph: &Graph) -> bool {
+        let is_same = |(a, b): (&zellige::Graph, &zellige::Graph)| {
+            a.inputs == b.inputs && a.outputs == b.outputs && a.nodes == b.nodes && are_alike(&a.states, &b.states)
+        };
+        self.graph.results == graph.results
+            && are_alike(&self.graph.parameters, &graph.parameters)
+            && self.graph.sections().zip(graph.sections()).all(is_same)
+    }
+
+    /// Runs a graph that has no parameters.
+    fn evaluate<'py>(&self, py: Python<'py>, tensors: Vec<Bound<'py, PyAny>>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let inputs = tensors.into_iter().map(|tensor| Seen::new(tensor)?.lend()).collect::<PyResult<Vec<_>>>()?;
+        let outputs = Self::call(py, &mut self.device(py), &inputs)?;
+        self.results(py, outputs)
+    }
+
+    /// What the latest call cost.
+    #[getter]
+    fn stats(&self, py: Python<'_>) -> Option<Stats> {
+        self.device(py).latest.as_ref().map(|(stats, seconds)| Stats::new(stats, *seconds))
+    }
+}

@@ -1,0 +1,58 @@
+//! The native half of the Python package: the recorder that a capture feeds, and everything that a compiled call does.
+//!
+//! It does not link to torch. It reaches tensors through their Python attributes, and returns them by DLPack.
+
+mod dlpack;
+mod error;
+mod executable;
+mod log;
+mod program;
+mod recorder;
+mod reports;
+mod settings;
+mod torch;
+mod update;
+mod watch;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+use zellige::Tensor;
+use zellige_data::random;
+
+/// Runs the `zellige` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| zellige_cli::run(arguments))
+}
+
+/// The numbers that the device draws for one random op of a call.
+#[pyfunction]
+fn uniform(py: Python<'_>, seed: i64, stream: u64, shape: Vec<usize>) -> PyResult<Bound<'_, PyAny>> {
+    let key = random::key(seed as u64, stream);
+    dlpack::export(py, Tensor::from_fn(&shape, |position| random::uniform(key, position as u32)))
+}
+
+#[pymodule(name = "_native")]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("OPS", pyo3::types::PyFrozenSet::new(py, zellige_aten::ops())?)?;
+    module.add("Error", py.get_type::<error::Error>())?;
+    module.add("BadValue", py.get_type::<error::BadValue>())?;
+    module.add("Miss", py.get_type::<error::Miss>())?;
+    module.add("OutOfMemory", py.get_type::<error::OutOfMemory>())?;
+    module.add_class::<executable::Executable>()?;
+    module.add_class::<executable::Graph>()?;
+    module.add_class::<program::Program>()?;
+    module.add_class::<recorder::Recorder>()?;
+    module.add_class::<recorder::Size>()?;
+    module.add_class::<recorder::Slot>()?;
+    module.add_class::<reports::Profile>()?;
+    module.add_class::<reports::Stats>()?;
+    module.add_class::<settings::Settings>()?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(log::log, module)?)?;
+    module.add_function(wrap_pyfunction!(log::set_log_level, module)?)?;
+    module.add_function(wrap_pyfunction!(uniform, module)?)
+}

@@ -1,0 +1,93 @@
+//! The one place where Python's `Options` become zellige's.
+
+use pyo3::prelude::*;
+use zellige::train::TrainingStep;
+use zellige::{Executor, LossScaling, Options, OutputMode, Plan, Target};
+
+use crate::error::{Error, raised};
+
+/// The fields of `zellige._options.Choices`.
+#[derive(FromPyObject)]
+struct Choices {
+    target: Option<String>,
+    tiles: Option<usize>,
+    plan: String,
+    checked: bool,
+    device_iterations: usize,
+    gradient_accumulation: usize,
+    output_mode: String,
+    output_period: usize,
+    loss_scale: Option<f64>,
+    automatic_loss_scaling: bool,
+    half_partials: bool,
+    stochastic_rounding: bool,
+    floating_point_exceptions: bool,
+}
+
+impl Choices {
+    fn target(&self) -> PyResult<Target> {
+        let target = match &self.target {
+            None => Target::default(),
+            Some(name) => Target::preset(name).map_or_else(|| target_from_file(name), Ok)?,
+        };
+        let tiles = self.tiles.unwrap_or(target.tiles);
+        let target = target.with_tiles(tiles);
+        target.validate().map_err(raised)?;
+        Ok(target)
+    }
+
+    fn options(&self) -> PyResult<Options> {
+        let plan = match &self.plan[..] {
+            "best" => Plan::Best,
+            "poplibs" => Plan::Poplibs,
+            other => return Err(Error::new_err(format!("the plan is {other:?}, but must be \"best\" or \"poplibs\""))),
+        };
+        let output_mode = match &self.output_mode[..] {
+            "All" => OutputMode::All,
+            "Sum" => OutputMode::Sum,
+            "Final" => OutputMode::Final,
+            "EveryN" => OutputMode::EveryN(self.output_period),
+            other => return Err(Error::new_err(format!("{other:?} is not an output mode"))),
+        };
+        let loss_scaling = match self.automatic_loss_scaling {
+            true => LossScaling::Automatic,
+            false => self.loss_scale.map_or(LossScaling::Off, LossScaling::Fixed),
+        };
+        Ok(Options::new()
+            .target(self.target()?)
+            .plan(plan)
+            .executor(if self.checked { Executor::Checked } else { Executor::Fast })
+            .device_iterations(self.device_iterations)
+            .gradient_accumulation(self.gradient_accumulation)
+            .output_mode(output_mode)
+            .loss_scaling(loss_scaling)
+            .half_partials(self.half_partials)
+            .stochastic_rounding(self.stochastic_rounding)
+            .trap_non_finite(self.floating_point_exceptions))
+    }
+}
+
+fn target_from_file(path: &str) -> PyResult<Target> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Error::new_err(format!("the target {path:?} is neither a preset nor a file: {error}")))?;
+    Target::from_toml(&text).map_err(raised)
+}
+
+/// What a model is compiled for, and the loss scale that its programs share.
+#[pyclass(frozen, module = "zellige._native")]
+pub struct Settings {
+    pub options: Options,
+    pub step: TrainingStep,
+    pub host_bytes_per_second: f64,
+}
+
+#[pymethods]
+impl Settings {
+    #[new]
+    fn new(choices: Choices) -> PyResult<Self> {
+        const BYTES_IN_A_GB: f64 = 1e9;
+        let options = choices.options()?;
+        let host_bytes_per_second = choices.target()?.host_gb_per_second * BYTES_IN_A_GB;
+        Ok(Self { step: TrainingStep::new(&options), options, host_bytes_per_second })
+    }
+}

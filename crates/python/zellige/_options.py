@@ -1,0 +1,220 @@
+"""PopTorch's `Options`, and zellige's own."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from . import _native
+from ._native import Error
+
+
+class OutputMode(enum.IntEnum):
+    """Which device iterations a call returns the outputs of."""
+
+    Final = 0
+    EveryN = 1
+    All = 2
+    Sum = 3
+    Default = 4
+
+
+class ReductionType(enum.IntEnum):
+    Sum = 0
+    Mean = 1
+    NoReduction = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What `Options` have been told. `settings.rs` reads these fields."""
+
+    target: str | None = None
+    tiles: int | None = None
+    plan: str = "best"
+    checked: bool = False
+    device_iterations: int = 1
+    gradient_accumulation: int = 1
+    output_mode: str = "Default"
+    output_period: int = 1
+    random_seed: int | None = None
+    loss_scale: float | None = None
+    automatic_loss_scaling: bool = False
+    half_partials: bool = False
+    stochastic_rounding: bool = False
+    floating_point_exceptions: bool = False
+    constant_inputs: tuple[str, ...] = ()
+
+    @property
+    def parts(self) -> int:
+        """How many parts each argument of a call is cut into."""
+        return self.device_iterations * self.gradient_accumulation
+
+    def for_one_part(self) -> Choices:
+        return dataclasses.replace(self, device_iterations=1, gradient_accumulation=1)
+
+    def settings(self) -> _native.Settings:
+        return _native.Settings(self)
+
+
+def several_chips(name: str) -> NoReturn:
+    raise Error(f"{name} needs several chips, which zellige does not emulate yet")
+
+
+def _count(name: str, value: int) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise Error(f"{name} is {value!r}, but must be a positive integer")
+    return value
+
+
+class _Section:
+    """Some methods of `Options`. PopTorch's names that would change nothing here are accepted and logged."""
+
+    _IGNORED: frozenset[str] = frozenset()
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    def _choose(self, **choices: Any) -> Any:
+        self._options.choices = dataclasses.replace(self._options.choices, **choices)
+        return self
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._IGNORED:
+            raise _UnknownOption(f"zellige does not have the option {name}")
+
+        def ignore(*_args: Any, **_kwargs: Any) -> Any:
+            _native.log(f"the option {name} changes nothing in zellige")
+            return self
+
+        return ignore
+
+
+class _UnknownOption(Error, AttributeError):
+    pass
+
+
+def _ignoring(names: str) -> type[_Section]:
+    return type("Section", (_Section,), {"_IGNORED": frozenset(names.split())})
+
+
+_Jit = _ignoring("traceModel")
+_Popart = _ignoring("set setEngineOptions setPatterns")
+_TensorLocations = _ignoring("setActivationLocation setWeightLocation setOptimizerLocation setAccumulatorLocation")
+
+
+class _Training(_Section):
+    _IGNORED = frozenset({"setConvolutionDithering", "setMeanAccumulationAndReplicationReductionStrategy"})
+
+    def gradientAccumulation(self, parts: int) -> _Training:
+        """Updates the weights with the mean gradient of this many parts of a call's batch."""
+        self._choose(gradient_accumulation=_count("gradientAccumulation", parts))
+        return self
+
+    def setAutomaticLossScaling(self, enabled: bool) -> _Training:
+        self._choose(automatic_loss_scaling=bool(enabled))
+        return self
+
+    def accumulationAndReplicationReductionType(self, reduction: ReductionType) -> _Training:
+        if reduction != ReductionType.Mean:
+            raise Error("zellige only takes the mean of accumulated gradients")
+        return self
+
+
+class _Precision(_Section):
+    _IGNORED = frozenset({"runningStatisticsAlwaysFloat", "halfFloatCasting", "autocastEnabled"})
+
+    def setPartialsType(self, dtype: torch.dtype) -> _Precision:
+        """The type that a product of f16 matrices keeps its partial sums in."""
+        if dtype not in (torch.float16, torch.float32):
+            raise Error(f"the partials type is {dtype}, but must be torch.float16 or torch.float32")
+        self._choose(half_partials=dtype == torch.float16)
+        return self
+
+    def enableStochasticRounding(self, enabled: bool) -> _Precision:
+        self._choose(stochastic_rounding=bool(enabled))
+        return self
+
+    def enableFloatingPointExceptions(self, enabled: bool) -> _Precision:
+        """Stops a call at the first op that makes a NaN or divides by zero."""
+        self._choose(floating_point_exceptions=bool(enabled))
+        return self
+
+
+class Options(_Section):
+    """How a model is compiled and run. Each method returns its object, so calls chain."""
+
+    _IGNORED = frozenset(
+        """appendToLocationExcludes autoRoundNumIPUs broadcastBuffers connectionType defaultOutputMode
+        disableModuleNamescope enableExecutableCaching enableProfiling enableStableNorm logCycleCount logDir
+        maxRepeatLogs modelName relaxOptimizerAttributesChecks setAvailableMemoryProportion
+        showCompilationProgressBar syncPattern useIpuId useIpuModel useOfflineIpuTarget""".split()
+    )
+
+    def __init__(self) -> None:
+        super().__init__(self)
+        self.choices = Choices()
+        self.Training = _Training(self)
+        self.Precision = _Precision(self)
+        self.Jit = _Jit(self)
+        self.TensorLocations = _TensorLocations(self)
+        self._Popart = _Popart(self)
+
+    def _with(self, **choices: Any) -> Options:
+        self._choose(**choices)
+        return self
+
+    def clone(self) -> Options:
+        twin = Options()
+        twin.choices = self.choices
+        return twin
+
+    def deviceIterations(self, iterations: int) -> Options:
+        """Runs the model this many times in a call, on equal parts of each argument's first axis."""
+        return self._with(device_iterations=_count("deviceIterations", iterations))
+
+    def outputMode(self, mode: OutputMode, output_return_period: int | None = None) -> Options:
+        period = _count("the period of EveryN", output_return_period or 0) if mode == OutputMode.EveryN else 1
+        return self._with(output_mode=OutputMode(mode).name, output_period=period)
+
+    def randomSeed(self, seed: int) -> Options:
+        """The seed of dropout and the other random ops. The default comes from torch's."""
+        return self._with(random_seed=int(seed))
+
+    def replicationFactor(self, replicas: int) -> Options:
+        return self if _count("replicationFactor", replicas) == 1 else several_chips("replicationFactor")
+
+    def setExecutionStrategy(self, strategy: object) -> Options:
+        several_chips("setExecutionStrategy")
+
+    def target(self, name_or_path: str | os.PathLike[str]) -> Options:
+        """A preset, such as `"bow"`, or a target file."""
+        return self._with(target=os.fspath(name_or_path))
+
+    def tiles(self, count: int) -> Options:
+        return self._with(tiles=_count("tiles", count))
+
+    def chips(self, count: int) -> Options:
+        return self if _count("chips", count) == 1 else several_chips("chips")
+
+    def plan(self, name: str) -> Options:
+        """`"best"`, or `"poplibs"` for the plans that Graphcore's library has."""
+        return self._with(plan=name)
+
+    def checked(self, flag: bool = True) -> Options:
+        """Runs on the checked executor, where every tile is a private array of its real size."""
+        return self._with(checked=bool(flag))
+
+    def constantInput(self, name: str) -> Options:
+        """Makes the argument of `forward` with this name part of the program. A new value compiles again."""
+        return self._with(constant_inputs=(*self.choices.constant_inputs, name))
+
+    def __repr__(self) -> str:
+        return repr(self.choices).replace("Choices", "Options", 1)
