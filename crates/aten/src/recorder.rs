@@ -131,7 +131,7 @@ impl Recording {
             Rule::View(_) => unreachable!("a view is kept with its parent"),
         };
         let slots = if let Rule::View(view) = rule {
-            let Some((_, crate::Argument::Tensor(parent))) = arguments.first() else { refuse("self is missing".into()) };
+            let Some((_, crate::Argument::Tensor(parent))) = arguments.iter().find(|(name, _)| name == "self") else { refuse("self is missing".into()) };
             let derivation = Derivation { parent: *parent, view, arguments: call.arguments, results: results.to_vec() };
             vec![self.memory.add_view(&self.sizes, derivation)]
         } else {
