@@ -46,10 +46,11 @@ class Programs:
                 continue
             try:
                 result = act(entry.program, tensors)
-            except BadValue:
+            except BadValue as failure:
                 # Once a guard fails, so may any check that relied on it, and either may be reported first.
                 if not entry.is_guarded:
                     raise
+                _native.log(f"a program does not serve this call, because of {failure}")
                 continue
             if result is not None:
                 if position:

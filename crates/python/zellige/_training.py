@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ._capture.bounded import Bounded
 from ._capture.recording import Capture, Run, unseen
 from ._native import Error, Graph
 
@@ -82,10 +83,14 @@ def _feeds(earlier: Tensor, later: Tensor) -> bool:
     return earlier.grad_fn in seen
 
 
+def _is_one_number(tensor: Tensor) -> bool:
+    return not isinstance(tensor, Bounded) and tensor.numel() == 1
+
+
 def _losses(run: Run, results: Sequence[Tensor]) -> list[Tensor]:
     marked = [loss for loss in run.losses if loss.requires_grad]
     final = [loss for at, loss in enumerate(marked) if not any(_feeds(loss, later) for later in marked[at + 1 :])]
-    scalars = [result for result in results if result.requires_grad and result.numel() == 1]
+    scalars = [result for result in results if result.requires_grad and _is_one_number(result)]
     if not (final if run.losses else scalars):
         raise Error("a training model needs a loss that depends on a weight: return a scalar, or use identity_loss")
     return final or scalars[-1:]

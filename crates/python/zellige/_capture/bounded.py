@@ -49,6 +49,10 @@ class Bounded(torch.Tensor):
             stride = stride * self.sizes[axis]
         return strides
 
+    def __repr__(self, **_: Any) -> str:
+        with torch._C._DisableTorchDispatch():
+            return repr(self.eager)
+
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """Outside a capture, the tensor is the eager one."""

@@ -219,10 +219,11 @@ class Capture(Run):
 
     def _into_outs(self, op: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
         outs = [kwargs.pop(name) for name in schema.outs]
-        if "dtype" in schema.parameters or not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(args)):
+        plain = functional(op)
+        if plain is not op.overloadpacket and "dtype" in schema_of(plain).parameters:
             kwargs["dtype"] = kwargs.get("dtype") or outs[0].dtype
         with self:
-            results = op.overloadpacket(*args, **kwargs)
+            results = plain(*args, **kwargs)
         for out, result in zip(outs, tree_leaves(results)):
             if eager(out).shape == eager(result).shape:
                 self.copy(out, result)

@@ -54,8 +54,25 @@ def schema_of(op: Any) -> Schema:
     )
 
 
+def _inputs(op: Any) -> list[tuple[str, str]]:
+    """The arguments that an op shares with its in-place and `out=` forms."""
+    arguments = op._schema.arguments
+    return [(argument.name, str(argument.type)) for argument in arguments if not argument.kwarg_only]
+
+
+@cache
 def functional(op: Any) -> Any:
-    """The op that returns what an in-place op writes, if there is one."""
-    name = schema_of(op).name
-    plain = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
-    return getattr(torch.ops.aten, plain, None)
+    """The op that returns what an in-place or `out=` op writes, if there is one."""
+    schema = schema_of(op)
+    name = schema.name
+    if schema.writes_self:
+        name = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    keywords = set(schema.parameters) - set(schema.outs)
+    alike = (
+        other
+        for other in overloads
+        if _inputs(other) == _inputs(op) and not schema_of(other).outs and keywords <= set(schema_of(other).parameters)
+    )
+    return next(alike, packet)

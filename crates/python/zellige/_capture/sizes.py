@@ -77,7 +77,8 @@ class Node:
         return False
 
     def has_hint(self) -> bool:
-        return True
+        """Without one, torch takes its general path where it would otherwise look for a size of 0 or 1."""
+        return self.is_constant()
 
     def maybe_as_int(self) -> int | None:
         return self.value if self.is_int() and self.is_constant() else None

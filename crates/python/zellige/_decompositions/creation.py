@@ -13,7 +13,7 @@ from .registry import aten, decomposes, iota
 
 
 def _filled(size: Any, value: Any, dtype: torch.dtype | None) -> Tensor:
-    filled: Tensor = aten.full(size, value, dtype=dtype or torch.get_default_dtype())
+    filled: Tensor = aten.full.default(size, value, dtype=dtype or torch.get_default_dtype())
     return filled
 
 

@@ -61,12 +61,12 @@ def split_with_sizes(self: Tensor, sizes: Any, dim: int = 0) -> list[Tensor]:
     if sum(sizes) != self.shape[dim]:
         raise RuntimeError(f"the sizes {sizes} do not add up to {self.shape[dim]}")
     starts = [sum(sizes[:part]) for part in range(len(sizes))]
-    return [aten.slice(self, dim, start, start + size) for start, size in zip(starts, sizes)]
+    return [aten.slice.Tensor(self, dim, start, start + size) for start, size in zip(starts, sizes)]
 
 
 @decomposes(aten.split.Tensor, aten.unsafe_split.Tensor)
 def split(self: Tensor, size: int, dim: int = 0) -> list[Tensor]:
-    return [aten.slice(self, dim, start, start + size) for start in range(0, self.shape[dim] or 1, size or 1)]
+    return [aten.slice.Tensor(self, dim, start, start + size) for start in range(0, self.shape[dim] or 1, size or 1)]
 
 
 @decomposes(aten.unbind.int)
@@ -101,8 +101,8 @@ def _register_writes(view_op: Any, scatter_op: Any, backward_op: Any) -> None:
     decomposes(backward_op)(lambda gradient, sizes, *where: replaced(gradient.new_zeros(sizes), gradient, *where))
 
 
-_register_writes(aten.slice, aten.slice_scatter, aten.slice_backward)
-_register_writes(aten.select, aten.select_scatter, aten.select_backward)
+_register_writes(aten.slice.Tensor, aten.slice_scatter, aten.slice_backward)
+_register_writes(aten.select.int, aten.select_scatter, aten.select_backward)
 _register_writes(aten.diagonal, aten.diagonal_scatter, aten.diagonal_backward)
 
 
@@ -111,7 +111,7 @@ def constant_pad_nd(self: Tensor, pad: Any, value: Any = 0) -> Tensor:
     for axis in range(len(pad) // 2):
         dim = self.dim() - 1 - axis
         before, after = pad[2 * axis : 2 * axis + 2]
-        kept = aten.slice(self, dim, max(-before, 0), self.shape[dim] - max(-after, 0))
+        kept = aten.slice.Tensor(self, dim, max(-before, 0), self.shape[dim] - max(-after, 0))
         first, last = (self.new_full(resized(self, dim, max(size, 0)), value) for size in (before, after))
         self = torch.cat([first, kept, last], dim) if max(before, after) > 0 else kept
     return self
@@ -123,5 +123,5 @@ def roll(self: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
         return roll(self.flatten(), shifts, [0]).view(self.shape)
     for shift, dim in zip(shifts, dims):
         cut = -shift % (self.shape[dim] or 1)
-        self = torch.cat([aten.slice(self, dim, cut), aten.slice(self, dim, 0, cut)], dim)
+        self = torch.cat([aten.slice.Tensor(self, dim, cut), aten.slice.Tensor(self, dim, 0, cut)], dim)
     return self
