@@ -25,6 +25,11 @@ impl Size {
         self.terms.is_empty().then_some(self.constant)
     }
 
+    /// Whether it grows with each count that it depends on.
+    pub fn grows(&self) -> bool {
+        self.terms.values().all(|&factor| factor > 0)
+    }
+
     /// The quotient, if every part of the size is a multiple of `divisor`.
     fn divided(&self, divisor: i64) -> Option<Self> {
         let divide = |number: i64| (number.checked_rem(divisor)? == 0).then(|| number / divisor);
@@ -248,8 +253,19 @@ impl Sizes {
                 Relation::Less => (self.hint(&difference) < 0, value.lt(0)),
             };
             guard(if holds { on_device } else { !on_device });
+            if holds && relation == Relation::Equal {
+                self.pin(&difference);
+            }
             holds
         })
+    }
+
+    /// Notes that a size is guarded to be its hint. If it has one unknown, that is then known too.
+    fn pin(&self, size: &Size) {
+        if let [&only] = size.terms.keys().collect::<Vec<_>>()[..] {
+            let unknown = &mut self.unknowns.borrow_mut()[only];
+            unknown.range = unknown.hint..=unknown.hint;
+        }
     }
 
     pub fn equal(&self, a: &Size, b: &Size) -> bool {

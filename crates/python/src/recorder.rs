@@ -24,6 +24,15 @@ pub struct Slot(aten::Slot);
 #[pyclass(frozen, module = "zellige._native")]
 pub struct Size(aten::Size);
 
+#[pymethods]
+impl Size {
+    /// Whether it grows with each count that it depends on.
+    #[getter]
+    fn grows(&self) -> bool {
+        self.0.grows()
+    }
+}
+
 fn size_from(length: &Bound<'_, PyAny>) -> PyResult<aten::Size> {
     match length.cast::<Size>() {
         Ok(size) => Ok(size.get().0.clone()),

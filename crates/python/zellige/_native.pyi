@@ -53,7 +53,8 @@ class Settings:
 class Slot: ...
 
 @final
-class Size: ...
+class Size:
+    grows: bool
 
 @final
 class Graph:

@@ -112,24 +112,16 @@ def plain_kernels() -> Iterator[None]:
     """Keeps torch and PyG from fused kernels, and from choosing kernels by timing them or by reading data."""
     with _ONE_CAPTURE, ExitStack() as stack:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        stack.enter_context(_replaced(torch.backends.mkldnn, "enabled", False))
+        stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+        torch._C._set_mkldnn_enabled(False)
         stack.enter_context(torch.autograd._force_original_view_tracking(True))
         if backend := sys.modules.get("torch_geometric.backend"):
-            stack.enter_context(_replaced(backend, "use_segment_matmul", False))
+            stack.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)
+            setattr(backend, "use_segment_matmul", False)
         # A cast that autocast keeps would hide the weight that it came from.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)
         yield
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 def first_parts(tensors: Sequence[Tensor], parts: int, watched: Watched) -> list[Tensor]:
@@ -185,7 +177,16 @@ def record(
 ) -> Recording:
     with _disable_current_modes(), plain_kernels():
         _materialize(job, arguments, tensors)
-        return _Session(job, arguments, tensors, corrections).record(purpose)
+        session = _Session(job, arguments, tensors, corrections)
+        try:
+            return session.record(purpose)
+        except Exception as error:
+            if not session.capture.tensors.has_bounded or session.capture.missing:
+                raise
+            _native.log(f"capturing again with exact sizes, since symbolic ones led to {error!r}")
+        session = _Session(job, arguments, tensors, corrections)
+        session.capture.bounds_sizes = False
+        return session.record(purpose)
 
 
 class _Session:

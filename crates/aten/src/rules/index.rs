@@ -99,6 +99,7 @@ fn under_index(sizes: &Sizes, tensor: &Traced, index: &Traced, axes: impl Iterat
 fn index_select(call: &Call<'_>) -> Traced {
     let source = call.this().with_an_axis();
     let index = call.tensor("index").with_an_axis();
+    let index = if call.results[0].shape.is_empty() { index.exact(call.sizes) } else { index };
     let axis = source.axis(call.int("dim"));
     let mut line = vec![Dim::ONE; source.rank()];
     line[axis] = index.dims[0].clone();

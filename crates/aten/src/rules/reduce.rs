@@ -22,7 +22,8 @@ pub(super) const RULES: Table = &[
     ("argmax", Single(|call| position(call, Reduction::Max, Value::argmax))),
     ("argmin", Single(|call| position(call, Reduction::Min, Value::argmin))),
     ("bmm", Single(product)),
-    ("cumsum", Single(cumsum)),
+    ("cumprod", Single(|call| along_dim(call, 1.0, Value::cumprod))),
+    ("cumsum", Single(|call| along_dim(call, 0.0, Value::cumsum))),
     ("mean", Single(mean)),
     ("mm", Single(product)),
     ("prod", Single(|call| reduced(call, &widened(call), Reduction::Mul))),
@@ -136,10 +137,6 @@ fn along_dim(call: &Call<'_>, neutral: f64, op: impl FnOnce(Value, isize) -> Val
 
 fn softmax(call: &Call<'_>, op: fn(Value, isize) -> Value) -> Traced {
     along_dim(call, f64::NEG_INFINITY, op)
-}
-
-fn cumsum(call: &Call<'_>) -> Traced {
-    along_dim(call, 0.0, Value::cumsum)
 }
 
 /// The members along `dim`, with the dead ones where a stable sort leaves them last.

@@ -91,6 +91,8 @@ class Capture(Run):
     def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
         super().__init__(model, seed)
         self.choices = choices
+        # Otherwise each size that depends on data is guarded at once. A dead row may hold a NaN that is no fault.
+        self.bounds_sizes = not choices.floating_point_exceptions
         self.recorder = Recorder(settings)
         self.tensors = Tensors(self.recorder, seed)
         # What Python has read, and the values to give it where the device differs from eager torch.
@@ -154,8 +156,7 @@ class Capture(Run):
                 return result
             results = list(result) if isinstance(result, tuple) else [result]
             slots = self.recorder.call(name, converted, results)
-            # A dead row may hold a NaN that eager torch never makes.
-            if self.choices.floating_point_exceptions and not is_view:
+            if not (self.bounds_sizes or is_view):
                 slots = [self.recorder.exact(slot) for slot in slots]
             bound = tuple(map(self.tensors.bind, results, slots))
         return bound if isinstance(result, tuple) else bound[0]
@@ -181,16 +182,8 @@ class Capture(Run):
         return eager(value) if isinstance(value, (bool, int, float, str, *SYMBOLIC)) else str(value)
 
     def _decomposed(self, decomposition: Callable[..., Any], schema: Schema, args: Any, kwargs: Any) -> Any:
-        try:
-            with self:
-                result = decomposition(*args, **kwargs)
-        except (AttributeError, TypeError, AssertionError):
-            # torch's decompositions may ask a symbolic size for more than ours can say.
-            if not any(isinstance(leaf, (Bounded, *SYMBOLIC)) for leaf in tree_leaves((args, kwargs))):
-                raise
-            args, kwargs = tree_map_only(Bounded, self.exact, tree_map_only(torch.SymInt, int, (args, kwargs)))
-            with self:
-                result = decomposition(*args, **kwargs)
+        with self:
+            result = decomposition(*args, **kwargs)
         if schema.is_view or schema.writes_self or result is NotImplemented:
             return result
         taken = {storage_of(eager(leaf)) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)}

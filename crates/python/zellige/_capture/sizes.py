@@ -148,9 +148,11 @@ class Count(Node):
 
 def _when_large(relation: str, a: Length, b: Length) -> bool | None:
     """How a size compares with 0 or 1 when it is neither."""
-    if a in (0, 1, 2):
-        return None if a == 2 else relation == "<"
-    return False if b in (0, 1) or (b == 2 and relation == "<") else None
+    if isinstance(b, Size) and b.grows and a in (0, 1):
+        return relation == "<"
+    if isinstance(a, Size) and a.grows and b in ((0, 1, 2) if relation == "<" else (0, 1)):
+        return False
+    return None
 
 
 class Claim(Node):
@@ -174,7 +176,7 @@ class Claim(Node):
         """torch asks this way where the path for large sizes is right for 0 and 1 too."""
         return self.evaluate(True)
 
-    guard_or_false = guard_or_true = expect_true = guard_size_oblivious
+    guard_or_false = guard_or_true = guard_size_oblivious
 
     def statically_known_true(self, *_location: object) -> bool:
         return self.value is True
@@ -196,7 +198,7 @@ class Claim(Node):
     or_ = sym_or
 
 
-_EXACT_READS = {"int_", "bool_", "guard_int", "guard_bool", "guard_float", "require_hint"}
+_EXACT_READS = {"int_", "bool_", "guard_int", "guard_bool", "guard_float", "expect_true", "require_hint"}
 
 _ARITHMETIC = {
     "add": "+",

@@ -45,6 +45,7 @@ class Tensors:
         # The positions in `externals` of the graph's inputs and of its parameters, of which the seed is the first.
         self.inputs: list[int] = []
         self.parameters = {0: 0}
+        self.has_bounded = False
         self._declared: dict[Hashable, int] = {}
         self._slots: dict[Hashable, Slot] = {}
         # A weak reference lets the elements go, and keeps the storage's address from being used again.
@@ -104,6 +105,7 @@ class Tensors:
         """Makes an eager tensor stand for a slot, and returns what the model should see."""
         sizes = self.sizes(slot)
         if not all(isinstance(size, int) for size in sizes):
+            self.has_bounded = True
             return Bounded(tensor, slot, sizes)
         self._slots[place_of(tensor)] = slot
         if (storage := storage_of(tensor)) not in self._made:

@@ -1,12 +1,13 @@
 """Ops written in terms of the recorder's, where torch has no decomposition or has one that suits the tiles badly."""
 
-from . import creation, extensions, indexing, layers, ordering, pointwise, random, reductions, shapes, windows
+from . import creation, extensions, indexing, layers, losses, ordering, pointwise, random, reductions, shapes, windows
 
 __all__ = [
     "creation",
     "extensions",
     "indexing",
     "layers",
+    "losses",
     "ordering",
     "pointwise",
     "random",

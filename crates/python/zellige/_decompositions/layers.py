@@ -1,4 +1,4 @@
-"""Norms and losses."""
+"""Norms, softmax and bags of embeddings."""
 
 import math
 from typing import Any
@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from .._capture import primitives
-from .registry import along, aten, decomposes, iota, widened
+from .ordering import count_of_each
+from .reductions import segment_of_rows
+from .registry import along, aten, decomposes, widened
 
-_NONE, _MEAN, _SUM = range(3)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -78,43 +79,6 @@ def layer_norm(self: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> 
     return _affine(standard, weight, bias).to(self.dtype), mean, scale
 
 
-def _class_weights(self: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, Tensor]:
-    """Where each sample's class is among the scores, and the weight of each sample. No label is looked up."""
-    axis = min(1, self.dim() - 1)
-    counts = target != ignored
-    labels = primitives.position(torch.where(counts, target, 0), self.shape[axis], False, True)
-    labels = torch.where(counts, labels, -1).int()
-    is_label = labels.unsqueeze(axis) == along(iota(self.shape[axis]).int(), axis, self.dim())
-    if weight is None:
-        return is_label, counts.to(self.dtype)
-    return is_label, torch.where(is_label, along(weight, axis, self.dim()), 0).sum(axis)
-
-
-@decomposes(aten.nll_loss_forward, aten.nll_loss2d_forward)
-def nll_loss(self: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> tuple[Tensor, Tensor]:
-    axis = min(1, self.dim() - 1)
-    target = target.view(()) if self.dim() == 1 else target
-    if self.dim() > 1 and self.shape[0] != target.shape[0]:
-        raise ValueError(f"there are {self.shape[0]} rows of scores and {target.shape[0]} targets")
-    is_label, weights = _class_weights(self, target, weight, ignored)
-    losses = -torch.where(is_label, self, 0).sum(axis)
-    losses = losses if weight is None else losses * weights
-    total = widened(weights).sum()
-    if reduction != _NONE:
-        losses = widened(losses).sum() / (total if reduction == _MEAN else 1)
-    return losses.to(self.dtype), total.to(self.dtype)
-
-
-@decomposes(aten.nll_loss_backward, aten.nll_loss2d_backward)
-def nll_loss_backward(
-    gradient: Tensor, self: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int, total: Tensor
-) -> Tensor:
-    is_label, weights = _class_weights(self, target.view(()) if self.dim() == 1 else target, weight, ignored)
-    share = -gradient / total if reduction == _MEAN else -gradient
-    share = share if weight is None else share * weights
-    return torch.where(is_label, share.unsqueeze(min(1, self.dim() - 1)) if share.dim() else share, 0)
-
-
 @decomposes(aten._log_softmax_backward_data)
 def log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     gradient = widened(gradient)
@@ -125,3 +89,44 @@ def log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torc
 def softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     gradient, output = widened(gradient), widened(output)
     return (output * (gradient - (gradient * output).sum(dim, keepdim=True))).to(dtype)
+
+
+_SUM, _MEAN, _MAX = range(3)
+
+
+@decomposes(aten._embedding_bag, aten._embedding_bag_forward_only)
+def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    """Also returns each index's bag, where the number of bags means none, each bag's size, and its winning rows."""
+    _, mode, _, scales, has_last, padding = (*settings, *(False, _SUM, False, None, False, -1)[len(settings) :])
+    count = len(indices)
+    ptr = offsets if has_last else torch.cat([offsets, offsets.new_full([1], count)])
+    size = len(ptr) - 1
+    bags = torch.where(indices == padding, size, segment_of_rows(ptr, count))
+    rows = weight.index_select(0, indices) * (1 if scales is None else scales.unsqueeze(1))
+    sizes = count_of_each(bags, size + 1)[:size]
+    if mode == _MAX:
+        arg = primitives.segment_arg(rows, bags.unsqueeze(1).expand(rows.shape), 0, size + 1, True)[:size]
+        winners = torch.cat([indices, indices.new_zeros(1)])[arg]
+        return torch.where(arg < count, weight.gather(0, winners.long()), 0), bags, sizes, winners
+    sums = rows.new_zeros(size + 1, rows.shape[1]).index_add(0, bags, rows)[:size]
+    return sums / sizes.clamp(min=1).unsqueeze(1) if mode == _MEAN else sums, bags, sizes, sizes
+
+
+def _of_each_index(per_bag: Tensor, bags: Tensor) -> Tensor:
+    return torch.cat([per_bag, per_bag.new_zeros(1, per_bag.shape[1])]).index_select(0, bags)
+
+
+@decomposes(aten._embedding_bag_backward)
+def embedding_bag_backward(gradient: Tensor, indices: Tensor, _offsets: Tensor, *saved: Any) -> Any:
+    bags, sizes, winners, rows, by_frequency, mode, _, scales = saved[:8]
+    sizes = sizes.unsqueeze(1)
+    if mode == _MAX:
+        return gradient.new_zeros(rows, gradient.shape[1]).scatter_add(0, winners.long(), gradient * (sizes > 0))
+    shares = _of_each_index(gradient / sizes.clamp(min=1) if mode == _MEAN else gradient, bags)
+    shares = shares if scales is None else shares * scales.unsqueeze(1)
+    return aten.embedding_dense_backward.default(shares, indices, rows, -1, by_frequency)
+
+
+@decomposes(aten._embedding_bag_per_sample_weights_backward)
+def bag_scales_backward(gradient: Tensor, weight: Tensor, indices: Tensor, _offsets: Tensor, bags: Tensor, *_: Any) -> Tensor:
+    return (_of_each_index(gradient, bags) * weight.index_select(0, indices)).sum(1)

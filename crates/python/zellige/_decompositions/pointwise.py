@@ -10,6 +10,9 @@ from .registry import aten, decomposes, widened
 
 prims = torch.ops.prims
 
+# The greatest power of two that an i64 holds.
+_WIDEST_SHIFT = 62
+
 
 def _as_float(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
@@ -41,6 +44,11 @@ def leaky_relu(self: Tensor, slope: float = 0.01) -> Tensor:
 @decomposes(aten.leaky_relu_backward)
 def leaky_relu_backward(gradient: Tensor, self: Tensor, slope: float, _is_result: bool) -> Tensor:
     return torch.where(self > 0, gradient, gradient * slope)
+
+
+@decomposes(aten.softshrink_backward, aten.hardshrink_backward)
+def shrink_backward(gradient: Tensor, self: Tensor, threshold: float) -> Tensor:
+    return torch.where(self.abs() <= threshold, 0, gradient)
 
 
 @decomposes(aten.erfc)
@@ -122,10 +130,12 @@ def left_shift(self: Any, other: Any) -> Any:
 @decomposes(aten.bitwise_right_shift, aten.__rshift__)
 def right_shift(self: Any, other: Any) -> Any:
     dtype = torch.result_type(self, other)
-    return (self // 2 ** torch.as_tensor(other).long().clamp(max=62).view(getattr(other, "shape", ()))).to(dtype)
+    return (self // 2 ** torch.as_tensor(other).long().clamp(max=_WIDEST_SHIFT)).to(dtype)
 
 
 def _scaled_sum(self: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    if not product.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     return product * alpha if beta == 0 else product * alpha + self * beta
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._native import Error
 from .registry import along, aten, decomposes, iota, resized, widened
 
 
@@ -124,12 +125,6 @@ def _scan(parts: list[Tensor], dim: int, combine: Any) -> list[Tensor]:
     return parts
 
 
-@decomposes(aten.cumprod)
-def cumprod(self: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    dtype = dtype or (self.dtype if self.is_floating_point() else torch.int64)
-    return _scan([widened(self.to(dtype))], dim, lambda a, b: [a[0] * b[0]])[0].to(dtype)
-
-
 @decomposes(aten.logcumsumexp, aten._logcumsumexp)
 def logcumsumexp(self: Tensor, dim: int) -> Tensor:
     return _scan([widened(self)], dim, lambda a, b: [torch.logaddexp(a[0], b[0])])[0].to(self.dtype)
@@ -204,7 +199,7 @@ def segment_reduce_backward(
         return torch.cat([values, values.new_zeros(resized(values, axis, 1))], axis).gather(axis, index)
 
     if reduce == "prod":
-        return NotImplemented
+        raise Error("zellige has no gradient for the product of segments; use scatter_reduce")
     if reduce == "sum":
         return spread(gradient)
     sharers = torch.ones_like(data) if reduce == "mean" else (data == spread(output)).to(data.dtype)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._capture.recording import current, unseen
+from .._native import Error
 from .registry import aten, decomposes, iota, widened
 
 
@@ -153,7 +154,7 @@ def im2col(self: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) 
 @decomposes(aten.col2im)
 def col2im(self: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
     windows = Windows(size, kernel, stride, padding, dilation, False)
-    return windows.fold(self.view(*self.shape[:-2], -1, math.prod(_each(kernel, 2)), *windows.counts))
+    return windows.fold(self.unflatten(-1, windows.counts).unflatten(-3, (-1, math.prod(_each(kernel, 2)))))
 
 
 def _largest(members: Tensor, addresses: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -267,6 +268,8 @@ def _register_resizing(name: str, rank: int, has_corners: bool) -> None:
     @decomposes(op.default)
     def resize(x: Tensor, size: Any, *settings: Any) -> Tensor:
         tables = matrices(x.shape[-rank:], size, settings)
+        if has_corners and not x.is_floating_point():
+            raise Error("only floats can be resized by interpolation")
         if has_corners:
             return _along_each(x, tables)
         for dim, table in enumerate(tables, -rank):

@@ -1,0 +1,125 @@
+"""Losses, and ops whose gradient is left to autograd."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.nn import functional as F
+
+from .._capture import primitives
+from .registry import along, aten, decomposes, iota, widened
+
+_NONE, _MEAN, _SUM = range(3)
+# It stands for log 0 where an infinity would give a gradient of NaN.
+_IMPOSSIBLE = -1e30
+
+
+def _class_weights(self: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, Tensor]:
+    """Where each sample's class is among the scores, and the weight of each sample. No label is looked up."""
+    axis = min(1, self.dim() - 1)
+    counts = target != ignored
+    labels = primitives.position(torch.where(counts, target, 0), self.shape[axis], False, True)
+    labels = torch.where(counts, labels, -1).int()
+    is_label = labels.unsqueeze(axis) == along(iota(self.shape[axis]).int(), axis, self.dim())
+    if weight is None:
+        return is_label, counts.to(self.dtype)
+    return is_label, torch.where(is_label, along(weight, axis, self.dim()), 0).sum(axis)
+
+
+@decomposes(aten.nll_loss_forward, aten.nll_loss2d_forward)
+def nll_loss(self: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> tuple[Tensor, Tensor]:
+    axis = min(1, self.dim() - 1)
+    target = target.view(()) if self.dim() == 1 else target
+    if self.dim() > 1 and self.shape[0] != target.shape[0]:
+        raise ValueError(f"there are {self.shape[0]} rows of scores and {target.shape[0]} targets")
+    is_label, weights = _class_weights(self, target, weight, ignored)
+    losses = -torch.where(is_label, self, 0).sum(axis)
+    losses = losses if weight is None else losses * weights
+    total = widened(weights).sum()
+    if reduction != _NONE:
+        losses = widened(losses).sum() / (total if reduction == _MEAN else 1)
+    return losses.to(self.dtype), total.to(self.dtype)
+
+
+@decomposes(aten.nll_loss_backward, aten.nll_loss2d_backward)
+def nll_loss_backward(
+    gradient: Tensor, self: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int, total: Tensor
+) -> Tensor:
+    is_label, weights = _class_weights(self, target.view(()) if self.dim() == 1 else target, weight, ignored)
+    share = -gradient / total if reduction == _MEAN else -gradient
+    share = share if weight is None else share * weights
+    return torch.where(is_label, share.unsqueeze(min(1, self.dim() - 1)) if share.dim() else share, 0)
+
+
+def by_autograd(forward: Callable[..., Tensor], gradient: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of a forward decomposition. autograd is switched off where ops are captured."""
+    keys = torch._C.DispatchKey
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, False),
+        torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        result = forward(*leaves)
+        return torch.autograd.grad(result, leaves, gradient.detach().view(result.shape), materialize_grads=True)
+
+
+@decomposes(aten.multi_margin_loss_backward)
+def multi_margin_backward(gradient: Tensor, self: Tensor, *settings: Any) -> Tensor:
+    forward = decomposition_table[aten.multi_margin_loss.default]
+    return by_autograd(lambda scores: forward(scores, *settings), gradient, self)[0]
+
+
+@decomposes(aten.multilabel_margin_loss_backward)
+def multilabel_margin_backward(gradient: Tensor, self: Tensor, target: Tensor, reduction: int, _found: Tensor) -> Tensor:
+    forward = decomposition_table[aten.multilabel_margin_loss_forward.default]
+    return by_autograd(lambda scores: forward(scores, target, reduction)[0], gradient, self)[0]
+
+
+@decomposes(aten.grid_sampler_2d_backward)
+def grid_sample_backward(gradient: Tensor, image: Tensor, grid: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    forward = decomposition_table[aten.grid_sampler_2d.default]
+    return by_autograd(lambda *inputs: forward(*inputs, *settings[:3]), gradient, image, grid)
+
+
+def _lengths(lengths: Any) -> Tensor:
+    return lengths.long() if isinstance(lengths, Tensor) else torch.tensor(lengths)
+
+
+def _ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
+    """The forward algorithm, over labels with a blank before, between and after them."""
+    if targets.dim() == 1:
+        starts = (target_lengths.cumsum(0) - target_lengths).unsqueeze(1)
+        targets = F.pad(targets, (0, 1))[(starts + iota(int(target_lengths.max()))).clamp(max=len(targets))]
+    targets = torch.where(iota(targets.shape[1]) < target_lengths.unsqueeze(1), targets.long(), blank)
+    labels = F.pad(torch.stack([torch.full_like(targets, blank), targets], 2).flatten(1), (0, 1), value=blank)
+    states = iota(labels.shape[1])
+    may_skip = labels != F.pad(labels, (2, -2), value=blank) if len(states) > 1 else labels != labels
+    emitted = log_probs.gather(2, labels.expand(len(log_probs), -1, -1)).clamp(min=_IMPOSSIBLE)
+    alpha = torch.where(states == 0, 0.0, _IMPOSSIBLE).to(log_probs.dtype).expand(labels.shape)
+    for step, emission in enumerate(emitted):
+        before = F.pad(alpha, (2, 0), value=_IMPOSSIBLE)
+        ways = torch.stack([alpha, before[:, 1:-1], torch.where(may_skip, before[:, :-2], _IMPOSSIBLE)])
+        alpha = torch.where((step < input_lengths).unsqueeze(1), ways.logsumexp(0) + emission, alpha)
+    last = 2 * target_lengths.unsqueeze(1)
+    loss = -torch.where((states == last) | (states == last - 1), alpha, _IMPOSSIBLE).logsumexp(1)
+    return torch.where(loss > -_IMPOSSIBLE / 2, math.inf, loss)
+
+
+@decomposes(aten._ctc_loss)
+def ctc_loss(log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, blank: int = 0, *_: Any) -> tuple[Tensor, Tensor]:
+    return _ctc(log_probs, targets, _lengths(inputs), _lengths(outputs), blank), log_probs.new_zeros(0)
+
+
+@decomposes(aten._ctc_loss_backward)
+def ctc_loss_backward(gradient: Tensor, log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, *saved: Any) -> Tensor:
+    loss, _, blank, *zero_infinity = saved
+    inputs, outputs = _lengths(inputs), _lengths(outputs)
+    (exact,) = by_autograd(lambda scores: _ctc(scores, targets, inputs, outputs, blank), gradient, log_probs)
+    # torch takes the inputs to come from a log-softmax, whose gradient drops this term.
+    result = exact + log_probs.exp() * gradient.unsqueeze(1)
+    result = torch.where(loss.isinf().unsqueeze(1), 0 if any(zero_infinity) else math.nan, result)
+    return torch.where((iota(len(log_probs)).unsqueeze(1) < inputs).unsqueeze(2), result, 0)
