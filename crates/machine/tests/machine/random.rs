@@ -116,7 +116,7 @@ proptest! {
 
     #[test]
     fn fast_equals_checked(steps in prop::collection::vec(steps(), 1..8)) {
-        let mut program = Program::new(Target::default().with_tile_bytes(16_384));
+        let mut program = Program::new(Target::mk2_indexed().with_tile_bytes(16_384));
         let mut vars = vec![program.input("input", DType::I32, SIDE * SIDE)];
         program.map(vars[0], Mapping::even(SIDE * SIDE, 1, 7));
         steps.iter().for_each(|step| add(&mut program, &mut vars, step));
