@@ -10,6 +10,7 @@ use zellige::{Parameter, Tensor, Traced};
 use zellige_aten::ScalarType;
 
 use crate::error::raised;
+use crate::interrupt::{interruptibly, poll};
 use crate::reports::{Profile, Stats};
 use crate::settings::Settings;
 use crate::torch::{Seen, returned};
@@ -97,7 +98,7 @@ impl Executable {
 
     /// Runs the program without the GIL.
     pub fn call(py: Python<'_>, device: &mut Device, inputs: &[Tensor]) -> PyResult<zellige::Outputs> {
-        py.detach(|| device.program.call(&inputs.iter().collect::<Vec<_>>())).map_err(raised)
+        interruptibly(py, || device.program.call(&inputs.iter().collect::<Vec<_>>()))
     }
 
     /// The results of a call, as torch tensors.
@@ -112,7 +113,8 @@ impl Executable {
 impl Executable {
     #[new]
     fn new(py: Python<'_>, graph: &Graph, settings: &Settings) -> PyResult<Self> {
-        let program = py.detach(|| zellige::Program::compile(graph.traced.clone(), &settings.options)).map_err(raised)?;
+        let mut program = interruptibly(py, || zellige::Program::compile(graph.traced.clone(), &settings.options))?;
+        program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
             assigned: graph.assigned(),

@@ -5,6 +5,7 @@
 mod dlpack;
 mod error;
 mod executable;
+mod interrupt;
 mod log;
 mod program;
 mod recorder;
@@ -36,6 +37,7 @@ fn uniform(py: Python<'_>, seed: i64, stream: u64, shape: Vec<usize>) -> PyResul
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
+    zellige::log::init().map_err(error::raised)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("OPS", pyo3::types::PyFrozenSet::new(py, zellige_aten::ops())?)?;
     module.add("Error", py.get_type::<error::Error>())?;

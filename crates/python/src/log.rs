@@ -12,14 +12,14 @@ use crate::error::Error;
 static LEVEL: LazyLock<reload::Handle<LevelFilter, Registry>> = LazyLock::new(|| {
     let (filter, handle) = reload::Layer::new(LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().without_time().with_writer(std::io::stderr).log_internal_errors(false);
-    tracing_subscriber::registry().with(filter).with(lines).init();
+    let _zellige_log_came_first = tracing_subscriber::registry().with(filter).with(lines).try_init();
     handle
 });
 
 #[pyfunction]
 pub fn set_log_level(level: &str) -> PyResult<()> {
     let filter: LevelFilter = level.parse().map_err(|_| Error::new_err(format!("{level:?} is not a log level")))?;
-    LEVEL.reload(filter).map_err(|error| Error::new_err(error.to_string()))
+    LEVEL.reload(filter).map_err(|_| Error::new_err("ZELLIGE_LOG has set the log level already"))
 }
 
 #[pyfunction]

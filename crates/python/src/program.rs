@@ -9,6 +9,7 @@ use zellige::{Parameter, Tensor};
 
 use crate::error::raised;
 use crate::executable::{Device, Executable};
+use crate::interrupt::interruptibly;
 use crate::reports::Profile;
 use crate::torch::{Seen, Signature, Torch, owned};
 use crate::watch::Watch;
@@ -210,7 +211,7 @@ impl Program {
         let Some(seen) = self.admit(py, arguments)? else { return Ok(None) };
         let inputs = self.load(&seen)?;
         let program = &mut device.program;
-        let profile = py.detach(|| program.profile(&inputs.iter().collect::<Vec<_>>())).map_err(raised)?;
+        let profile = interruptibly(py, || program.profile(&inputs.iter().collect::<Vec<_>>()))?;
         Ok(Some(Profile(profile)))
     }
 }

@@ -21,7 +21,6 @@ struct Choices {
     automatic_loss_scaling: bool,
     half_partials: bool,
     stochastic_rounding: bool,
-    floating_point_exceptions: bool,
 }
 
 impl Choices {
@@ -62,8 +61,7 @@ impl Choices {
             .output_mode(output_mode)
             .loss_scaling(loss_scaling)
             .half_partials(self.half_partials)
-            .stochastic_rounding(self.stochastic_rounding)
-            .trap_non_finite(self.floating_point_exceptions))
+            .stochastic_rounding(self.stochastic_rounding))
     }
 }
 

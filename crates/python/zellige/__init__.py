@@ -1,80 +1,24 @@
 """Runs PyTorch and PyG models on an emulated IPU-style tile processor, with PopTorch's names."""
 
 from importlib import import_module
-from types import ModuleType
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-from . import optim
-from ._annotations import (
-    BeginBlock,
-    Block,
-    NameScope,
-    PipelinedExecution,
-    ShardedExecution,
-    cond,
-    dynamic_slice,
-    dynamic_update,
-    for_loop,
-    identity_loss,
-    ipuHardwareIsAvailable,
-    isRunningOnIpu,
-    nop,
-    recomputationCheckpoint,
-    serializedMatMul,
-    set_available_memory,
-    setLogLevel,
-)
-from ._errors import Mismatch
-from ._loader import DataLoader, DataLoaderMode
-from ._model import Model, inferenceModel, trainingModel
-from ._native import Error, OutOfMemory, Profile, Stats, __version__
-from ._options import Options, OutputMode, ReductionType
-from ._points import fps, knn, nearest, radius
-
-PoplarExecutor = Model
-
-__all__ = [
-    "BeginBlock",
-    "Block",
-    "DataLoader",
-    "DataLoaderMode",
-    "Error",
-    "Mismatch",
-    "Model",
-    "NameScope",
-    "Options",
-    "OutOfMemory",
-    "OutputMode",
-    "PipelinedExecution",
-    "PoplarExecutor",
-    "Profile",
-    "ReductionType",
-    "ShardedExecution",
-    "Stats",
-    "__version__",
-    "cond",
-    "dynamic_slice",
-    "dynamic_update",
-    "for_loop",
-    "fps",
-    "identity_loss",
-    "inferenceModel",
-    "ipuHardwareIsAvailable",
-    "isRunningOnIpu",
-    "knn",
-    "nearest",
-    "nop",
-    "optim",
-    "radius",
-    "recomputationCheckpoint",
-    "serializedMatMul",
-    "setLogLevel",
-    "set_available_memory",
-    "trainingModel",
-]
+if TYPE_CHECKING:
+    from . import geometric as geometric
+    from ._api import *  # noqa: F403
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`zellige.geometric` needs PyG, so it is only imported when it is used."""
-    if name != "geometric":
+def __getattr__(name: str) -> Any:
+    """Imports on first use, since the command needs no torch and only `geometric` needs PyG."""
+    if find_spec(f".{name}", __name__):
+        return import_module(f".{name}", __name__)
+    api = import_module("._api", __name__)
+    if name != "__all__" and name not in api.__all__:
         raise AttributeError(f"module 'zellige' has no attribute {name!r}")
-    return import_module(".geometric", __name__)
+    globals()[name] = getattr(api, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "geometric"]

@@ -6,7 +6,7 @@ import copy
 import enum
 import sys
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ._capture.bounded import SYMBOLIC
-from ._capture.recording import unseen
+from ._capture.recording import running, unseen
 
 Structure = Any
 
@@ -76,6 +76,44 @@ class Array(Leaf):
         return self.array.copy()
 
 
+class Texts(Leaf):
+    """A string for each graph of a batch. Most models never look at them, and then they do not decide the program."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self.texts = list(texts)
+        self.is_read = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Texts) and (not (self.is_read or other.is_read) or self.texts == other.texts)
+
+    def build(self, tensors: Iterator[Tensor]) -> Any:
+        return _WatchedTexts(self)
+
+
+class _WatchedTexts(Sequence[str]):
+    __slots__ = ("_leaf",)
+
+    def __init__(self, leaf: Texts) -> None:
+        self._leaf = leaf
+
+    def _read(self) -> list[str]:
+        self._leaf.is_read = True
+        return self._leaf.texts
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read()[position]
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __eq__(self, other: object) -> bool:
+        return self._read() == other
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, str) for item in value)
+
+
 class Record(Leaf):
     """An object that is its attributes, such as a dataclass or PyG's `Data`."""
 
@@ -84,6 +122,9 @@ class Record(Leaf):
         # PyG's stores point back at their `Data`, which is this record or one around it.
         fields = {name: item for name, item in vars(value).items() if not isinstance(item, weakref.ref)}
         self.backlinks = [name for name in vars(value) if name not in fields]
+        if is_store(value) and not running():
+            mapping = fields["_mapping"].items()
+            fields["_mapping"] = {key: Texts(item) if _is_texts(item) else item for key, item in mapping}
         self.fields = flatten(fields, tensors, kept, depth)
 
     def __eq__(self, other: object) -> bool:
@@ -141,6 +182,8 @@ def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth:
 def _leaf(value: Any, tensors: list[Tensor], kept: Container[int], depth: int) -> Structure:
     if isinstance(value, Leaf):
         return value
+    if isinstance(value, _WatchedTexts):
+        return flatten(list(value), tensors)
     if isinstance(value, SYMBOLIC):
         return flatten(value.node.exact(), tensors)
     if is_array(value):

@@ -19,6 +19,7 @@ from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
 from .tensors import Tensors, is_dense, storage_of
+from .traps import Trap
 
 aten = torch.ops.aten
 
@@ -91,8 +92,8 @@ class Capture(Run):
     def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
         super().__init__(model, seed)
         self.choices = choices
-        # Otherwise each size that depends on data is guarded at once. A dead row may hold a NaN that is no fault.
-        self.bounds_sizes = not choices.floating_point_exceptions
+        # Otherwise each size that depends on data is guarded at once.
+        self.bounds_sizes = True
         self.recorder = Recorder(settings)
         self.tensors = Tensors(self.recorder, seed)
         # What Python has read, and the values to give it where the device differs from eager torch.
@@ -119,13 +120,23 @@ class Capture(Run):
         self._open.append(op)
         try:
             with torch._C.DisableTorchFunction():
-                return self._dispatch(op, schema, args, kwargs or {})
+                is_trapped = self.choices.floating_point_exceptions and len(self._open) == 1 and not schema.is_view
+                return (self._trapped if is_trapped else self._dispatch)(op, schema, args, kwargs or {})
         except Exception as error:
             if len(self._open) > 1 or str(self._origin) in str(error):
                 raise
             raise refusal(error, f"{schema.name} at {self._origin}: {error}") from error
         finally:
             self._open.pop()
+
+    def _trapped(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        with self:
+            trap = Trap(schema.name, (args, kwargs))
+        result = self._dispatch(op, schema, args, kwargs)
+        with self:
+            for condition, complaint in trap.conditions(result):
+                self.require(condition, complaint)
+        return result
 
     def _dispatch(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         if schema.outs:

@@ -1,0 +1,82 @@
+"""Fixed-size batches, and a sample of PyG's layers."""
+
+import pyg_classes
+import pytest
+import torch
+from support import close, on_tiles, small
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.nn import GCNConv, global_mean_pool
+
+import zellige
+from zellige.geometric import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
+
+
+def graphs(count):
+    def graph(number, nodes):
+        edges = torch.randint(nodes, (2, 2 * nodes + number % 5))
+        return Data(torch.randn(nodes, 3), edges, torch.rand(edges.shape[1]), torch.tensor([number]), name=str(number))
+
+    return [graph(number, int(nodes)) for number, nodes in enumerate(torch.randint(3, 30, (count,)))]
+
+
+def shapes(batch):
+    return tuple(value.shape for store in batch.stores for value in store.values() if isinstance(value, torch.Tensor))
+
+
+@pytest.mark.parametrize("strategy", FixedSizeStrategy)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_graph_comes_once_in_batches_of_one_size(strategy, workers):
+    loader = FixedSizeDataLoader(graphs(50), 8, True, fixed_size_strategy=strategy, num_workers=workers)
+    count = len(loader)
+    batches = list(loader)
+    assert len(batches) == count and len({shapes(batch) for batch in batches}) == 1
+    assert sorted(torch.cat([batch.y[batch.graphs_mask] for batch in batches]).tolist()) == list(range(50))
+
+
+@pytest.mark.parametrize("batch_size", [8, 32])
+def test_packing_leaves_under_a_tenth_as_padding(batch_size):
+    dataset = graphs(600)
+    sizes = FixedSizeOptions.from_dataset(dataset, batch_size)
+    batches = list(FixedSizeDataLoader(dataset, None, True, sizes, FixedSizeStrategy.StreamPack))
+    assert (batches[0].num_nodes, batches[0].num_edges) == (sizes.num_nodes, sizes.num_edges)
+    for mask in ("nodes_mask", "edges_mask"):
+        assert torch.cat([batch[mask] for batch in batches]).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("iterations", [1, 2])
+def test_padding_changes_no_result_and_an_epoch_has_one_program(iterations):
+    def embed(batch):
+        return global_mean_pool(conv(batch.x, batch.edge_index, batch.edge_attr), batch.batch)
+
+    conv = GCNConv(3, 2)
+    dataset = graphs(20)
+    expected = embed(Batch.from_data_list(dataset))
+    options = small().deviceIterations(iterations)
+    model = on_tiles(embed, options)
+    for batch in FixedSizeDataLoader(dataset, 5, fixed_size_strategy=FixedSizeStrategy.StreamPack, options=options):
+        close(model(batch)[batch.graphs_mask], expected[batch.y[batch.graphs_mask]])
+    assert model.compilations == 1
+
+
+def test_heterogeneous_graphs():
+    def graph(size):
+        edges = torch.stack([torch.arange(size), torch.zeros(size).long()])
+        return HeteroData({"a": {"x": torch.ones(size, 2)}, "b": {"x": torch.ones(2, 1)}, ("a", "to", "b"): {"edge_index": edges}})
+
+    batches = list(FixedSizeDataLoader([graph(size) for size in range(3, 10)], 3))
+    assert len({shapes(batch) for batch in batches}) == 1 and all(batch.validate() for batch in batches)
+    assert sum(int(batch["to"].edges_mask.sum()) for batch in batches) == sum(range(3, 10))
+
+
+def test_a_graph_that_cannot_fit_is_refused():
+    with pytest.raises(zellige.Error, match="only has room for 9"):
+        FixedSizeDataLoader(graphs(20), fixed_size_options=FixedSizeOptions(10, 100, 4))
+
+
+def test_every_class_has_a_call():
+    assert pyg_classes.classes() <= pyg_classes.calls().keys()
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "GATConv", "RGCNConv", "HGTConv", "TopKPooling", "MedianAggregation"])
+def test_a_sample_of_the_classes_is_static(name):
+    assert pyg_classes.examine(*pyg_classes.calls()[name]) == (name, pyg_classes.Verdict.STATIC, "")
