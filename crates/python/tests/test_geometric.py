@@ -4,8 +4,9 @@ import pyg_classes
 import pytest
 import torch
 from support import close, on_tiles, small
+from torch_geometric import utils
 from torch_geometric.data import Batch, Data, HeteroData
-from torch_geometric.nn import GCNConv, global_mean_pool
+from torch_geometric.nn import GCNConv, SAGEConv, global_mean_pool
 
 import zellige
 from zellige.geometric import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
@@ -80,3 +81,14 @@ def test_every_class_has_a_call():
 @pytest.mark.parametrize("name", ["GCNConv", "GATConv", "RGCNConv", "HGTConv", "TopKPooling", "MedianAggregation"])
 def test_a_sample_of_the_classes_is_static(name):
     assert pyg_classes.examine(*pyg_classes.calls()[name]) == (name, pyg_classes.Verdict.STATIC, "")
+
+
+@pytest.mark.parametrize("convert", [utils.to_torch_coo_tensor, utils.to_torch_csr_tensor])
+@pytest.mark.parametrize("layer", [GCNConv, SAGEConv])
+@pytest.mark.filterwarnings("ignore")
+def test_a_sparse_adjacency(convert, layer):
+    conv = layer(3, 2)
+    model = on_tiles(conv)
+    for _ in range(2):
+        given = torch.randn(6, 3), convert(torch.randint(6, (2, 14)), size=6)
+        close(model(*given), conv(*given))

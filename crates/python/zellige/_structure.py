@@ -76,6 +76,32 @@ class Array(Leaf):
         return self.array.copy()
 
 
+# How to make a sparse tensor of each layout, and how to get the dense tensors that it is made of.
+_SPARSE_PARTS: dict[torch.layout, tuple[Any, tuple[str, ...]]] = {
+    torch.sparse_coo: (torch.sparse_coo_tensor, ("_indices", "_values")),
+    torch.sparse_csr: (torch.sparse_csr_tensor, ("crow_indices", "col_indices", "values")),
+    torch.sparse_csc: (torch.sparse_csc_tensor, ("ccol_indices", "row_indices", "values")),
+}
+
+
+class Matrix(Leaf):
+    """A sparse tensor, which crosses to the device as its indices and values."""
+
+    def __init__(self, matrix: Tensor, tensors: list[Tensor]) -> None:
+        self.layout = matrix.layout
+        self.options: dict[str, Any] = {"size": [int(size) for size in matrix.shape]}
+        if self.layout is torch.sparse_coo:
+            self.options["is_coalesced"] = matrix.is_coalesced()
+        tensors += (getattr(matrix, part)() for part in _SPARSE_PARTS[self.layout][1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Matrix) and vars(other) == vars(self)
+
+    def build(self, tensors: Iterator[Tensor]) -> Any:
+        make, parts = _SPARSE_PARTS[self.layout]
+        return make(*[next(tensors) for _ in parts], **self.options)
+
+
 class Texts(Leaf):
     """A string for each graph of a batch. Most models never look at them, and then they do not decide the program."""
 
@@ -160,7 +186,7 @@ def _is_record(value: object) -> bool:
 def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth: int = 0) -> Structure:
     """Appends the tensors in `value`. The objects whose `id` is in `kept` are not looked into."""
     kind = type(value)
-    if kind is Tensor and not kept:
+    if kind is Tensor and not kept and value.layout is torch.strided:
         tensors.append(value)
         return TENSOR
     if kind in _PLAIN:
@@ -172,6 +198,8 @@ def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth:
     if isinstance(value, dict):
         items = [flatten(item, tensors, kept, depth + 1) for item in value.values()]
         return kind, items, list(value), getattr(value, "default_factory", None)
+    if isinstance(value, Tensor) and value.layout in _SPARSE_PARTS:
+        return Matrix(value, tensors)
     if isinstance(value, Tensor):
         # PyG's `EdgeIndex` and `Index` wrap a tensor with caches of their own.
         tensors.append(value.as_tensor() if hasattr(kind, "as_tensor") else value)

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from .._native import Error
+from . import sparse
 from .bounded import eager
 from .recording import Capture, unseen
 
@@ -44,6 +45,11 @@ class Functions(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if isinstance(func, (torch._ops.OpOverloadPacket, torch._ops.OpOverload)):
             return self._library_op(func, args, kwargs)
+        if name in sparse.MAKERS:
+            return sparse.MAKERS[name](*args, **kwargs)
+        if any(isinstance(arg, sparse.Sparse) for arg in args):
+            asked = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+            return sparse.METHODS.get(asked, func)(*args, **kwargs)
         if name in _READS:
             return self._read(func, args, kwargs)
         if name in _SHOWS:

@@ -10,6 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .._native import Error, Recorder, Slot
 from .bounded import Bounded
 from .sizes import symbolic
+from .sparse import Sparse
 
 
 def storage_of(tensor: torch.Tensor) -> int:
@@ -17,13 +18,13 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and tensor.is_cpu and not tensor.is_nested
+    return not isinstance(tensor, Sparse) and tensor.layout == torch.strided and tensor.is_cpu and not tensor.is_nested
 
 
 def place_of(tensor: torch.Tensor) -> Hashable:
     """Tensors in one place have the same elements. autograd makes such aliases without telling anyone."""
     if not is_dense(tensor):
-        raise Error(f"tensors must be dense and on the CPU, and one is {tensor.layout} on {tensor.device}")
+        raise Error("this is only supported for dense tensors on the CPU")
     return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
