@@ -47,13 +47,7 @@ fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
 
 #[pymethods]
 impl Graph {
-    /// Whether the device checks something that the capture assumed.
-    #[getter]
-    fn is_guarded(&self) -> bool {
-        self.traced.graph.nodes.iter().any(|node| is_guard(&node.op))
-    }
-
-    /// The graph with no such checks.
+    /// The graph without the checks of what the capture assumed.
     fn unguarded(&self) -> Self {
         let mut graph = self.clone();
         for node in graph.traced.graph.nodes.iter_mut().filter(|node| is_guard(&node.op)) {

@@ -59,6 +59,17 @@ def test_a_size_that_reaches_python_is_guarded():
     matches(lambda x, mask: torch.full([1], isinstance(int(x[mask].size(0)), int)), *masked_rows(2, 3), compilations=2)
 
 
+def test_a_range_whose_bounds_are_tensors():
+    def doubled(x, ptr):
+        out = torch.zeros_like(x)
+        out[ptr[0] : ptr[1]] = 2 * x[ptr[0] : ptr[1]]
+        return out, x[: ptr[1]].sum(0)
+
+    calls = [(torch.randn(ROWS, 2), torch.tensor(ptr)) for ptr in ([1, 4], [0, 7], [-4, -1])]
+    matches(doubled, *calls)
+    matches(lambda x, ptr: x[ptr[0] : ptr[1]].neg_(), *calls, compilations=3)
+
+
 def test_rows_of_two_masks_meet_in_order():
     def function(x, mask):
         return x[mask] + x.flip(0)[mask.flip(0)]

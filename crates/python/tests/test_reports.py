@@ -53,7 +53,7 @@ def test_a_profile_has_module_paths_and_the_users_lines(tmp_path):
     profile.save(tmp_path / "model.json")
     ops = json.loads((tmp_path / "model.json").read_text())["ops"]
     products = [op for op in ops if op["label"] == "first"]
-    assert {op["backward"] for op in products} == {False, True}
+    assert {op["name"] for op in products} >= {"addmm", "mm backward"}
     assert all("support.py" in json.dumps(op) for op in products)
     assert profile._repr_html_().startswith("<iframe")
 
@@ -142,6 +142,8 @@ def test_ctrl_c_stops_a_run_while_other_threads_go_on():
     x = torch.ones(400_000, 1)
     model = on_tiles(lambda x: (x.expand(64, 64) @ x.expand(64, 64)).sum().view(1), small().deviceIterations(len(x)))
     model.compile(x)
+    # A shell makes its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model(x)

@@ -29,11 +29,12 @@ def test_a_write_reaches_the_input_and_every_other_view(view):
     matches(function, (torch.randn(4, 4),), (torch.randn(4, 4),))
 
 
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_gradients_pass_through_a_write(view):
+# autograd does not allow a write to one of several views that an op gives.
+@pytest.mark.parametrize("name", [name for name in VIEWS if name not in ("chunk", "unbound")])
+def test_gradients_pass_through_a_write(name):
     def body(net, x):
         hidden = net.first(x)[:4, :4].clone()
-        view(hidden).mul_(3)
+        VIEWS[name](hidden).mul_(3)
         return hidden.sin().sum()
 
     trains_alike(Net(body), batches(2))

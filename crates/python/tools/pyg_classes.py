@@ -24,6 +24,8 @@ import zellige
 
 NODES, EDGES, GRAPHS, WIDTH = 30, 90, 3, 6
 BATCHES = 3
+# Graphs this small need few tiles, which compile sooner.
+OPTIONS = zellige.Options().tiles(16)
 AB, BA = ("a", "to", "b"), ("b", "to", "a")
 # They have no `forward` of their own.
 BASES = {"Aggregation", "KGEModel", "MessagePassing"}
@@ -135,14 +137,14 @@ def examine(making: str, arguments: str, seed: int = 0) -> Row:
         copy.deepcopy(subject)(subject.inputs(seed))[1].backward()
     except Exception as error:
         return Row(name, Verdict.UNTRIED, reason_of(error))
-    models = [zellige.inferenceModel(copy.deepcopy(subject).eval()), zellige.trainingModel(subject)]
+    models = [zellige.inferenceModel(copy.deepcopy(subject).eval(), OPTIONS), zellige.trainingModel(subject, OPTIONS)]
     try:
         for model in models:
             for step in range(BATCHES):
                 model.check(subject.inputs(seed + step))
     except zellige.Mismatch as error:
         return Row(name, Verdict.WRONG, reason_of(error))
-    except zellige.Error as error:
+    except Exception as error:
         return Row(name, Verdict.REFUSED, reason_of(error))
     return Row(name, Verdict.STATIC if all(model.compilations == 1 for model in models) else Verdict.RECOMPILED)
 
@@ -189,7 +191,12 @@ def main() -> None:
     warnings.simplefilter("ignore")
     if unlisted := classes() - calls().keys():
         sys.exit(f"pyg_calls.txt lacks {sorted(unlisted)}")
-    print(page([examine(*call) for name, call in calls().items() if re.search(pattern, name)]))
+    rows = []
+    for name, call in calls().items():
+        if re.search(pattern, name):
+            rows.append(examine(*call))
+            print(name, rows[-1].verdict.name, rows[-1].reason, file=sys.stderr)
+    print(page(rows))
 
 
 if __name__ == "__main__":

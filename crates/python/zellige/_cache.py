@@ -25,13 +25,14 @@ class Entry(NamedTuple):
     program: _native.Program
     executable: _native.Executable
     outputs: Outputs
-    is_guarded: bool
 
 
 class Programs:
     def __init__(self, job: Job, purpose: Purpose = Purpose.CALL) -> None:
         self.job = job
         self.compilations = 0
+        # What made the latest call.
+        self.latest: _native.Executable | None = None
         self._purpose = purpose
         self._entries: list[Entry] = []
         self._executables: list[_native.Executable] = []
@@ -47,9 +48,7 @@ class Programs:
             try:
                 result = act(entry.program, tensors)
             except BadValue as failure:
-                # Once a guard fails, so may any check that relied on it, and either may be reported first.
-                if not entry.is_guarded:
-                    raise
+                # A check that relied on a guard may fail before it. If the call is at fault, a capture says where.
                 _native.log(f"a program does not serve this call, because of {failure}")
                 continue
             if result is not None:
@@ -66,7 +65,7 @@ class Programs:
         while True:
             recording = record(self.job, key[0], tensors, self._purpose, corrections)
             executable = self._compiled(recording)
-            entry = Entry(key, recording.bind(executable), executable, recording.outputs, recording.graph.is_guarded)
+            entry = Entry(key, recording.bind(executable), executable, recording.outputs)
             try:
                 result = act(entry.program, tensors)
             except Miss as miss:
@@ -104,6 +103,7 @@ class Programs:
         raise Error(f"{miss}: a value that decides the program is so near a tie that rounding changes it") from None
 
     def clear(self) -> None:
+        self.latest = None
         self._entries = []
         self._executables = []
 

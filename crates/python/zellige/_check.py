@@ -10,6 +10,7 @@ from torch._decomp import decomposition_table
 
 from ._capture.recording import DECOMPOSITIONS, Run
 from ._capture.schemas import functional, schema_of
+from ._capture.stable import STABLE
 from ._errors import Mismatch
 from ._program import Job, first_parts, leaving_no_trace, plain_kernels
 from ._structure import Structure, flatten, opaque_parts, unflatten
@@ -22,12 +23,12 @@ _GRADIENT_SLACK = 10
 
 
 class Reference(Run):
-    """Eager torch, except that random ops draw what the device does."""
+    """Eager torch, except that random ops draw what the device does, and sorts are stable."""
 
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded not in op.tags:
-            return op(*args, **kwargs)
+            return STABLE.get(op, op)(*args, **kwargs)
         with self:
             if own := DECOMPOSITIONS.get(op) or DECOMPOSITIONS.get(op.overloadpacket):
                 return own(*args, **kwargs)

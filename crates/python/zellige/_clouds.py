@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ._capture import primitives
 from ._capture.bounded import Bounded, eager
 from ._capture.recording import current, unseen
+from ._native import Error
 
 
 class Clouds(NamedTuple):
@@ -79,7 +80,7 @@ def sample(clouds: Clouds, ratio: float | list[float], random_start: bool, dtype
     """Farthest point sampling. `dtype` is the type that each cloud's share is worked out in."""
     ratios = ratio if isinstance(ratio, list) else [ratio]
     if not all(0 < each <= 1 for each in ratios):
-        raise ValueError(f"fps: the ratio {ratio} is outside (0, 1]")
+        raise Error(f"fps: the ratio {ratio} is outside (0, 1]")
     points = clouds.points.detach()
     bounds = clouds.constant_ptr()
     if bounds is None:

@@ -29,7 +29,7 @@ _run = _native.Program.run
 class Model:
     """A module or function that is captured and compiled on its first call. It forwards the module's attributes."""
 
-    __slots__ = ("__weakref__", "_checks", "_executable", "_lock", "_programs", "options")
+    __slots__ = ("__weakref__", "_checks", "_lock", "_programs", "options")
 
     def __init__(self, model: Callable[..., Any], options: Options | None, training: Training | None) -> None:
         self.options = (options or Options()).clone()
@@ -43,7 +43,6 @@ class Model:
         seed = _first_seed(choices.random_seed)
         self._programs = Programs(Job(model.model if isinstance(model, Model) else model, choices, seed, training))
         self._checks: Programs | None = None
-        self._executable: _native.Executable | None = None
         self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,8 +50,9 @@ class Model:
             # Inside another model, this one's ops are part of that one's program.
             return self.model(*args, **kwargs)
         with self._lock:
-            entry, returned = self._programs.serve(*self._prepare(args, kwargs), _run)
-            self._executable = entry.executable
+            programs = self._programs
+            entry, returned = programs.serve(*self._prepare(args, kwargs), _run)
+            programs.latest = entry.executable
             outputs = entry.outputs
             return returned[0] if outputs.is_one_tensor else outputs.deliver(returned)
 
@@ -92,7 +92,7 @@ class Model:
     @property
     def stats(self) -> Stats:
         """What the latest call cost."""
-        stats = self._executable and self._executable.stats
+        stats = self._programs.latest and self._programs.latest.stats
         if stats is None:
             raise Error("the model has not been called yet")
         return stats
@@ -154,7 +154,7 @@ class Model:
         """Frees the programs. A later call compiles again."""
         with self._lock:
             self._programs.clear()
-            self._checks = self._executable = None
+            self._checks = None
 
     def isCompiled(self) -> bool:
         return bool(self._programs)

@@ -58,7 +58,6 @@ class Size:
 
 @final
 class Graph:
-    is_guarded: bool
     def unguarded(self) -> Graph: ...
     def inspect(self, settings: Settings) -> Profile: ...
 

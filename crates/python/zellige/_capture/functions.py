@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from .._native import Error
 from . import sparse
 from .bounded import eager
+from .ranges import get_rows, is_run_time_range, set_rows
 from .recording import Capture, unseen
 
 # How to write the ops of torch_scatter, torch_cluster and pyg-lib, by qualified name.
@@ -50,6 +51,8 @@ class Functions(TorchFunctionMode):
         if any(isinstance(arg, sparse.Sparse) for arg in args):
             asked = getattr(func.__self__, "__name__", "") if name == "__get__" else name
             return sparse.METHODS.get(asked, func)(*args, **kwargs)
+        if name in ("__getitem__", "__setitem__") and self._capture.bounds_sizes and is_run_time_range(args[1]):
+            return get_rows(self._capture, *args) if name == "__getitem__" else set_rows(*args)
         if name in _READS:
             return self._read(func, args, kwargs)
         if name in _SHOWS:

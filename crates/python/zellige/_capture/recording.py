@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .._options import Choices
 from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
+from .stable import STABLE
 from .tensors import Tensors, is_dense, storage_of
 from .traps import Trap
 
@@ -102,6 +104,8 @@ class Capture(Run):
         self.missing: dict[str, Origin] = {}
         # Storages from `empty` that no op has written yet.
         self.blank: set[int] = set()
+        # Storages that a write must not reach. One that does makes the capture start again with exact sizes.
+        self.frozen: set[int] = set()
         self._origin = self.origins.current()
         self._open: list[Any] = []
         self.locate("input")
@@ -150,7 +154,8 @@ class Capture(Run):
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         if schema.is_primitive:
             arguments = schema.by_name(args, kwargs)
-            return self.primitive(schema.name, arguments, lambda: op(*eager(args), **eager(kwargs)), schema.is_view)
+            compute = partial(STABLE.get(op, op), *eager(args), **eager(kwargs))
+            return self.primitive(schema.name, arguments, compute, schema.is_view)
         if schema.writes_self and (plain := functional(op)):
             return self._in_place(op, plain, schema, args, kwargs)
         borrowed = op.impl_aten if op.namespace == "prims" else decomposition_table.get(op)
@@ -249,6 +254,8 @@ class Capture(Run):
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with _disable_current_modes():
+            if storage_of(eager(target)) in self.frozen:
+                raise Error("a range of rows with bounds that depend on data is written to")
             slots = self.tensors.slot(target), self.slot(source)
             self.tensors.before_write(slots[0])
             self.blank.discard(storage_of(eager(target)))

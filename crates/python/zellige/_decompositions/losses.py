@@ -85,6 +85,11 @@ def grid_sample_backward(gradient: Tensor, image: Tensor, grid: Tensor, *setting
     return by_autograd(lambda *inputs: forward(*inputs, *settings[:3]), gradient, image, grid)
 
 
+@decomposes(aten._weight_norm_interface_backward)
+def weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, _norms: Tensor, dim: int) -> tuple[Tensor, ...]:
+    return by_autograd(lambda v, g: v * g / torch.norm_except_dim(v, 2, dim), gradient, direction, length)
+
+
 def _lengths(lengths: Any) -> Tensor:
     return lengths.long() if isinstance(lengths, Tensor) else torch.tensor(lengths)
 
