@@ -157,6 +157,15 @@ impl<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + 
                 }
                 continue;
             }
+            if end - start == LANES {
+                let members: &[T; LANES] = block(rows, std::mem::replace(&mut start, end));
+                let terms: [T; LANES] = std::array::from_fn(
+                    #[inline(always)]
+                    |lane| (self.combine)(self.identity, (self.term)(members[lane], centers)),
+                );
+                [*out] = self.halve(self.halve::<4, 2>(self.halve::<8, 4>(self.halve::<16, 8>(terms))));
+                continue;
+            }
             let mut totals = [self.identity; LANES];
             let (whole, rest) = rows[start..end].as_chunks::<{ 4 * LANES }>();
             for part in whole.chunks(PART) {

@@ -19,6 +19,9 @@ pub type Drain = Arc<dyn Fn(&mut [u8], &mut [u8], &[i32], Range<usize>) + Send +
 pub enum Grouping {
     /// Each grouping rounds differently, as in a sum of floats.
     Fixed,
+    /// The same, but the vertex function takes a gang of lanes, and itself merges their parts in order.
+    Stepwise,
+
     /// Any grouping that keeps the order gives the same bits.
     Associative,
     /// Any grouping in any order does.

@@ -1,12 +1,18 @@
 //! A blocked product, with a patch of the result in vector registers.
 #![allow(unsafe_code)]
 
-use super::Matrix;
+use std::ops::Range;
+
+use zellige_data::{CACHE_LINE, prefetch};
+
+use super::{Chain, Matrix};
 use crate::{Real, Scratch};
 
 /// The block of the right operand that is packed at a time. It stays in the second-level cache.
-const SHARED_BLOCK: usize = 256;
+pub const SHARED_BLOCK: usize = 256;
 const COLUMN_BLOCK: usize = 256;
+/// How many patches ahead rows are asked for.
+const AHEAD: usize = 2;
 /// The most elements in a patch.
 const LARGEST_PATCH: usize = 12 * 64;
 
@@ -55,7 +61,7 @@ impl<T: Real> Vector for [T; 4] {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Matrix, Vector, blocked};
+    use super::{Chain, Matrix, Vector, blocked};
 
     macro_rules! vector {
         ($type:ty, $lanes:literal, $load:ident, $store:ident, $splat:ident, $multiply_add:ident) => {
@@ -108,47 +114,45 @@ mod x86 {
     );
 
     #[target_feature(enable = "avx512f")]
-    fn with_avx512(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) {
+    fn with_avx512(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], chain: Chain) {
         // SAFETY: the processor has these vectors.
         unsafe {
             match b.shape[1] {
-                ..=8 => blocked::<__m256, 8, 1>(a, b, out, accumulates),
-                9..=16 => blocked::<__m512, 8, 1>(a, b, out, accumulates),
-                columns if columns.next_multiple_of(32).is_multiple_of(64) => {
-                    blocked::<__m512, 6, 4>(a, b, out, accumulates)
-                }
-                _ => blocked::<__m512, 8, 2>(a, b, out, accumulates),
+                ..=8 => blocked::<__m256, 8, 1>(a, b, out, chain),
+                9..=16 => blocked::<__m512, 8, 1>(a, b, out, chain),
+                columns if columns.next_multiple_of(32).is_multiple_of(64) => blocked::<__m512, 6, 4>(a, b, out, chain),
+                _ => blocked::<__m512, 8, 2>(a, b, out, chain),
             }
         }
     }
 
     #[target_feature(enable = "avx2,fma")]
-    fn with_avx2(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) {
+    fn with_avx2(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], chain: Chain) {
         // SAFETY: the processor has these vectors.
         unsafe {
             match b.shape[1] {
-                ..=8 => blocked::<__m256, 8, 1>(a, b, out, accumulates),
-                _ => blocked::<__m256, 6, 2>(a, b, out, accumulates),
+                ..=8 => blocked::<__m256, 8, 1>(a, b, out, chain),
+                _ => blocked::<__m256, 6, 2>(a, b, out, chain),
             }
         }
     }
 
     /// Returns whether the processor has vectors for it.
-    pub fn multiply(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], accumulates: bool) -> bool {
+    pub fn multiply(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], chain: Chain) -> bool {
         let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
         // SAFETY: each runs only on a processor that has its features.
         unsafe {
             if is_x86_feature_detected!("avx512f") {
-                with_avx512(a, b, out, accumulates);
+                with_avx512(a, b, out, chain);
             } else if has_avx2 {
-                with_avx2(a, b, out, accumulates);
+                with_avx2(a, b, out, chain);
             }
         }
         has_avx2
     }
 }
 
-pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], chain: Chain) {
     #[cfg(target_arch = "x86_64")]
     if T::DTYPE == zellige_data::DType::F32 {
         let [a, b] = [a, b].map(
@@ -164,17 +168,17 @@ pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accu
                 strides,
             },
         );
-        if x86::multiply(a, b, bytemuck::cast_slice_mut(out), accumulates) {
+        if x86::multiply(a, b, bytemuck::cast_slice_mut(out), chain) {
             return;
         }
     }
-    portable(a, b, out, accumulates);
+    portable(a, b, out, chain);
 }
 
 zellige_data::vectorized! {
-    fn portable<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
+    fn portable<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], chain: Chain) {
         // SAFETY: every processor has arrays.
-        unsafe { blocked::<[T; 4], 4, 2>(a, b, out, accumulates) }
+        unsafe { blocked::<[T; 4], 4, 2>(a, b, out, chain) }
     }
 }
 
@@ -185,7 +189,7 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
     a: Matrix<'_, V::Element>,
     b: Matrix<'_, V::Element>,
     out: &mut [V::Element],
-    accumulates: bool,
+    chain: Chain,
 ) {
     let ([m, k], n) = (a.shape, b.shape[1]);
     let width = VECTORS * V::LANES;
@@ -197,10 +201,16 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
     let packed: &mut [V::Element] = packed.elements();
     let mut edge = Scratch::of::<V::Element>(LARGEST_PATCH);
     let edge: &mut [V::Element] = edge.elements();
+    let terms = if let Chain::Parts(terms) = chain {
+        terms
+    } else {
+        SHARED_BLOCK
+    };
+    let block = SHARED_BLOCK / terms * terms;
     for first_column in (0..n).step_by(COLUMN_BLOCK) {
         let panels = (first_column..n.min(first_column + COLUMN_BLOCK)).step_by(width);
-        for first_shared in (0..k).step_by(SHARED_BLOCK) {
-            let shared = SHARED_BLOCK.min(k - first_shared);
+        for first_shared in (0..k).step_by(block) {
+            let shared = block.min(k - first_shared);
             let b = b.narrowed(0, first_shared..first_shared + shared);
             // Whole rows of a narrow matrix are as good as packed.
             let is_direct =
@@ -212,7 +222,7 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
             {
                 b.narrowed(1, left..n.min(left + width)).pack(width, panel);
             }
-            let goes_on = accumulates || first_shared > 0;
+            let goes_on = chain == Chain::Continued || first_shared > 0;
             for top in (0..m).step_by(ROWS) {
                 let rows = ROWS.min(m - top);
                 let mut a_rows = [a.elements.as_ptr(); ROWS];
@@ -221,6 +231,11 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                         a.offset + (top + row.min(rows - 1)) * a.strides[0] + first_shared * a.strides[1],
                     );
                 }
+                ask_for_patches(
+                    &a,
+                    top + AHEAD * ROWS..top + (AHEAD + 1) * ROWS,
+                    first_shared..first_shared + shared,
+                );
                 for (nth, left) in panels.clone().enumerate() {
                     let columns = width.min(n - left);
                     let (panel, pitch) = match is_direct(left) {
@@ -228,6 +243,9 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                         false => (packed[nth * shared * width..].as_ptr(), width),
                     };
                     let corner = &mut out[top * n + left..];
+                    for row in (AHEAD * ROWS..(AHEAD + 1) * ROWS).filter(|_| first_shared == 0) {
+                        ask_for(corner.as_ptr().wrapping_add(row * n), columns);
+                    }
                     let is_whole = (rows, columns) == (ROWS, width);
                     for row in (0..rows).filter(|_| goes_on && !is_whole) {
                         edge[row * width..][..columns].copy_from_slice(&corner[row * n..][..columns]);
@@ -246,6 +264,8 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                         sums,
                         sum_pitch,
                         goes_on,
+                        terms,
+                        adds_parts: matches!(chain, Chain::Parts(_)),
                     };
                     // SAFETY: the sizes were checked above, rows past the last repeat it, and a patch that is not whole
                     // goes through `edge`.
@@ -259,6 +279,28 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
+#[inline(always)]
+fn ask_for<T>(start: *const T, elements: usize) {
+    for offset in (0..elements * size_of::<T>()).step_by(CACHE_LINE) {
+        prefetch(start.cast::<u8>().wrapping_add(offset));
+    }
+}
+
+/// Asks for some rows of the left operand. Short stretches of many rows are more than the host finds by itself.
+#[inline(always)]
+fn ask_for_patches<T>(a: &Matrix<'_, T>, rows: Range<usize>, shared: Range<usize>) {
+    let at = |row: usize, inner: usize| {
+        a.elements
+            .as_ptr()
+            .wrapping_add(a.offset + row * a.strides[0] + inner * a.strides[1])
+    };
+    if a.strides[1] == 1 {
+        rows.for_each(|row| ask_for(at(row, shared.start), shared.len()));
+    } else if rows.start * size_of::<T>() % CACHE_LINE < rows.len() * size_of::<T>() && rows.start < a.shape[0] {
+        shared.for_each(|inner| prefetch(at(rows.start, inner).cast()));
+    }
+}
+
 struct Patch<T, const ROWS: usize> {
     a_rows: [*const T; ROWS],
     a_step: usize,
@@ -267,7 +309,11 @@ struct Patch<T, const ROWS: usize> {
     shared: usize,
     sums: *mut T,
     sum_pitch: usize,
+    /// The sums hold earlier terms.
     goes_on: bool,
+    /// The terms in a chain, and whether each chain starts from zero and is then added to the sums.
+    terms: usize,
+    adds_parts: bool,
 }
 
 impl<T: Real, const ROWS: usize> Patch<T, ROWS> {
@@ -276,35 +322,39 @@ impl<T: Real, const ROWS: usize> Patch<T, ROWS> {
     unsafe fn run<V: Vector<Element = T>, const VECTORS: usize>(&self) {
         // SAFETY: passed on from the caller.
         unsafe {
-            let zero = V::splat(T::ZERO);
-            let mut sums = [[zero; VECTORS]; ROWS];
-            if self.goes_on {
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = V::load(self.sums.add(row * self.sum_pitch + vector * V::LANES));
+            let (zero, one) = (V::splat(T::ZERO), V::splat(T::ONE));
+            let place = |row: usize, vector: usize| self.sums.add(row * self.sum_pitch + vector * V::LANES);
+            let mut first = 0;
+            while first < self.shared {
+                let mut sums = [[zero; VECTORS]; ROWS];
+                if self.goes_on && !self.adds_parts {
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = V::load(place(row, vector));
+                        }
                     }
                 }
-            }
-            for inner in 0..self.shared {
-                let mut right = [zero; VECTORS];
-                for vector in 0..VECTORS {
-                    right[vector] = V::load(self.panel.add(inner * self.pitch + vector * V::LANES));
-                }
-                for row in 0..ROWS {
-                    let left = V::splat(*self.a_rows[row].add(inner * self.a_step));
+                for inner in first..self.shared.min(first + self.terms) {
+                    let mut right = [zero; VECTORS];
                     for vector in 0..VECTORS {
-                        sums[row][vector] = left.multiply_add(right[vector], sums[row][vector]);
+                        right[vector] = V::load(self.panel.add(inner * self.pitch + vector * V::LANES));
+                    }
+                    for row in 0..ROWS {
+                        let left = V::splat(*self.a_rows[row].add(inner * self.a_step));
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = left.multiply_add(right[vector], sums[row][vector]);
+                        }
                     }
                 }
-            }
-            // Adding zero clears the sign of a zero, as the other paths do.
-            let one = V::splat(T::ONE);
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector]
-                        .multiply_add(one, zero)
-                        .store(self.sums.add(row * self.sum_pitch + vector * V::LANES));
+                // Adding zero clears the sign of a zero, as the other paths do.
+                let has_total = self.adds_parts && (self.goes_on || first > 0);
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let total = if has_total { V::load(place(row, vector)) } else { zero };
+                        sums[row][vector].multiply_add(one, total).store(place(row, vector));
+                    }
                 }
+                first += self.terms;
             }
         }
     }

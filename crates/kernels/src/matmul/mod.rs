@@ -1,17 +1,28 @@
 //! The product of two matrices on one thread.
 //!
-//! Every element is one chain of fused multiply-adds in the order of the shared axis. So its bits do not depend on how
+//! Every element is a [`Chain`] of fused multiply-adds in the order of the shared axis. So its bits do not depend on how
 //! the rows and columns are blocked, nor on the processor, and a gang of vertices gives what each would alone.
 
 mod dense;
 mod sparse;
 
-use zellige_data::{Region, View, vectorized};
+use zellige_data::{Reduction, Region, View, vectorized};
 
-use crate::Real;
+use crate::{Real, Scratch, table};
 
 /// A product of fewer rows than this is not worth packing for.
 const FEW_ROWS: usize = 3;
+
+/// How the terms of each element are summed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chain {
+    /// In one chain, from zero.
+    New,
+    /// In one chain, from what the result holds.
+    Continued,
+    /// In a new chain for each this many terms. The chains are then added in order.
+    Parts(usize),
+}
 
 /// A strided matrix.
 #[derive(Clone, Copy, Debug)]
@@ -73,12 +84,34 @@ impl<T: Real> Matrix<'_, T> {
     }
 }
 
-/// Writes `a` times `b` to the row-major `out`, or with `accumulates` goes on from what that holds. No size is 0.
-pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], accumulates: bool) {
-    if a.shape[0] < FEW_ROWS && b.strides[1] == 1 {
-        row_by_row(a, b, out, accumulates);
-    } else if !sparse::multiply(a, b, out, accumulates) {
-        dense::multiply(a, b, out, accumulates);
+/// Writes `a` times `b` to the row-major `out`. No size is 0.
+pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], chain: Chain) {
+    match chain {
+        Chain::Parts(terms) if terms >= a.shape[1] => multiply(a, b, out, Chain::New),
+        Chain::Parts(terms) if terms > dense::SHARED_BLOCK => part_by_part(a, b, out, terms),
+        Chain::New | Chain::Continued if a.shape[0] < FEW_ROWS && b.strides[1] == 1 => {
+            row_by_row(a, b, out, chain == Chain::Continued)
+        }
+        Chain::New | Chain::Continued | Chain::Parts(_) => {
+            if !sparse::multiply(a, b, out, chain) {
+                dense::multiply(a, b, out, chain);
+            }
+        }
+    }
+}
+
+fn part_by_part<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], terms: usize) {
+    let shared = a.shape[1];
+    let mut part = Scratch::of::<T>(out.len());
+    for first in (0..shared).step_by(terms) {
+        let own = first..shared.min(first + terms);
+        let (a, b) = (a.narrowed(1, own.clone()), b.narrowed(0, own));
+        if first == 0 {
+            multiply(a, b, out, Chain::New);
+        } else {
+            multiply(a, b, part.elements(), Chain::New);
+            table::merge(Reduction::Sum, T::DTYPE, bytemuck::cast_slice_mut(out), &part);
+        }
     }
 }
 
@@ -110,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_path_gives_the_bits_of_one_chain() {
+    fn every_path_gives_the_bits_of_its_chains() {
         for seed in 0..300 {
             let draw = |stream: u64, limit: u64| (random::key(seed, stream) % limit) as usize;
             let [m, k, n] = [0, 1, 2].map(|axis| [1, 2, 7, 16, 33, 70, 300][draw(axis, 7)]);
@@ -135,15 +168,25 @@ mod tests {
                 strides: [[columns, 1], [1, rows]][draw(stream, 2)],
             };
             let (a, b) = (matrix(&left[..], [m, k], 6), matrix(&right[..], [k, n], 7));
-            let accumulates = draw(8, 2) == 0;
+            let chain = [
+                Chain::New,
+                Chain::Continued,
+                Chain::Parts(5),
+                Chain::Parts(70),
+                Chain::Parts(260),
+            ][draw(8, 5)];
             let mut product = start.clone();
-            multiply(a, b, &mut product, accumulates);
+            multiply(a, b, &mut product, chain);
             for (at, got) in product.into_iter().enumerate() {
-                let first = if accumulates { start[at] } else { 0.0 };
-                let chain = (0..k).fold(first, |sum, inner| {
-                    a.at(at / n, inner).mul_add(b.at(inner, at % n), sum)
-                });
-                assert_eq!(got.to_bits(), (chain + 0.0).to_bits(), "{m} by {k} by {n}, seed {seed}");
+                let first = if chain == Chain::Continued { start[at] } else { 0.0 };
+                let terms = if let Chain::Parts(terms) = chain { terms } else { k };
+                let part = |from: usize| {
+                    (from..k.min(from + terms)).fold(first, |sum, inner| {
+                        a.at(at / n, inner).mul_add(b.at(inner, at % n), sum)
+                    })
+                };
+                let sum = (0..k).step_by(terms).map(part).fold(0.0, |sum, part| sum + part);
+                assert_eq!(got.to_bits(), sum.to_bits(), "{m} by {k} by {n}, seed {seed}");
             }
         }
     }

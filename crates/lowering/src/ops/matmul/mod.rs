@@ -308,6 +308,7 @@ impl Strategy<Multiply> for Blocks {
             transposed: job.factors.each_ref().map(|factor| factor.is_transposed),
             has_half_partials: job.has_half_partials(),
             overflow: job.numerics.overflow,
+            lane_terms: (grid.trips(SHARED) == 1 && !job.has_half_partials()).then_some(shared),
         };
         let out = if grid.pieces(SHARED) == 1 {
             set.write_bytes(route)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use zellige_data::{DType, Numerics, Operation, Overflow, Reduction, Region, View};
 use zellige_kernels::elementwise::cast;
-use zellige_kernels::matmul::{Matrix, multiply};
+use zellige_kernels::matmul::{Chain, Matrix, multiply};
 use zellige_kernels::{Real, Scratch, narrow, table, with_real};
 use zellige_machine::{Fold, Grouping};
 
@@ -20,12 +20,18 @@ pub struct Product {
     pub transposed: [bool; 2],
     pub has_half_partials: bool,
     pub overflow: Overflow,
+    /// The terms of one lane, if a gang may have several lanes and must add up their parts.
+    pub lane_terms: Option<usize>,
 }
 
 fn widened(half: &[u8]) -> Scratch {
     let mut wide = Scratch::new(2 * half.len());
     cast(DType::F16, DType::F32)(&mut wide, [half, &[], &[]]);
     wide
+}
+
+fn chain(accumulates: bool) -> Chain {
+    if accumulates { Chain::Continued } else { Chain::New }
 }
 
 impl Product {
@@ -41,7 +47,11 @@ impl Product {
         Fold {
             merge: Arc::new(merge),
             price: Operation::Accumulate,
-            grouping: Grouping::Fixed,
+            grouping: if self.lane_terms.is_some() {
+                Grouping::Stepwise
+            } else {
+                Grouping::Fixed
+            },
             touched: None,
         }
     }
@@ -98,7 +108,7 @@ impl Product {
         for (entry, sums) in out.chunks_exact_mut(each).enumerate() {
             let (a, b) = (matrix(0, entry), matrix(1, entry));
             if !self.has_half_partials {
-                multiply(a, b, sums, accumulates);
+                multiply(a, b, sums, self.lane_terms.map_or(chain(accumulates), Chain::Parts));
                 continue;
             }
             let mut half = Scratch::new(size_of_val(sums) / 2);
@@ -107,7 +117,7 @@ impl Product {
                     a.narrowed(1, terms.clone()),
                     b.narrowed(0, terms.clone()),
                     sums,
-                    accumulates || terms.start > 0,
+                    chain(accumulates || terms.start > 0),
                 );
                 self.narrow(cast_slice(sums), &mut half);
                 cast(DType::F16, DType::F32)(cast_slice_mut(sums), [&half, &[], &[]]);

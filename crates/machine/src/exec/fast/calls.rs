@@ -208,17 +208,21 @@ impl Calls {
     fn add_gangs(&mut self, set: &Set, gangs: [bool; AXES], wanted: usize, threads: usize) {
         let grid = &set.cells.grid;
         let halves_wanted = set.fold.as_ref().map(|(_, fold)| match fold.grouping {
-            Grouping::Fixed => 2,
+            Grouping::Fixed | Grouping::Stepwise => 2,
             Grouping::Associative => wanted.min(2),
             Grouping::Free => 1,
         });
         let halves_count = halves_wanted.map_or(1, |halves| halves.min(grid.lanes[0]));
         // Each further task of a fold that regroups only by halves reads the first axis again.
-        let is_rescanned = set
-            .fold
-            .as_ref()
-            .is_some_and(|(_, fold)| fold.touched.is_some() || fold.grouping == Grouping::Associative);
-        let mut left = if is_rescanned { wanted.min(threads) } else { wanted }.div_ceil(halves_count);
+        let is_rescanned = set.fold.as_ref().is_some_and(|(_, fold)| {
+            fold.touched.is_some() || matches!(fold.grouping, Grouping::Associative | Grouping::Stepwise)
+        });
+        let mut left = if is_rescanned && grid.lanes[0] > 1 || set.counts {
+            wanted.min(threads)
+        } else {
+            wanted
+        }
+        .div_ceil(halves_count);
         let mut sizes: [usize; AXES] = std::array::from_fn(|axis| if gangs[axis] { grid.pieces(axis) } else { 1 });
         let free_axes = usize::from(set.fold.is_some())..AXES;
         left = left.div_ceil(
@@ -439,14 +443,14 @@ fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool, drains: bool) -> Vec<
         _ if !gangs => {}
         _ if grid.lanes[0] == 1 => return vec![(0..grid.pieces(0), whole)],
         Grouping::Free => return vec![(0..grid.pieces(0), whole)],
-        Grouping::Associative if grid.trips(0) == 1 => return vec![(lanes, whole)],
-        Grouping::Associative | Grouping::Fixed => {}
+        Grouping::Associative | Grouping::Stepwise if grid.trips(0) == 1 => return vec![(lanes, whole)],
+        Grouping::Associative | Grouping::Stepwise | Grouping::Fixed => {}
     }
     let mut calls = Vec::new();
     for lane in lanes.clone() {
         let pieces = (lane..grid.pieces(0)).step_by(grid.lanes[0]);
         let trips = pieces.len();
-        let is_spare = grouping == Grouping::Fixed && lane > lanes.start;
+        let is_spare = matches!(grouping, Grouping::Fixed | Grouping::Stepwise) && lane > lanes.start;
         let starts = lane == lanes.start || is_spare && (!drains || lane == lanes.start + 1);
         calls.extend(pieces.enumerate().map(|(trip, piece)| {
             let merges = if is_spare && trip + 1 == trips { trips } else { 0 };
