@@ -11,12 +11,15 @@ use crate::{math, with_number, with_real, with_word};
 pub type Kernel = fn(&mut [u8], [&[u8]; 3]);
 
 vectorized! {
+    wide:
     fn map<A: Pod, O: Pod, F: Fn(A) -> O>(out: &mut [u8], a: &[u8], function: F) {
         for (out, &a) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)) {
             *out = function(a);
         }
     }
+}
 
+vectorized! {
     fn zip<A: Pod, O: Pod, F: Fn(A, A) -> O>(out: &mut [u8], a: &[u8], b: &[u8], function: F) {
         for ((out, &a), &b) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)).zip(cast_slice(b)) {
             *out = function(a, b);

@@ -15,6 +15,11 @@ pub fn halvings(len: usize) -> impl Iterator<Item = usize> + Clone {
     std::iter::successors(Some(len.max(1)), |&size| (size > 1).then(|| size.div_ceil(2)))
 }
 
+/// The columns that a vertex might sum. A vector holds two, so one alone would be no quicker.
+pub fn column_counts(width: usize) -> impl Iterator<Item = usize> + Clone {
+    halvings(width).filter(move |&columns| columns >= width.min(2))
+}
+
 /// `range` in pieces of `size`, and what is left.
 pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     range

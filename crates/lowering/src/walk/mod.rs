@@ -19,7 +19,7 @@ use crate::planning::Chip;
 use crate::{Error, Stored};
 
 /// A formula is stored once it has this many terms, which bounds its operands and registers.
-const MOST_TERMS: usize = 14;
+const MOST_TERMS: usize = 20;
 
 pub struct Lowered {
     pub program: Program,

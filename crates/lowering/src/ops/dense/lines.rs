@@ -13,7 +13,7 @@ use crate::formula::evaluator::Routed;
 use crate::formula::inputs::{Lookups, Prices};
 use crate::ops::elementwise::{lookup_cost, resolve_lookups, shaped};
 use crate::ops::reducer::Reducing;
-use crate::planning::cuts::{even_size, halvings, has_no_lone_column, ladder, pieces};
+use crate::planning::cuts::{column_counts, even_size, has_no_lone_column, ladder, pieces};
 use crate::planning::exchange;
 use crate::planning::{Candidate, Chip, Cost, Job, Need, Planner, Strategy};
 
@@ -229,7 +229,7 @@ impl AlongAxis<'_> {
             sizes
         };
         let mut cuts: Vec<_> = shards.map(|shard| cut(shard.div_ceil(inner), shape[after])).collect();
-        for columns in halvings(shape[after]) {
+        for columns in column_counts(shape[after]) {
             let lanes = (chip.tiles() / shape[after].div_ceil(columns)).max(1);
             let most_rows = most / (columns * uncut(after..AXES));
             cuts.extend(

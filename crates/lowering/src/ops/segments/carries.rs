@@ -10,7 +10,7 @@ use zellige_machine::{ComputeSet, Follow, Grid, Meter, Operation, Out, Pattern, 
 
 use crate::builder::{Builder, Site};
 use crate::ops::reducer::{Reducing, SparePlanes, planes};
-use crate::planning::cuts::{halvings, has_no_lone_column};
+use crate::planning::cuts::{column_counts, has_no_lone_column};
 use crate::planning::{Candidate, Chip, Cost, choose};
 
 /// A run has a slot for its first segment and one for its last.
@@ -38,11 +38,10 @@ pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Can
     let column_bytes = ENDS * summary.planes() * summary.dtype.size();
     let fan_ins = (1..=runs.max(2).ilog2().min(4))
         .map(|levels| ((runs as f64).powf(1.0 / f64::from(levels)).ceil() as usize).max(2));
-    // A vector holds two columns.
-    let widths = halvings(width).filter(|&columns| columns >= width.min(2));
+    
     let trees = fan_ins
         .chain([2])
-        .flat_map(|runs| widths.clone().map(move |columns| Tree { runs, columns }));
+        .flat_map(|runs| column_counts(width).map(move |columns| Tree { runs, columns }));
     choose(trees.map(|tree| {
         let lanes = width.div_ceil(tree.columns);
         let bytes = tree.runs * tree.columns * column_bytes;
