@@ -70,14 +70,11 @@ fn steps_named(model: &Model<'_>, name: &str) -> usize {
 fn ops_on_one_index_share_its_sort_and_a_constant_needs_none() {
     // With ids this sparse, sorting is the best plan.
     let ids = Tensor::random_index(&[5000], 300, 2).to_vec::<i64>();
-    let inputs = [
-        random(&[5000, 8], 1),
-        Tensor::from_fn(&[5000], |row| ids[row] * 100_000),
-    ];
+    let inputs = [random(&[5000, 8], 1), Tensor::from_fn(&[5000], |row| ids[row] * 1000)];
     let sorts = |forward: fn([Value; 2]) -> Value, options: Options| {
         let mut model = inference_model(forward).with_options(options);
         model.check(&inputs[..]).unwrap();
-        steps_named(&model, "rank keys") + steps_named(&model, "sort keys")
+        steps_named(&model, "rank keys") + steps_named(&model, "merge keys")
     };
     let alone: fn([Value; 2]) -> Value = |[src, index]| by_index(0)([src, index]);
     let several: fn([Value; 2]) -> Value =

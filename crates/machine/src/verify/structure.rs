@@ -339,7 +339,10 @@ fn folding(set: &Set) -> Result<(), Breach> {
     let route = &set.port(*position).route;
     let is_only_result = set.routed().all(|(other, port)| {
         let is_operand = port.access == Access::Read && port.route.var != route.var;
-        (other == *position || is_operand) && port.route.as_pattern().is_some() && port.through.is_none()
+        (other == *position || is_operand)
+            && port.route.as_pattern().is_some()
+            && port.through.is_none()
+            && port.route.table().is_none()
     });
     let is_well_formed = is_only_result
         && set.price.is_some()
@@ -354,7 +357,7 @@ fn folding(set: &Set) -> Result<(), Breach> {
             .is_none_or(|(keys, _)| set.port(keys.port).route.is_plain());
     require(
         is_well_formed,
-        Rule::Malformed("a fold must be the only result of a priced grid of patterns, and be whole"),
+        Rule::Malformed("a fold must be the only result of a priced grid of static patterns, and be whole"),
     )
 }
 

@@ -38,7 +38,7 @@ pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Can
     let column_bytes = ENDS * summary.planes() * summary.dtype.size();
     let fan_ins = (1..=runs.max(2).ilog2().min(4))
         .map(|levels| ((runs as f64).powf(1.0 / f64::from(levels)).ceil() as usize).max(2));
-    
+
     let trees = fan_ins
         .chain([2])
         .flat_map(|runs| column_counts(width).map(move |columns| Tree { runs, columns }));

@@ -78,7 +78,11 @@ pub fn scatter(builder: &mut Builder<'_>, src: Formula, keys: StoredKeys, rows: 
 impl Scatter {
     /// The keys may be left out if it is only asked for its cost.
     pub fn planner(self, builder: &Builder<'_>) -> Planner<'static, Self> {
-        let strategies = Lookups::choices(&self.src).iter().copied().map(ThreeWaySplit);
+        // A fold takes only static exchanges.
+        let choices = Lookups::choices(&self.src)
+            .iter()
+            .filter(|&&lookups| lookups != Lookups::Indexed);
+        let strategies = choices.copied().map(ThreeWaySplit);
         Planner::new(self).weigh(builder, strategies)
     }
 
