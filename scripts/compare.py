@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+
 import statistics
 import subprocess
 import sys
@@ -13,13 +15,15 @@ import numpy as np
 from workloads import Workload, workloads
 
 
-def last_json(command: list[str]) -> Any:
-    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+def last_json(command: list[str], environment: dict[str, str] | None = None) -> Any:
+    return json.loads(subprocess.check_output(command, text=True, env=environment).splitlines()[-1])
 
 
-def fastest_library(pythons: list[str], workload: Workload, inputs: str) -> tuple[float, str] | None:
+def fastest_library(pythons: list[str], allocator: str, workload: Workload, inputs: str) -> tuple[float, str] | None:
     arguments = [str(Path(__file__).with_name("libraries.py")), workload.op, json.dumps(workload.settings), inputs]
-    timings = (last_json([python, "-W", "ignore", *arguments]) for python in pythons)
+    # zellige keeps its pages between calls. Without an allocator that does too, a library would time page faults.
+    environment = os.environ | {"LD_PRELOAD": allocator}
+    timings = (last_json([python, "-W", "ignore", *arguments], environment) for python in pythons)
     return min(((seconds, name) for timing in timings for name, seconds in timing.items()), default=None)
 
 
@@ -35,17 +39,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to zellige.")
     parser.add_argument("zellige", help="a release build")
     parser.add_argument("--python", action="append", help="an interpreter with some of the libraries; repeatable")
+    parser.add_argument("--allocator", required=True, type=Path, help="libtcmalloc_minimal.so, for the libraries")
     parser.add_argument("--only", default="", help="take the workloads whose label has this text")
     parser.add_argument("--seed", type=int, default=0)
     options, flags = parser.parse_known_args()
 
+    allocator = str(options.allocator.resolve(strict=True))
     print("| Workload | Fastest library | Its ms | zellige ms | Ratio |\n|---|---|--:|--:|--:|")
     ratios = []
     with TemporaryDirectory() as folder:
         inputs = f"{folder}/inputs.npz"
         for workload in (workload for workload in workloads() if options.only in workload.label):
             np.savez(inputs, **workload.generate(np.random.default_rng(options.seed)))
-            fastest = fastest_library(options.python or [sys.executable], workload, inputs)
+            fastest = fastest_library(options.python or [sys.executable], allocator, workload, inputs)
             if fastest is None:
                 print(f"| {workload.label} | none is installed | | | |")
                 continue

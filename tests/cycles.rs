@@ -2,7 +2,7 @@
 
 use zellige::machine::Program;
 use zellige::prelude::*;
-use zellige::{Plan, Stats};
+use zellige::{Plan, Stats, Type};
 
 use crate::support::*;
 
@@ -46,14 +46,19 @@ fn an_f16_matmul_on_one_tile() {
     }
 }
 
+/// The clock of these measurements was not recorded, and is taken to be the Bow's.
 #[test]
-fn an_f32_matmul_on_the_whole_chip() {
-    // The clock of the measurement was not recorded, so it must hold for both chips.
-    let inputs = [random(&[4096, 4096], 1), random(&[4096, 512], 2)];
-    let cycles = stats(Options::new().target(Target::mk2()), |[a, b]| a.matmul(b), inputs).cycles;
-    [Target::mk2(), Target::bow()]
-        .iter()
-        .for_each(|target| assert_near(target.seconds(cycles), 328e-6, 1.5));
+fn products_on_the_whole_chip() {
+    let target = Target::bow();
+    for (dtype, columns, seconds) in [(DType::F32, 512, 328e-6), (DType::F16, 1024, 174e-6), (DType::F16, 2048, 326e-6)] {
+        for plan in [Plan::Best, Plan::Poplibs] {
+            let options = Options::new().target(target.clone()).plan(plan).half_partials(true);
+            let inputs = [4096, columns].map(|columns| (Type::new(dtype, &[4096, columns]), None));
+            let placed = inference_model(|[a, b]| a.matmul(b)).with_options(options).inspect(&inputs).unwrap();
+            let cycles = placed.fixed_costs().iter().map(|step| step.cycles()).sum();
+            assert_near(target.seconds(cycles), seconds, 1.25);} {cycles} {:.2} {:?} {:?}", target.seconds(cycles)/seconds, placed.program().ops().iter().flat_map(|op| &op.plan).collect::<Vec<_>>(), placed.fixed_costs().iter().map(|c| (c.supersteps,c.compute,c.exchange)).collect::<Vec<_>>());
+        }
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::allocate::Life;
 use crate::program::Source;
 use crate::set::Set;
 use crate::shortcut::Effect;
-use crate::{Program, Var};
+use crate::{Cell, Program, Var};
 
 #[derive(Clone)]
 pub struct Liveness {
@@ -115,6 +115,28 @@ pub(crate) fn lie_alike(program: &Program, set: &Set, out: usize, input: usize) 
             let [written, read] = ports.map(|port| port.route.span(&set.part(port, cell)));
             written == read && written.is_some_and(|span| result.mapping().holds(set.tile(cell), span))
         })
+}
+
+/// An operand that the result may overwrite, that an exchange brings, and that has the size of a result that is local.
+pub(crate) fn could_arrive_in_result(program: &Program, set: &Set) -> Option<usize> {
+    let (out, inputs) = set.overwrites.as_ref()?;
+    let is_local = |position: usize, cell: Cell| {
+        let port = set.port(position);
+        let mapping = program.variables[port.route.var.id].mapping();
+        port.route
+            .span(&set.part(port, cell))
+            .is_some_and(|span| mapping.holds(set.tile(cell), span))
+    };
+    let result = set.port(*out).route.var;
+    let is_alone = set.routed().filter(|(_, port)| port.route.var == result).count() == 1;
+    let last = set
+        .vertices()
+        .last()
+        .filter(|_| is_alone && set.waves.len() == 1 && set.fold.is_none())?;
+    inputs.iter().copied().find(|&input| {
+        let has_room = |cell: Cell| set.bytes(input, cell) == set.bytes(*out, cell) && is_local(*out, cell);
+        !is_local(input, last) && set.vertices().all(has_room)
+    })
 }
 
 fn lives(program: &Program) -> Vec<Option<Life>> {

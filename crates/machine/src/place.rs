@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::allocate::{Life, Request, allocate};
 use crate::grid::Cell;
-use crate::liveness::Liveness;
+use crate::liveness::{Liveness, could_arrive_in_result};
 use crate::route::Part;
 use crate::set::{Access, Port, Routed, Set};
 use crate::shortcut::Effect;
@@ -64,6 +64,9 @@ impl Program {
             {
                 self.sets[shortcut.steps.start].waves.clear();
             }
+        }
+        for step in (0..self.sets.len()).filter(|&step| liveness.overwritten[step].is_none()) {
+            self.sets[step].arrives_in_result = could_arrive_in_result(&self, &self.sets[step]);
         }
         let mut tiles = vec![TileMemory::default(); self.tiles_reached(&liveness)];
         self.count_code_and_state(&mut tiles);
@@ -144,13 +147,13 @@ impl Program {
     }
 
     #[inline]
-    pub(crate) fn place_of(&self, port: &Routed, is_copied: bool, part: &Part, tile: usize) -> Place {
+    pub(crate) fn place_of(&self, port: &Routed, is_copied: bool, part: &Part, tile: usize, arrival: Place) -> Place {
         let mapping = self.variables[port.route.var.id].mapping();
         match port.through {
             Some(local) => Place::Through(local),
             None if port.route.must_be_local => Place::Local,
             None if !is_copied && port.route.span(part).is_some_and(|span| mapping.holds(tile, span)) => Place::Local,
-            None => Place::Buffer,
+            None => arrival,
         }
     }
 
@@ -163,6 +166,7 @@ impl Program {
                 Self::is_copied(set, position, port),
                 &set.part(port, cell),
                 set.tile(cell),
+                set.arrival(position),
             ),
         };
         set.ports.iter().enumerate().map(place).collect()

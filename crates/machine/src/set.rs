@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use zellige_data::{AXES, Audited, DType, Element};
 
 use crate::grid::{Cell, Cells, Ranges, alone, cells_in};
+use crate::place::Place;
 use crate::route::Part;
 use crate::{Fault, Fold, Grid, Mapping, Meter, Program, Route, Step, Table, Tile, Var};
 
@@ -86,6 +87,8 @@ pub(crate) struct Set {
     pub fold: Option<(usize, Fold)>,
     /// A written port, and the read ports whose memory it may take.
     pub overwrites: Option<(usize, Vec<usize>)>,
+    /// One of those read ports, which the exchange brings straight to where the result will be.
+    pub arrives_in_result: Option<usize>,
     /// Tile memory that each vertex needs besides its operands.
     pub reserved_bytes: usize,
     pub is_audited: bool,
@@ -139,6 +142,14 @@ impl Set {
     pub fn writes(&self, var: Var) -> bool {
         self.routed()
             .any(|(_, port)| port.route.var == var && port.access != Access::Read)
+    }
+
+    /// Where an operand goes that is not on its vertex's tile.
+    pub fn arrival(&self, position: usize) -> Place {
+        match &self.overwrites {
+            Some((out, _)) if self.arrives_in_result == Some(position) => Place::Through(*out),
+            Some(_) | None => Place::Buffer,
+        }
     }
 
     pub fn is_folded(&self, position: usize) -> bool {
@@ -232,6 +243,7 @@ impl<'a> ComputeSet<'a> {
             gangs: [false; AXES],
             fold: None,
             overwrites: None,
+            arrives_in_result: None,
             reserved_bytes: 0,
             is_audited: false,
             has_foreign_handle: false,
@@ -393,7 +405,8 @@ impl<'a> ComputeSet<'a> {
     }
 
     /// Says that each element of `out` is written after that element of each of `inputs` was last read. The result
-    /// then takes the tile memory of the first of them that lies alike and is not needed again.
+    /// then takes the tile memory of the first of them that lies alike and is not needed again. Failing that, one
+    /// that an exchange brings needs no buffer.
     pub fn may_overwrite(&mut self, out: Out<u8>, inputs: &[Viewed]) {
         self.set.has_foreign_handle |= out.set != self.set.id || inputs.iter().any(|input| input.0.set != self.set.id);
         self.set.overwrites = Some((out.port, inputs.iter().map(|input| input.0.port).collect()));

@@ -204,7 +204,7 @@ impl<'a> Surveyor<'a> {
         let mut staying: Vec<Range<usize>> = Vec::new();
         for cell in cells_in(wave.clone()) {
             let (tile, part) = (set.tile(cell), set.part(port, cell));
-            let place = program.place_of(port, is_copied, &part, tile);
+            let place = program.place_of(port, is_copied, &part, tile, set.arrival(position));
             if place == Place::Buffer && takes_buffer {
                 self.wave_buffers
                     .add(tile, port.bytes(&part).next_multiple_of(ALIGNMENT));

@@ -31,6 +31,14 @@ impl Slot<'_> {
             picks: None,
         }
     }
+
+    #[inline]
+    pub fn set_packed(&mut self, start: *mut u8, bytes: usize) {
+        self.start = start;
+        self.bytes = bytes;
+        self.region = None;
+        self.picks = None;
+    }
 }
 
 /// The operands that a vertex may take, one bit each.

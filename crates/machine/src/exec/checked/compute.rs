@@ -21,7 +21,7 @@ impl Checked<'_, '_> {
     pub(super) fn compute(&mut self, vertex: &mut Vertex, reports: &Reports) -> Result<(), Fault> {
         let set = self.set();
         let is_first = vertex.cell[0] < set.cells.grid.lanes[0];
-        let overwritten = self.chip.placed.liveness.overwritten[self.chip.step];
+        let overwritten = self.chip.placed.liveness.overwritten[self.chip.step].or(set.arrives_in_result);
         let is_fresh = |&(position, port): &(usize, &Routed)| {
             // Memory that already holds values keeps them where the vertex does not write.
             let span = || port.route.span(&set.part(port, vertex.cell)).unwrap_or(0..0);

@@ -158,7 +158,7 @@ impl<'a, 'r> Checked<'a, 'r> {
             .binary_search_by_key(&chip.step, |&(step, _)| step)
             .map_or(0, |found| buffers[found].1);
         let mut order: Vec<usize> = (0..places.len()).collect();
-        order.sort_by_key(|&position| !set.is_folded(position));
+        order.sort_by_key(|&position| (!set.is_folded(position), matches!(places[position], Place::Through(_))));
         let mut operands = vec![0..0; places.len()];
         for position in order {
             operands[position] = match places[position] {

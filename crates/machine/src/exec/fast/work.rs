@@ -87,14 +87,15 @@ impl<'a> Work<'a> {
     ) -> Result<(), Fault> {
         let (set, site, operands) = (self.set, &self.calls.calls[call], self.operands(call));
         for (position, (slot, operand)) in slots.iter_mut().zip(operands).enumerate() {
-            *slot = match operand.kind {
-                Kind::Borrowed(port) => Slot::packed(
+            // Building the slot elsewhere and copying it here would stall on the stores that built it.
+            match operand.kind {
+                Kind::Borrowed(port) => slot.set_packed(
                     self.bases[port as usize].start.wrapping_add(operand.offset),
                     operand.bytes,
                 ),
-                Kind::Staged => self.staged(position, operand, staging),
-                Kind::Strided(nth) => self.strided(position, nth as usize),
-            };
+                Kind::Staged => slot.set_packed(self.staged(position, operand, staging), operand.bytes),
+                Kind::Strided(nth) => *slot = self.strided(position, nth as usize),
+            }
         }
         let total = set.fold.as_ref().map(|&(position, _)| {
             if task.is_second_half && operands[position].kind != Kind::Staged {
@@ -129,7 +130,7 @@ impl<'a> Work<'a> {
     }
 
     #[inline]
-    fn staged(&self, position: usize, operand: &Operand, staging: *mut u8) -> Slot<'a> {
+    fn staged(&self, position: usize, operand: &Operand, staging: *mut u8) -> *mut u8 {
         let start = staging.wrapping_add(operand.offset);
         let is_fresh = || match &self.set.ports[position] {
             Port::Routed(port) => {
@@ -141,7 +142,7 @@ impl<'a> Work<'a> {
             // SAFETY: the schedule made room for the operand in this worker's buffer.
             unsafe { start.write_bytes(0, operand.bytes) };
         }
-        Slot::packed(start, operand.bytes)
+        start
     }
 
     /// The picks of an indexed get are only set once its table has been checked.
