@@ -50,13 +50,20 @@ fn an_f16_matmul_on_one_tile() {
 #[test]
 fn products_on_the_whole_chip() {
     let target = Target::bow();
-    for (dtype, columns, seconds) in [(DType::F32, 512, 328e-6), (DType::F16, 1024, 174e-6), (DType::F16, 2048, 326e-6)] {
+    for (dtype, columns, seconds) in [
+        (DType::F32, 512, 328e-6),
+        (DType::F16, 1024, 174e-6),
+        (DType::F16, 2048, 326e-6),
+    ] {
         for plan in [Plan::Best, Plan::Poplibs] {
             let options = Options::new().target(target.clone()).plan(plan).half_partials(true);
             let inputs = [4096, columns].map(|columns| (Type::new(dtype, &[4096, columns]), None));
-            let placed = inference_model(|[a, b]| a.matmul(b)).with_options(options).inspect(&inputs).unwrap();
+            let placed = inference_model(|[a, b]| a.matmul(b))
+                .with_options(options)
+                .inspect(&inputs)
+                .unwrap();
             let cycles = placed.fixed_costs().iter().map(|step| step.cycles()).sum();
-            assert_near(target.seconds(cycles), seconds, 1.25);} {cycles} {:.2} {:?} {:?}", target.seconds(cycles)/seconds, placed.program().ops().iter().flat_map(|op| &op.plan).collect::<Vec<_>>(), placed.fixed_costs().iter().map(|c| (c.supersteps,c.compute,c.exchange)).collect::<Vec<_>>());
+            assert_near(target.seconds(cycles), seconds, 1.25);
         }
     }
 }

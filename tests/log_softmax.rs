@@ -101,7 +101,7 @@ fn gradients_of_any_named_tensor() {
 #[test]
 fn optional_passes_change_memory_but_no_result() {
     // Large enough that the steps share their tiles, so that the fullest holds both an operand and a result.
-let [x, upstream] = [1, 2].map(|seed| random(&[6000, 4, 5], seed));
+    let [x, upstream] = [1, 2].map(|seed| random(&[6000, 4, 5], seed));
     for options in targets() {
         let run = |passes| {
             let models = models(&x, 1, &options.clone().passes(passes).gradient_of("x"));

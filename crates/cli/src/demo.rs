@@ -38,7 +38,7 @@ impl Demo {
                 &points,
             ),
         ];
-        let mut targets = vec![chosen.clone(), Target::mk2().with_tiles(chosen.tiles)];
+        let mut targets = vec![chosen.clone(), Target::mk2_indexed().with_tiles(chosen.tiles)];
         targets.dedup();
 
         let _bar = progress("running and checking", 1)?;
