@@ -59,7 +59,7 @@ fn written(path: &Path) -> Vec<(String, Vec<f64>)> {
 fn the_demo_shows_both_targets() {
     let text = succeed(&with_arrays(&[]), "demo --tiles 16");
     assert_eq!(
-        (text.matches("matches").count(), text.matches(" mk2 ").count()),
+        (text.matches("matches").count(), text.matches(" bow ").count()),
         (4, 2),
         "{text}"
     );

@@ -208,7 +208,7 @@ impl Target {
             compute: Compute {
                 launch: 280.0,
                 vertex: 40.0,
-                integer_divide: 256.0,
+                integer_divide: 277.0,
                 wide_factor: 4.0,
                 f32,
                 f16,

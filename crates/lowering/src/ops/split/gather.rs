@@ -134,7 +134,7 @@ impl Gather {
                 // The library reckons with the vertices' own bytes alone.
                 let parts = grid.lanes[ROWS];
                 let choosing = if parts > 1 {
-                    target.exchange_cycles(parts * (keys * self.width * dtype.size()).div_ceil(chip.tiles()), parts)
+                    target.transfer_cycles(parts * (keys * self.width * dtype.size()).div_ceil(chip.tiles()), parts)
                 } else {
                     0.0
                 };
