@@ -119,3 +119,10 @@ fn a_target_file_is_read_strictly() {
     }
     assert!(Program::new(Target::mk1().with_tile_bytes(1)).place().is_err());
 }
+
+#[test]
+fn a_few_rows_of_a_table_larger_than_a_tile_are_picked_where_they_lie() {
+    let inputs = [random(&[4096, 64], 1), Tensor::random_index(&[32], 4096, 2)];
+    let stats = stats(Options::new(), |[table, by]| index_select(table, 0, by), inputs);
+    assert!(stats.cycles < 10_000, "{stats:?}");
+}

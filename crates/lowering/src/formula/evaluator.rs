@@ -10,12 +10,15 @@ use zellige_machine::{ComputeSet, Follow, In, Ranges, Route, Tile, Viewed, cells
 
 use super::domain::Shaped;
 use super::inputs::{Lookups, TablePattern, key_pattern, pattern_of, seed_pattern};
-use super::{Action, Function, Keys, StoredKeys};
+use super::{Action, Formula, Function, Keys, StoredKeys, Term};
 use crate::builder::{Builder, Site};
 use crate::planning::cuts::stretch_of;
 
 /// The elements in a register.
 const CHUNK: usize = 2048;
+
+/// Stands for the shape of a formula that takes its operand's.
+const PACKED: [usize; AXES] = [usize::MAX; AXES];
 
 /// Where a term's elements come from, before its step exists.
 #[derive(Clone)]
@@ -93,13 +96,7 @@ impl Routed {
                         random,
                     }
                 }
-                Action::Apply(function, uses) => {
-                    let from = formula.terms[uses[0]].dtype;
-                    Source::Kernel(
-                        kernel(*function, [from, term.dtype], uses.len(), builder.numerics()),
-                        uses.clone(),
-                    )
-                }
+                Action::Apply(function, uses) => applied(builder, formula, *function, uses, term.dtype),
             };
             terms.push((source, term.dtype));
         }
@@ -110,16 +107,21 @@ impl Routed {
         }
     }
 
-    /// Rows that are packed for each vertex already.
-    pub fn packed(route: Route, dtype: DType) -> Self {
-        let source = Source::Operand {
-            route,
-            repeats: [false; AXES],
-            keys: None,
+    /// A formula whose [only operand](Formula::only_operand) is packed for each vertex already, at `route`.
+    pub fn packed(builder: &Builder<'_>, formula: &Formula, route: &Route) -> Self {
+        let source = |term: &Term| match &term.action {
+            Action::Load(_) => Source::Operand {
+                route: route.clone(),
+                repeats: [false; AXES],
+                keys: None,
+            },
+            &Action::Splat(word) => Source::Splat(word),
+            Action::Apply(function, uses) => applied(builder, formula, *function, uses, term.dtype),
+            Action::Positions(..) => unreachable!("a formula with one operand has no positions"),
         };
         Self {
-            terms: vec![(source, dtype)],
-            shape: [usize::MAX; AXES],
+            terms: formula.terms.iter().map(|term| (source(term), term.dtype)).collect(),
+            shape: PACKED,
             lookups: Lookups::Stored,
         }
     }
@@ -186,6 +188,14 @@ impl Routed {
             shape: self.shape,
         }
     }
+}
+
+fn applied(builder: &Builder<'_>, formula: &Formula, function: Function, uses: &[usize], to: DType) -> Source {
+    let from = formula.terms[uses[0]].dtype;
+    Source::Kernel(
+        kernel(function, [from, to], uses.len(), builder.numerics()),
+        uses.to_vec(),
+    )
 }
 
 fn kernel(function: Function, [from, to]: [DType; 2], arguments: usize, numerics: Numerics) -> Kernel {
@@ -277,8 +287,10 @@ impl Evaluator {
             Step::Kernel(..) => Opened::Computed,
         };
         let terms: Vec<Opened<'t>> = self.instructions.iter().map(open).collect();
-        if let [Opened::View(view, _)] = &terms[..] {
-            sizes = view.shape();
+        for term in terms.iter().filter(|_| self.shape == PACKED || terms.len() == 1) {
+            if let Opened::View(view, _) = term {
+                sizes = view.shape();
+            }
         }
         let chunk = sizes.iter().product::<usize>().min(CHUNK).next_multiple_of(64);
         let registers = if terms.len() == 1 {

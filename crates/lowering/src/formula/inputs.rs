@@ -187,7 +187,12 @@ impl Shaped {
             transfers.push(match (lookups, builder.gathered(operand)) {
                 (Lookups::Stored, Some(var)) => builder.reading(var, own_box),
                 (Lookups::Stored, None) => builder.writing(term.dtype, self.formula.elements, own_box),
-                (Lookups::Local, _) => builder.reading(operand.var, table.whole()),
+                (Lookups::Local, _) => {
+                    // A table is spread evenly, whoever reads it.
+                    let mut whole = builder.reading(operand.var, table.whole());
+                    whole.holders.is_free = false;
+                    whole
+                }
                 (Lookups::Indexed, _) => picked(Picking::Indexed),
             });
             if lookups != Lookups::Stored && !seen.contains(&keys.var) {

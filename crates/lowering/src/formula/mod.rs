@@ -293,6 +293,15 @@ impl Formula {
         }
     }
 
+    /// The operand that alone decides each element, if it is contiguous and no wider than the result.
+    pub fn only_operand(&self) -> Option<&Operand> {
+        let mut operands = self.operands();
+        let first = operands
+            .next()
+            .filter(|_| operands.next().is_none() && !self.is_positional())?;
+        Some(first).filter(|first| first.is_contiguous() && first.var.dtype().size() <= self.dtype().size())
+    }
+
     pub fn is_splat(&self) -> bool {
         matches!(self.as_action(), Some(Action::Splat(_)))
     }

@@ -158,11 +158,18 @@ pub fn estimate(target: &Target, grid: &Grid, transfers: &[Transfer]) -> Exchang
             true => transfer.even_size(grid).is_some(),
             false => transfer.anchor(grid).is_some_and(|tiles| Some(tiles[0]) == anchor),
         };
-        if is_local {
-            continue;
-        }
         let block = transfer.block(&grid.sizes);
         let bytes = block.len() * transfer.element_size;
+        if is_local {
+            // A variable that will be mapped to suit the grid must not pile up on its tiles.
+            let even = (transfer.elements * transfer.element_size).div_ceil(target.tiles);
+            exchange.bytes += if transfer.holders.is_free {
+                bytes.saturating_sub(2 * even)
+            } else {
+                0
+            };
+            continue;
+        }
         exchange.bytes += bytes;
         let times = if transfer.follows(0) {
             supersteps

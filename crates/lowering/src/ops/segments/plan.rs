@@ -223,16 +223,18 @@ impl<'e> Estimator<'e> {
             let order = job.network_order(plan);
             let sort = network(plan.nodes(), plan.sort_cost(target)).shared_by(index.users);
             let way_back = network(plan.nodes(), plan.way_back_cost(target)).shared_by(index.users);
-            let moving = network(plan.nodes() * lanes, plan.move_cost(target, summary.dtype, own.columns));
+            let moving = |dtype| network(plan.nodes() * lanes, plan.move_cost(target, dtype, own.columns));
+            let only_operand = job.src.formula.only_operand();
+            let sent = only_operand.map_or(summary.dtype, |operand| operand.var.dtype());
             let needs_way_back = is_spread
                 && !order.as_ref().is_some_and(
                     |order| matches!(&**order, Ordered::Network(order) if order.borrow().knows_way_back()),
                 );
-            // The rows are evaluated where they lie, and columns that are cut must first come apart.
-            let storing = if job.src.formula.as_operand().is_some() {
+            // Rows of several operands are evaluated where they lie, and columns that are cut must first come apart.
+            let storing = if only_operand.is_some() {
                 0.0
             } else {
-                chip.compute_cycles(|_| {}) + evaluating
+                chip.compute_cycles(|_| {}) + std::mem::take(&mut evaluating)
             };
             let entering = Cost::on(
                 grid.tiles(),
@@ -242,13 +244,12 @@ impl<'e> Estimator<'e> {
             cost = cost
                 + sort.times(order.is_none().into())
                 + way_back.times(needs_way_back.into())
-                + (moving + entering).times(moves)
-                + moving.times(is_spread.into());
+                + (moving(sent) + entering).times(moves)
+                + moving(summary.dtype).times(is_spread.into());
             bringing = exchange::Exchange {
                 cycles: 0.0,
                 bytes: rows * row_bytes,
             };
-            evaluating = 0.0;
         }
         let known = index
             .derived

@@ -272,7 +272,12 @@ impl Strategy<OnSegments> for SortedRuns {
         let mut prices = src.prices(builder.chip(), Lookups::Stored);
         let members = match order.as_deref() {
             Some(Ordered::Network(order)) if !src.formula.is_splat() => {
-                let rows = contiguous(builder, src.formula);
+                let rows = src.formula.only_operand().cloned().unwrap_or_else(|| {
+                    let stored = contiguous(builder, src.formula.clone());
+                    src.formula = stored.clone().into();
+                    prices = Prices::default();
+                    stored
+                });
                 builder.spread(rows.var, job.width());
                 let columns = [job.width(), plan.columns * shape[3]];
                 let dealt = order.borrow().deal(
@@ -282,8 +287,7 @@ impl Strategy<OnSegments> for SortedRuns {
                     columns,
                     &tiles[..sorting_nodes * lanes].into(),
                 );
-                prices = Prices::default();
-                Routed::packed(dealt.route(), job.dtype())
+                Routed::packed(builder, &src.formula, &dealt.route())
             }
             Some(order) => {
                 let [_, positions] = order.keys_and_positions();

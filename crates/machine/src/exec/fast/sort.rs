@@ -58,7 +58,7 @@ pub unsafe fn sort(crew: &mut Crew, keys: &[i32], sorted: Array, positions: Arra
     };
     // SAFETY: the buffer is new, and has an item for each key.
     let starts = unsafe { deal(crew, keys, parts, low_bits, items) };
-    let buckets = if parts > 1 { MOST_BUCKETS } else { 1 << leading_bits };
+    let buckets = starts.partition_point(|&start| start < keys.len());
     crew.share(0..buckets, |_, claims| {
         let mut counts = Vec::new();
         for bucket in claims.flatten() {
