@@ -15,6 +15,7 @@ mod masks;
 mod models;
 mod networks;
 mod numerics;
+mod passes;
 mod programs;
 mod properties;
 mod refusals;

@@ -173,7 +173,7 @@ fn reduction_gradients(
     match reduction {
         Reduction::Sum => (groups.spread(g), g),
         Reduction::Mean => {
-            let share = g / groups.count().maximum(1).cast(g.dtype());
+            let share = g / groups.count().cast(g.dtype()).maximum(1);
             (groups.spread(share), share)
         }
         Reduction::Min | Reduction::Max => {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::{Context, Optimized, copy, rewrite};
-use crate::{Graph, Node, NodeId, Op, Result, Type, Value};
+use crate::{Check, Graph, Node, NodeId, Op, Result, Type, Value};
 
-/// All that decides a node's value.
+/// All that decides a node's elements.
 #[derive(PartialEq, Eq, Hash)]
 struct Computation {
     op: Op,
@@ -14,16 +14,42 @@ struct Computation {
     ty: Type,
 }
 
+impl Computation {
+    /// Layers give one index many shapes, so shapes count only where they decide the elements.
+    fn of(node: &Node, inputs: &[Value]) -> Self {
+        let ignores_shape = match node.op {
+            Op::Check(rule, _) => !matches!(rule, Check::Index { sorted: true, .. }),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => true,
+            Op::Expand => inputs[0].ty().elements() == 1,
+            _ => false,
+        };
+        let source = |input: &Value| if ignores_shape { input.unreshaped() } else { *input };
+        let flat = [node.ty.elements()];
+        Self {
+            op: match node.op {
+                // Only the first of two such checks can fail, whatever each calls the value.
+                Op::Check(rule, _) => Op::Check(rule, ""),
+                _ => node.op.clone(),
+            },
+            result: node.result,
+            inputs: inputs.iter().map(|input| source(input).id()).collect(),
+            ty: Type::new(node.ty.dtype, if ignores_shape { &flat } else { &node.ty.shape }),
+        }
+    }
+}
+
 pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Optimized> {
     let mut seen: HashMap<Computation, Value> = HashMap::with_capacity(graph.nodes.len());
+    let mut reshapes: HashMap<(NodeId, Vec<usize>), Value> = HashMap::new();
     rewrite(graph, context, |node, inputs| {
-        let computation = Computation {
-            op: node.op.clone(),
-            result: node.result,
-            inputs: inputs.iter().map(|input| input.id()).collect(),
-            ty: node.ty.clone(),
+        let elements = match node.op {
+            Op::Reshape => inputs[0].unreshaped(),
+            _ => *seen
+                .entry(Computation::of(node, inputs))
+                .or_insert_with(|| copy(node, inputs)),
         };
-        Some(*seen.entry(computation).or_insert_with(|| copy(node, inputs)))
+        let shaped = reshapes.entry((elements.id(), node.ty.shape.clone()));
+        Some(*shaped.or_insert_with(|| elements.reshape(&node.ty.shape)))
     })
 }
 

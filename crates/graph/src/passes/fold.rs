@@ -5,7 +5,7 @@ use zellige_data::{DType, Numerics};
 use super::{Context, Optimized, copy, rewrite};
 use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::constant;
-use crate::{Graph, Node, Op, Result};
+use crate::{Check, Graph, Node, Op, Result};
 
 /// A result may be this large even if it comes from smaller constants.
 const FREE_ELEMENTS: usize = 16;
@@ -44,6 +44,9 @@ fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<us
         return None;
     }
     // These build indices, which are worth knowing at compile time.
-    let may_grow = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
+    let may_grow = matches!(
+        node.op,
+        Op::Concat(_) | Op::PtrToIndex | Op::Check(Check::Index { .. }, _)
+    );
     Some(if may_grow { elements.max(largest) } else { largest })
 }

@@ -2,14 +2,22 @@
 
 mod cleanup;
 mod fold;
+mod labels;
+mod linear;
 mod normalize;
+mod patterns;
 mod rows;
 mod scatter;
+mod simplify;
+mod wrapping;
 
 use std::borrow::Cow;
 
 use cleanup::{common_subexpressions, dead_code};
+use labels::{compare_labels, skip_one_hot_sums};
+use linear::{multiply_earlier, multiply_later};
 use scatter::{remove_index_expansion, remove_zeros_output};
+use wrapping::remove_index_wrapping;
 
 use crate::tracer::{emit_result, on_behalf_of};
 use crate::{Evaluator, Graph, Node, NodeId, Result, Trace, TraceOptions, Value, output};
@@ -25,6 +33,12 @@ pub struct Passes {
     pub fold_constants: bool,
     /// Compute equal nodes once.
     pub common_subexpressions: bool,
+    /// Drop work that changes no value, such as multiplying by one, or wrapping an index that cannot be negative.
+    pub simplify: bool,
+    /// Find each line's label by a comparison and not by an index, which makes `cross_entropy` cheap.
+    pub compare_labels: bool,
+    /// Move a linear layer across a gather, sum or mean, to the side where it costs less.
+    pub move_products: bool,
     /// Drop nodes that no output needs.
     pub dead_code: bool,
     /// Run a softmax, mean, logsumexp or std as one reduction, not as several primitives.
@@ -43,6 +57,9 @@ impl Passes {
             remove_index_expansion: on,
             fold_constants: on,
             common_subexpressions: on,
+            simplify: on,
+            compare_labels: on,
+            move_products: on,
             dead_code: on,
             fuse_composites: on,
             fuse_elementwise: on,
@@ -82,6 +99,9 @@ type Pass = fn(&Graph, &Context) -> Result<Optimized>;
 pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let on = context.passes;
     let step = |name, is_on: bool, pass: Pass| is_on.then_some((name, pass));
+    let merge = step("common_subexpressions", on.common_subexpressions, common_subexpressions);
+    let simplify = step("simplify", on.simplify, simplify::run);
+    let prune = step("dead_code", on.dead_code, dead_code);
     let pipeline = [
         step("remove_zeros_output", on.remove_zeros_output, remove_zeros_output),
         step(
@@ -89,13 +109,24 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
             on.remove_index_expansion,
             remove_index_expansion,
         ),
-        step("dead_code", on.dead_code, dead_code),
+        prune,
         step("normalize", true, normalize::run),
+        step("compare_labels", on.compare_labels, compare_labels),
         step("rows", true, rows::run),
-        step("common_subexpressions", on.common_subexpressions, common_subexpressions),
+        merge,
+        simplify,
         step("fold_constants", on.fold_constants, fold::run),
-        step("common_subexpressions", on.common_subexpressions, common_subexpressions),
-        step("dead_code", on.dead_code, dead_code),
+        simplify,
+        merge,
+        step("remove_index_wrapping", on.simplify, remove_index_wrapping),
+        step("skip_one_hot_sums", on.compare_labels, skip_one_hot_sums),
+        merge,
+        prune,
+        step("multiply_earlier", on.move_products, multiply_earlier),
+        prune,
+        step("multiply_later", on.move_products, multiply_later),
+        merge,
+        prune,
     ];
     let mut graph = Cow::Borrowed(traced);
     let mut node_of: Vec<_> = traced.iter().map(|(id, _)| Some(id)).collect();
@@ -121,6 +152,17 @@ fn rewrite(
     context: &Context,
     mut replace: impl FnMut(&Node, &[Value]) -> Option<Value>,
 ) -> Result<Optimized> {
+    rewrite_by_id(graph, context, |id, values| {
+        replace(&graph[id], &inputs_of(&graph[id], values))
+    })
+}
+
+/// As [`rewrite`], for a pass that reaches past a node's inputs. `replace` gets the new values of all earlier nodes.
+fn rewrite_by_id(
+    graph: &Graph,
+    context: &Context,
+    mut replace: impl FnMut(NodeId, &[Value]) -> Option<Value>,
+) -> Result<Optimized> {
     let options = TraceOptions {
         evaluate: context.evaluate,
         training: false,
@@ -129,9 +171,8 @@ fn rewrite(
     let mut trace = Trace::resume(graph.without_nodes(), options);
     let node_of = trace.enter(|| {
         let mut values: Vec<Value> = Vec::with_capacity(graph.nodes.len());
-        for node in &graph.nodes {
-            let inputs: Vec<Value> = node.inputs.iter().map(|input| values[input.index()]).collect();
-            let rewritten = || replace(node, &inputs).unwrap_or_else(|| copy(node, &inputs));
+        for (id, node) in graph.iter() {
+            let rewritten = || replace(id, &values).unwrap_or_else(|| copy(node, &inputs_of(node, &values)));
             values.push(on_behalf_of(node.origin, rewritten));
         }
         for (role, id) in &graph.outputs {
@@ -143,6 +184,10 @@ fn rewrite(
         graph: trace.finish(),
         node_of,
     })
+}
+
+fn inputs_of(node: &Node, values: &[Value]) -> Vec<Value> {
+    node.inputs.iter().map(|input| values[input.index()]).collect()
 }
 
 /// The node with other inputs.
