@@ -58,6 +58,13 @@ pub fn integers(list: Value, name: &str) -> Vec<i64> {
     list.to_constant().to_vec()
 }
 
+pub fn one_integer(value: Value, name: &str) -> i64 {
+    let [only] = integers(value, name)[..] else {
+        refuse(format!("{name} is {}, but must be one integer", value.ty()))
+    };
+    only
+}
+
 pub fn sizes(list: &[i64], name: &str) -> Vec<usize> {
     ensure!(
         list.iter().all(|&size| size >= 0),

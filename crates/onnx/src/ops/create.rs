@@ -115,8 +115,8 @@ fn range_len(bounds: [&Tensor; 3]) -> usize {
 }
 
 /// The values decide the result's shape, so they must be known now.
-pub fn non_zero(x: &Args) -> Value {
-    let mask = x[0].to_constant().cast(DType::Bool);
+pub fn non_zero(x: Value) -> Value {
+    let mask = x.to_constant().cast(DType::Bool);
     let found: Vec<usize> = (0..mask.len())
         .filter(|&position| mask.buffer()[position] != 0)
         .collect();

@@ -7,6 +7,7 @@ use zellige_data::{DType, Reduction};
 use zellige_graph::Value;
 use zellige_graph::ops::{self, where_};
 
+use super::create::non_zero;
 use super::shape::reshaped;
 use super::slice::strided;
 use super::{Built, ensure, single};
@@ -66,21 +67,28 @@ pub fn gather_elements(node: &mut Node<'_, '_>) -> Built {
     single(move |x| ops::gather(x[0], dim, wrapped(x[1], x[0].size(dim))))
 }
 
+fn reduction(node: &mut Node<'_, '_>) -> Result<Option<Reduction>, Problem> {
+    Ok(
+        match (node.since(16, |node| node.string("reduction"))?.as_deref(), node.opset) {
+            (None | Some("none"), _) => None,
+            (Some("add"), _) => Some(Reduction::Sum),
+            (Some("mul"), _) => Some(Reduction::Mul),
+            (Some("max"), 18..) => Some(Reduction::Max),
+            (Some("min"), 18..) => Some(Reduction::Min),
+            (Some("mean"), 29..) => Some(Reduction::Mean),
+            (Some(other), opset) => {
+                return Err(Problem::Unsupported(format!(
+                    "the reduction {other:?} of {} in opset {opset}",
+                    node.proto.op_type
+                )));
+            }
+        },
+    )
+}
+
 pub fn scatter_elements(node: &mut Node<'_, '_>) -> Built {
     let dim = node.axis()?.unwrap_or(0);
-    let reduction = match (node.since(16, |node| node.string("reduction"))?.as_deref(), node.opset) {
-        (None | Some("none"), _) => None,
-        (Some("add"), _) => Some(Reduction::Sum),
-        (Some("mul"), _) => Some(Reduction::Mul),
-        (Some("max"), 18..) => Some(Reduction::Max),
-        (Some("min"), 18..) => Some(Reduction::Min),
-        (Some("mean"), 29..) => Some(Reduction::Mean),
-        (Some(other), opset) => {
-            return Err(Problem::Unsupported(format!(
-                "the reduction {other:?} of ScatterElements in opset {opset}"
-            )));
-        }
-    };
+    let reduction = reduction(node)?;
     single(move |x| {
         let (data, index, updates, axis) = (x[0], x[1], x[2], x[0].axis(dim));
         let within = |other: usize| other == axis || index.shape()[other] <= data.shape()[other];
@@ -97,6 +105,97 @@ pub fn scatter_elements(node: &mut Node<'_, '_>) -> Built {
             reduction,
         }
         .apply(data)
+    })
+}
+
+/// A tensor as a list of rows, and the rows that the lines of coordinates in an index name.
+struct Addressed {
+    table: Value,
+    rows: Value,
+    /// The shape of all the named rows together.
+    shape: Vec<usize>,
+}
+
+impl Addressed {
+    /// The first `batch_rank` axes of the two go together, and the coordinates are along those that follow.
+    fn new(data: Value, index: Value, batch_rank: usize) -> Self {
+        let (shape, mut lines) = (data.shape(), index.shape());
+        let depth = lines.pop().unwrap_or(0);
+        let fits = depth > 0
+            && batch_rank <= lines.len()
+            && batch_rank + depth <= shape.len()
+            && lines[..batch_rank] == shape[..batch_rank];
+        ensure!(fits, "{} holds no coordinates in {}", index.ty(), data.ty());
+        let (addressed, row) = shape.split_at(batch_rank + depth);
+        let (batch, sizes) = addressed.split_at(batch_rank);
+        let batches: usize = batch.iter().product();
+        let count: usize = lines.iter().product();
+        let coordinate = |nth: usize| {
+            let given = strided(index, lines.len(), nth, 1, 1).reshape(&[count]);
+            wrapped(given, sizes[nth])
+        };
+        let rows = if addressed.len() == 1 {
+            coordinate(0)
+        } else {
+            // A coordinate that is out of range could still give a row that is in range.
+            let own_batch = ops::arange(DType::I32, count) / (count / batches.max(1)).max(1) as i64;
+            let outermost = if batches > 1 {
+                own_batch
+            } else {
+                own_batch.full_like(0.0)
+            };
+            (0..depth).fold(outermost, |outer, nth| {
+                outer * sizes[nth] as i64 + ops::Keys::new(coordinate(nth)).below(sizes[nth])
+            })
+        };
+        Self {
+            table: reshaped(data, &[addressed.iter().product(), row.iter().product()]),
+            rows,
+            shape: [&lines[..], row].concat(),
+        }
+    }
+}
+
+pub fn gather_nd(node: &mut Node<'_, '_>) -> Built {
+    let Ok(batch_rank) = usize::try_from(node.since(12, |node| node.int("batch_dims"))?.unwrap_or(0)) else {
+        return Err(node.invalid("has a negative batch_dims"));
+    };
+    single(move |x| {
+        let Addressed { table, rows, shape } = Addressed::new(x[0], x[1], batch_rank);
+        ops::index_select(table, 0, rows).reshape(&shape)
+    })
+}
+
+pub fn scatter_nd(node: &mut Node<'_, '_>) -> Built {
+    let reduction = reduction(node)?;
+    single(move |x| {
+        let Addressed { table, rows, shape } = Addressed::new(x[0], x[1], 0);
+        ensure!(
+            x[2].shape() == shape && x[2].dtype() == x[0].dtype(),
+            "{} cannot go into {} by {}",
+            x[2].ty(),
+            x[0].ty(),
+            x[1].ty()
+        );
+        let matrix = [rows.size(0), table.size(1)];
+        let scatter = Scatter {
+            index: rows.unsqueeze(1).expand(&matrix),
+            updates: reshaped(x[2], &matrix),
+            axis: 0,
+            reduction,
+        };
+        scatter.apply(table).reshape(&x[0].shape())
+    })
+}
+
+/// The condition decides the result's shape, so it must be known now.
+pub fn compress(node: &mut Node<'_, '_>) -> Built {
+    let dim = node.axis()?;
+    single(move |x| {
+        ensure!(x[1].rank() == 1, "the condition is {}, but must be a list", x[1].ty());
+        let source = dim.map_or_else(|| x[0].reshape(&[x[0].ty().elements()]), |_| x[0]);
+        let dim = source.axis(dim.unwrap_or(0)) as isize;
+        ops::index_select(source, dim, non_zero(x[1]).squeeze(0))
     })
 }
 

@@ -5,19 +5,51 @@ use zellige_graph::Value;
 use zellige_graph::ops::where_;
 
 use super::{Args, Built, ensure, single};
+use crate::error::Problem;
 use crate::node::Node;
 
-pub fn activation(node: &mut Node<'_, '_>, default_alpha: f64, function: fn(Value, f64) -> Value) -> Built {
-    let alpha = node.float("alpha")?.unwrap_or(default_alpha);
-    single(move |x| function(x[0], alpha))
+/// Takes the attributes that only bear on casts to 8-bit floats, which are refused.
+fn ignore_rounding(node: &mut Node<'_, '_>) -> Result<(), Problem> {
+    node.since(19, |node| node.int("saturate"))?;
+    node.since(24, |node| node.string("round_mode"))?;
+    Ok(())
+}
+
+pub fn cast_like(node: &mut Node<'_, '_>) -> Built {
+    ignore_rounding(node)?;
+    single(|x| x[0].cast(x[1].dtype()))
 }
 
 pub fn cast(node: &mut Node<'_, '_>) -> Built {
-    // These two only bear on casts to 8-bit floats, which `dtype` refuses.
-    node.since(19, |node| node.int("saturate"))?;
-    node.since(24, |node| node.string("round_mode"))?;
+    ignore_rounding(node)?;
     let to = crate::weights::dtype(node.required("to", Node::int)?)?;
     single(move |x| x[0].cast(to))
+}
+
+pub fn modulo(node: &mut Node<'_, '_>) -> Built {
+    match node.flag("fmod")? {
+        Some(true) => single(|x| x[0].fmod(x[1])),
+        Some(false) | None => single(|x| x[0].remainder(x[1])),
+    }
+}
+
+pub fn is_infinite(node: &mut Node<'_, '_>) -> Built {
+    let detects_negative = node.flag("detect_negative")?.unwrap_or(true);
+    let detects_positive = node.flag("detect_positive")?.unwrap_or(true);
+    single(move |x| match (detects_negative, detects_positive) {
+        (true, true) => x[0].abs().eq(f64::INFINITY),
+        (true, false) => x[0].eq(f64::NEG_INFINITY),
+        (false, true) => x[0].eq(f64::INFINITY),
+        (false, false) => zellige_graph::ops::zeros(DType::Bool, &x[0].shape()),
+    })
+}
+
+pub fn sum(x: &Args) -> Value {
+    x.all().skip(1).fold(x[0], Value::plus)
+}
+
+pub fn mean(x: &Args) -> Value {
+    sum(x) / x.all().count() as i64
 }
 
 /// The upper bound wins where the two cross, and NaN passes through.

@@ -67,11 +67,33 @@ pub fn mean(x: Value, dims: Vec<isize>) -> Value {
     }
 }
 
-pub fn l2(x: Value, dims: Vec<isize>) -> Value {
+/// Applies a function that needs floats, and that could overflow f16 on the way.
+fn in_wide_floats(x: Value, function: impl FnOnce(Value) -> Value) -> Value {
     let wide = if x.dtype().is_float() {
         x.dtype().widened()
     } else {
         DType::F64
     };
-    x.cast(wide).square().sum(dims).sqrt().cast(x.dtype())
+    function(x.cast(wide)).cast(x.dtype())
+}
+
+pub fn l1(x: Value, dims: Vec<isize>) -> Value {
+    x.abs().sum(dims)
+}
+
+pub fn l2(x: Value, dims: Vec<isize>) -> Value {
+    in_wide_floats(x, |x| x.square().sum(dims).sqrt())
+}
+
+pub fn sum_square(x: Value, dims: Vec<isize>) -> Value {
+    x.widened(|x| x.square().sum(dims))
+}
+
+pub fn log_sum(x: Value, dims: Vec<isize>) -> Value {
+    in_wide_floats(x, |x| x.sum(dims).log())
+}
+
+pub fn log_sum_exp(x: Value, dims: Vec<isize>) -> Value {
+    let members = members(x, &dims);
+    or_if_empty(in_wide_floats(x, |x| x.logsumexp(dims)), members, f64::NEG_INFINITY)
 }

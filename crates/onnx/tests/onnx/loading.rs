@@ -18,7 +18,7 @@ fn refusal(builder: &ModelBuilder) -> String {
 
 #[test]
 fn one_error_lists_everything_that_is_unsupported() {
-    let branch = || Graph(ModelBuilder::new(16).node("Erf", &["x"], &["e"], &[]).output("e"));
+    let branch = || Graph(ModelBuilder::new(16).node("Det", &["x"], &["e"], &[]).output("e"));
     let builder = ModelBuilder::new(16)
         .input("x", F32, &[1])
         .node("Conv", &["x"], &["a"], &[])
@@ -42,7 +42,7 @@ fn one_error_lists_everything_that_is_unsupported() {
   the attribute slope of Relu in opset 16, in Relu_1
   the element type uint8, in Cast_3
   the reduction \"max\" of ScatterElements in opset 16, in ScatterElements_4
-  the op Erf, in Erf_0, Erf_0";
+  the op Det, in Det_0, Det_0";
     assert_eq!(refusal(&builder), expected);
 }
 

@@ -137,6 +137,115 @@ fn indices_wrap_and_updates_combine() {
 
 #[test]
 #[rustfmt::skip]
+fn coordinates_address_rows() {
+    let scatter = |reduction| {
+        let inputs = vec![matrix(), ints(&[2, 2], &[1, -1, 1, 2]), floats(&[2], &[10, 20])];
+        ("ScatterND", 18, vec![("reduction", Text(reduction))], inputs)
+    };
+    let rows = vec![matrix(), ints(&[1, 1], &[0]), floats(&[1, 3], &[7, 8, 9])];
+    let by_batch = vec![matrix(), ints(&[2, 1], &[2, 0])];
+    check([
+        (("GatherND", 13, vec![], vec![matrix(), ints(&[1, 1], &[-1])]), floats(&[1, 3], &[4, 5, 6])),
+        (("GatherND", 13, vec![], vec![matrix(), ints(&[2, 2], &[1, 0, 0, -1])]), floats(&[2], &[4, 3])),
+        (("GatherND", 13, vec![("batch_dims", Int(1))], by_batch), floats(&[2], &[3, 4])),
+        (("ScatterND", 11, vec![], rows), floats(&[2, 3], &[7, 8, 9, 4, 5, 6])),
+        (scatter("none"), floats(&[2, 3], &[1, 2, 3, 4, 5, 20])),
+        (scatter("add"), floats(&[2, 3], &[1, 2, 3, 4, 5, 36])),
+        (("Compress", 11, vec![("axis", Int(-1))], vec![matrix(), [false, true].into()]), floats(&[2, 1], &[2, 5])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn orders_and_patterns_follow_their_attributes() {
+    let pad = |mode, pads: [i64; 2]| ("Pad", 19, vec![("mode", Text(mode))], vec![list(&[1, 2, 3]), list(&pads)]);
+    let backwards = vec![("exclusive", Int(1)), ("reverse", Int(1))];
+    check([
+        (("ArgMax", 13, vec![], vec![list(&[1, 5, 5])]), list(&[1])),
+        (("ArgMax", 13, vec![("select_last_index", Int(1))], vec![list(&[1, 5, 5, 0])]), list(&[2])),
+        (("CumSum", 14, backwards, vec![list(&[1, 2, 3]), ints(&[], &[0])]), list(&[5, 3, 0])),
+        (("Mod", 13, vec![], vec![list(&[-7, 7]), list(&[3, -3])]), list(&[2, -2])),
+        (("ReduceProd", 18, vec![], vec![list(&[])]), list(&[1])),
+        (("Trilu", 14, vec![("upper", Int(0))], vec![matrix()]), floats(&[2, 3], &[1, 0, 0, 4, 5, 0])),
+        (("EyeLike", 9, vec![("k", Int(1))], vec![matrix()]), floats(&[2, 3], &[0, 1, 0, 0, 0, 1])),
+        (("OneHot", 11, vec![], vec![list(&[-1, 2]), ints(&[], &[2]), list(&[3, 4])]), ints(&[2, 2], &[3, 4, 3, 3])),
+        (pad("constant", [1, -1]), list(&[0, 1, 2])),
+        (pad("edge", [2, 1]), list(&[1, 1, 1, 2, 3, 3])),
+        (pad("reflect", [2, 1]), list(&[3, 2, 1, 2, 3, 2])),
+        (pad("wrap", [2, 1]), list(&[2, 3, 1, 2, 3, 1])),
+    ]);
+    let smallest = call(&("TopK", 11, vec![("largest", Int(0))], vec![list(&[4, 1, 9, 1]), list(&[3])]), 2);
+    assert_eq!(smallest, Ok(vec![list(&[1, 1, 4]), list(&[1, 3, 0])]));
+}
+
+#[test]
+fn einsum_multiplies_sums_and_takes_diagonals() {
+    let einsum = |equation, inputs| ("Einsum", 12, vec![("equation", Text(equation))], inputs);
+    let square = || floats(&[2, 2], &[1, 2, 3, 4]);
+    let pair = || floats(&[2], &[1, 10]);
+    check([
+        (einsum("ji", vec![matrix()]), floats(&[3, 2], &[1, 4, 2, 5, 3, 6])),
+        (einsum("ii", vec![square()]), floats(&[], &[5])),
+        (einsum("...j -> ...", vec![matrix()]), floats(&[2], &[6, 15])),
+        (einsum("ij,ij->i", vec![matrix(), matrix()]), floats(&[2], &[14, 77])),
+        (
+            einsum("i,j->ji", vec![pair(), floats(&[1], &[2])]),
+            floats(&[1, 2], &[2, 20]),
+        ),
+        (
+            einsum("i,ij,jk", vec![pair(), square(), matrix()]),
+            floats(&[3], &[199, 272, 345]),
+        ),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn norms_standardise_scale_and_shift() {
+    let exact = || vec![("epsilon", Float(0.0))];
+    let two = |a, b| floats(&[2], &[a, b]);
+    let x = |shape: &[usize]| floats(shape, &[1, 5, 8, 0]);
+    let grouped = vec![("epsilon", Float(0.0)), ("num_groups", Int(1))];
+    let with_affine = |x| vec![x, two(2, 3), two(10, 20)];
+    let running = [with_affine(x(&[2, 2])), vec![two(0, 1), two(4, 16)]].concat();
+    check([
+        (("LayerNormalization", 17, exact(), with_affine(x(&[2, 2]))), floats(&[2, 2], &[8, 23, 12, 17])),
+        (("InstanceNormalization", 6, exact(), with_affine(x(&[1, 2, 2]))), floats(&[1, 2, 2], &[8, 12, 23, 17])),
+        (("GroupNormalization", 21, grouped, with_affine(x(&[2, 2]))), floats(&[2, 2], &[8, 23, 12, 17])),
+        (("BatchNormalization", 15, exact(), running), Tensor::new(&[2, 2], &[11f32, 23., 18., 19.25]).unwrap()),
+        (("RMSNormalization", 23, exact(), vec![two(-4, 4), two(2, 3)]), two(-2, 3)),
+        (("LpNormalization", 1, vec![], vec![floats(&[2, 2], &[0, 0, 0, -3])]), floats(&[2, 2], &[0, 0, 0, -1])),
+    ]);
+}
+
+#[test]
+fn recurrent_cells_run_in_either_direction() {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    // One unit, whose weights are 1, 2, 3 and so on for the input, and all 1 for the state.
+    let last_output = |op, gates: usize, direction| {
+        let weights = [
+            floats(&[1, gates, 1], &[1, 2, 3, 4][..gates]),
+            floats(&[1, gates, 1], &[1; 4][..gates]),
+        ];
+        let inputs = [&[floats(&[2, 1, 1], &[1, -1])], &weights[..]].concat();
+        call(&(op, 14, vec![("direction", Text(direction))], inputs), 2).unwrap()[1].to_vec::<f64>()[0]
+    };
+    for (direction, sequence) in [("forward", [1.0, -1.0]), ("reverse", [-1.0, 1.0])] {
+        let (lstm, _) = sequence.iter().fold((0.0, 0.0), |(h, c), x: &f64| {
+            let c = sigmoid(3.0 * x + h) * c + sigmoid(x + h) * (4.0 * x + h).tanh();
+            (sigmoid(2.0 * x + h) * c.tanh(), c)
+        });
+        let gru = sequence.iter().fold(0.0, |h, x: &f64| {
+            let kept = sigmoid(x + h);
+            (1.0 - kept) * (3.0 * x + sigmoid(2.0 * x + h) * h).tanh() + kept * h
+        });
+        assert!((last_output("LSTM", 4, direction) - lstm).abs() < 1e-6);
+        assert!((last_output("GRU", 3, direction) - gru).abs() < 1e-6);
+    }
+}
+
+#[test]
+#[rustfmt::skip]
 fn a_refusal_names_the_node_and_the_cause() {
     let cases = [
         (("Add", 14, vec![], vec![list(&[1, 2]), list(&[1, 2, 3])]), "do not broadcast"),
@@ -150,6 +259,11 @@ fn a_refusal_names_the_node_and_the_cause() {
         (("Range", 11, vec![], vec![Tensor::scalar(0i64); 3]), "has no end"),
         (("Gemm", 13, vec![], vec![floats(&[2], &[1, 2]), matrix()]), "must be matrices"),
         (("ScatterElements", 13, vec![], vec![matrix(), list(&[0]), floats(&[1], &[0])]), "cannot go into"),
+        (("GatherND", 13, vec![], vec![matrix(), list(&[0, 3])]), "is not below 3"),
+        (("GatherND", 13, vec![], vec![matrix(), list(&[0, 0, 0])]), "holds no coordinates"),
+        (("TopK", 11, vec![], vec![matrix(), list(&[4])]), "has only 3 elements"),
+        (("Einsum", 12, vec![("equation", Text("ii"))], vec![matrix()]), "have one letter"),
+        (("Pad", 13, vec![], vec![list(&[1]), list(&[-1, -1])]), "cut more than"),
     ];
     for (case, cause) in cases {
         let message = call(&case, 1).unwrap_err().to_string();

@@ -10,27 +10,39 @@ use zellige_onnx::builder::Attribute::{Int, Ints, Text};
 use crate::ops::{Call, call};
 
 /// The ops that compute with sizes, each with its number of inputs and an attribute that holds an integer.
-const OPS: [(&str, usize, Option<&str>); 21] = [
+const OPS: [(&str, usize, Option<&str>); 33] = [
+    ("ArgMax", 1, Some("axis")),
+    ("Compress", 2, Some("axis")),
     ("Concat", 2, Some("axis")),
     ("ConstantOfShape", 1, None),
+    ("CumSum", 2, Some("exclusive")),
     ("Expand", 2, None),
+    ("EyeLike", 1, Some("k")),
     ("Flatten", 1, Some("axis")),
     ("Gather", 2, Some("axis")),
     ("GatherElements", 2, Some("axis")),
+    ("GatherND", 2, Some("batch_dims")),
     ("Gemm", 3, Some("transA")),
+    ("InstanceNormalization", 3, None),
+    ("LayerNormalization", 2, Some("axis")),
     ("NonZero", 1, None),
+    ("OneHot", 3, Some("axis")),
+    ("Pad", 2, None),
     ("Range", 3, None),
     ("ReduceMax", 2, Some("keepdims")),
     ("ReduceMean", 2, Some("noop_with_empty_axes")),
     ("Reshape", 2, Some("allowzero")),
     ("ScatterElements", 3, Some("axis")),
+    ("ScatterND", 3, None),
     ("Shape", 1, Some("start")),
     ("Slice", 5, None),
     ("Softmax", 1, Some("axis")),
     ("Split", 2, Some("axis")),
     ("Squeeze", 2, None),
     ("Tile", 2, None),
+    ("TopK", 2, Some("axis")),
     ("Transpose", 1, None),
+    ("Trilu", 2, Some("upper")),
     ("Unsqueeze", 2, None),
 ];
 
