@@ -10,6 +10,7 @@ use zellige::{Parameter, Tensor, Traced};
 use zellige_aten::ScalarType;
 
 use crate::error::raised;
+use crate::interrupt::{interruptibly, poll};
 use crate::reports::{Profile, Stats};
 use crate::settings::Settings;
 use crate::torch::{Seen, returned};
@@ -46,13 +47,7 @@ fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
 
 #[pymethods]
 impl Graph {
-    /// Whether the device checks something that the capture assumed.
-    #[getter]
-    fn is_guarded(&self) -> bool {
-        self.traced.graph.nodes.iter().any(|node| is_guard(&node.op))
-    }
-
-    /// The graph with no such checks.
+    /// The graph without the checks of what the capture assumed.
     fn unguarded(&self) -> Self {
         let mut graph = self.clone();
         for node in graph.traced.graph.nodes.iter_mut().filter(|node| is_guard(&node.op)) {
@@ -97,7 +92,7 @@ impl Executable {
 
     /// Runs the program without the GIL.
     pub fn call(py: Python<'_>, device: &mut Device, inputs: &[Tensor]) -> PyResult<zellige::Outputs> {
-        py.detach(|| device.program.call(&inputs.iter().collect::<Vec<_>>())).map_err(raised)
+        interruptibly(py, || device.program.call(&inputs.iter().collect::<Vec<_>>()))
     }
 
     /// The results of a call, as torch tensors.
@@ -112,7 +107,8 @@ impl Executable {
 impl Executable {
     #[new]
     fn new(py: Python<'_>, graph: &Graph, settings: &Settings) -> PyResult<Self> {
-        let program = py.detach(|| zellige::Program::compile(graph.traced.clone(), &settings.options)).map_err(raised)?;
+        let mut program = interruptibly(py, || zellige::Program::compile(graph.traced.clone(), &settings.options))?;
+        program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
             assigned: graph.assigned(),

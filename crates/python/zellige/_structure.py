@@ -6,7 +6,7 @@ import copy
 import enum
 import sys
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ._capture.bounded import SYMBOLIC
-from ._capture.recording import unseen
+from ._capture.recording import running, unseen
 
 Structure = Any
 
@@ -76,6 +76,70 @@ class Array(Leaf):
         return self.array.copy()
 
 
+# How to make a sparse tensor of each layout, and how to get the dense tensors that it is made of.
+_SPARSE_PARTS: dict[torch.layout, tuple[Any, tuple[str, ...]]] = {
+    torch.sparse_coo: (torch.sparse_coo_tensor, ("_indices", "_values")),
+    torch.sparse_csr: (torch.sparse_csr_tensor, ("crow_indices", "col_indices", "values")),
+    torch.sparse_csc: (torch.sparse_csc_tensor, ("ccol_indices", "row_indices", "values")),
+}
+
+
+class Matrix(Leaf):
+    """A sparse tensor, which crosses to the device as its indices and values."""
+
+    def __init__(self, matrix: Tensor, tensors: list[Tensor]) -> None:
+        self.layout = matrix.layout
+        self.options: dict[str, Any] = {"size": [int(size) for size in matrix.shape]}
+        if self.layout is torch.sparse_coo:
+            self.options["is_coalesced"] = matrix.is_coalesced()
+        tensors += (getattr(matrix, part)() for part in _SPARSE_PARTS[self.layout][1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Matrix) and vars(other) == vars(self)
+
+    def build(self, tensors: Iterator[Tensor]) -> Any:
+        make, parts = _SPARSE_PARTS[self.layout]
+        return make(*[next(tensors) for _ in parts], **self.options)
+
+
+class Texts(Leaf):
+    """A string for each graph of a batch. Most models never look at them, and then they do not decide the program."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self.texts = list(texts)
+        self.is_read = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Texts) and (not (self.is_read or other.is_read) or self.texts == other.texts)
+
+    def build(self, tensors: Iterator[Tensor]) -> Any:
+        return _WatchedTexts(self)
+
+
+class _WatchedTexts(Sequence[str]):
+    __slots__ = ("_leaf",)
+
+    def __init__(self, leaf: Texts) -> None:
+        self._leaf = leaf
+
+    def _read(self) -> list[str]:
+        self._leaf.is_read = True
+        return self._leaf.texts
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read()[position]
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __eq__(self, other: object) -> bool:
+        return self._read() == other
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, str) for item in value)
+
+
 class Record(Leaf):
     """An object that is its attributes, such as a dataclass or PyG's `Data`."""
 
@@ -84,6 +148,9 @@ class Record(Leaf):
         # PyG's stores point back at their `Data`, which is this record or one around it.
         fields = {name: item for name, item in vars(value).items() if not isinstance(item, weakref.ref)}
         self.backlinks = [name for name in vars(value) if name not in fields]
+        if is_store(value) and not running():
+            mapping = fields["_mapping"].items()
+            fields["_mapping"] = {key: Texts(item) if _is_texts(item) else item for key, item in mapping}
         self.fields = flatten(fields, tensors, kept, depth)
 
     def __eq__(self, other: object) -> bool:
@@ -119,7 +186,7 @@ def _is_record(value: object) -> bool:
 def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth: int = 0) -> Structure:
     """Appends the tensors in `value`. The objects whose `id` is in `kept` are not looked into."""
     kind = type(value)
-    if kind is Tensor and not kept:
+    if kind is Tensor and not kept and value.layout is torch.strided:
         tensors.append(value)
         return TENSOR
     if kind in _PLAIN:
@@ -131,6 +198,8 @@ def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth:
     if isinstance(value, dict):
         items = [flatten(item, tensors, kept, depth + 1) for item in value.values()]
         return kind, items, list(value), getattr(value, "default_factory", None)
+    if isinstance(value, Tensor) and value.layout in _SPARSE_PARTS:
+        return Matrix(value, tensors)
     if isinstance(value, Tensor):
         # PyG's `EdgeIndex` and `Index` wrap a tensor with caches of their own.
         tensors.append(value.as_tensor() if hasattr(kind, "as_tensor") else value)
@@ -141,6 +210,8 @@ def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth:
 def _leaf(value: Any, tensors: list[Tensor], kept: Container[int], depth: int) -> Structure:
     if isinstance(value, Leaf):
         return value
+    if isinstance(value, _WatchedTexts):
+        return flatten(list(value), tensors)
     if isinstance(value, SYMBOLIC):
         return flatten(value.node.exact(), tensors)
     if is_array(value):

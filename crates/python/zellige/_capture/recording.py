@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,9 @@ from .._options import Choices
 from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
+from .stable import STABLE
 from .tensors import Tensors, is_dense, storage_of
+from .traps import Trap
 
 aten = torch.ops.aten
 
@@ -91,8 +94,8 @@ class Capture(Run):
     def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
         super().__init__(model, seed)
         self.choices = choices
-        # Otherwise each size that depends on data is guarded at once. A dead row may hold a NaN that is no fault.
-        self.bounds_sizes = not choices.floating_point_exceptions
+        # Otherwise each size that depends on data is guarded at once.
+        self.bounds_sizes = True
         self.recorder = Recorder(settings)
         self.tensors = Tensors(self.recorder, seed)
         # What Python has read, and the values to give it where the device differs from eager torch.
@@ -101,6 +104,8 @@ class Capture(Run):
         self.missing: dict[str, Origin] = {}
         # Storages from `empty` that no op has written yet.
         self.blank: set[int] = set()
+        # Storages that a write must not reach. One that does makes the capture start again with exact sizes.
+        self.frozen: set[int] = set()
         self._origin = self.origins.current()
         self._open: list[Any] = []
         self.locate("input")
@@ -119,13 +124,23 @@ class Capture(Run):
         self._open.append(op)
         try:
             with torch._C.DisableTorchFunction():
-                return self._dispatch(op, schema, args, kwargs or {})
+                is_trapped = self.choices.floating_point_exceptions and len(self._open) == 1 and not schema.is_view
+                return (self._trapped if is_trapped else self._dispatch)(op, schema, args, kwargs or {})
         except Exception as error:
             if len(self._open) > 1 or str(self._origin) in str(error):
                 raise
             raise refusal(error, f"{schema.name} at {self._origin}: {error}") from error
         finally:
             self._open.pop()
+
+    def _trapped(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        with self:
+            trap = Trap(schema.name, (args, kwargs))
+        result = self._dispatch(op, schema, args, kwargs)
+        with self:
+            for condition, complaint in trap.conditions(result):
+                self.require(condition, complaint)
+        return result
 
     def _dispatch(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         if schema.outs:
@@ -139,7 +154,8 @@ class Capture(Run):
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         if schema.is_primitive:
             arguments = schema.by_name(args, kwargs)
-            return self.primitive(schema.name, arguments, lambda: op(*eager(args), **eager(kwargs)), schema.is_view)
+            compute = partial(STABLE.get(op, op), *eager(args), **eager(kwargs))
+            return self.primitive(schema.name, arguments, compute, schema.is_view)
         if schema.writes_self and (plain := functional(op)):
             return self._in_place(op, plain, schema, args, kwargs)
         borrowed = op.impl_aten if op.namespace == "prims" else decomposition_table.get(op)
@@ -238,6 +254,8 @@ class Capture(Run):
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with _disable_current_modes():
+            if storage_of(eager(target)) in self.frozen:
+                raise Error("a range of rows with bounds that depend on data is written to")
             slots = self.tensors.slot(target), self.slot(source)
             self.tensors.before_write(slots[0])
             self.blank.discard(storage_of(eager(target)))

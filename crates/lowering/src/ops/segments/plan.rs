@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use zellige_data::Operation;
+use zellige_kernels::summary::Summary;
 use zellige_machine::{DeliveryPlan, Grid, Meter, SortPlan};
 
 use super::carries::{self, Tree};
@@ -46,12 +48,11 @@ pub struct RunPlan {
 }
 
 /// The work of a vertex on its run, apart from evaluating its rows.
-pub fn work(meter: &mut Meter, job: (Wanted, zellige_kernels::summary::Summary), own: Reducing) {
-    let (wanted, summary) = job;
+pub fn work(meter: &mut Meter, wanted: Wanted, summary: Summary, own: Reducing) {
     own.charge(meter, summary, false);
     match wanted {
         Wanted::Reduced(_) => {}
-        Wanted::Totals => meter.charge(zellige_data::Operation::Copy, summary.dtype, own.rows * own.columns),
+        Wanted::Totals => meter.charge(Operation::Copy, summary.dtype, own.rows * own.columns),
         Wanted::Softmax { is_log } => own.charge_normalising(meter, summary, is_log),
     }
 }
@@ -125,8 +126,10 @@ impl<'e> Estimator<'e> {
         for columns in halvings(outer) {
             let lanes = outer.div_ceil(columns);
             let nodes = chip.tiles() / lanes;
-if nodes == 0 && self.transport == Transport::Network { break; }
-if is_dealt {
+            if nodes == 0 && self.transport == Transport::Network {
+                break;
+            }
+            if is_dealt {
                 let known = derived.orders.iter().filter_map(|order| {
                     if let Ordered::Network(order) = &**order {
                         Some(order.borrow().plan().clone())
@@ -219,6 +222,7 @@ if is_dealt {
         if let Arrival::Network(plan) = &arrival {
             let order = job.network_order(plan);
             let sort = network(plan.nodes(), plan.sort_cost(target)).shared_by(index.users);
+            let way_back = network(plan.nodes(), plan.way_back_cost(target)).shared_by(index.users);
             let moving = network(plan.nodes() * lanes, plan.move_cost(target, summary.dtype, own.columns));
             let needs_way_back = is_spread
                 && !order.as_ref().is_some_and(
@@ -236,7 +240,8 @@ if is_dealt {
             );
             let moves = usize::from(!job.src.formula.is_splat());
             cost = cost
-                + sort.times(usize::from(order.is_none()) + usize::from(needs_way_back))
+                + sort.times(order.is_none().into())
+                + way_back.times(needs_way_back.into())
                 + (moving + entering).times(moves)
                 + moving.times(is_spread.into());
             bringing = exchange::Exchange {
@@ -263,7 +268,7 @@ if is_dealt {
         let visit = Cost::on(grid.tiles(), bringing.cycles)
             + Cost::of_grid(
                 &grid,
-                evaluating + chip.compute_cycles(|meter| work(meter, (job.wanted, summary), own)),
+                evaluating + chip.compute_cycles(|meter| work(meter, job.wanted, summary, own)),
             );
         cost = cost + visit;
 
