@@ -3,7 +3,7 @@
 use zellige::graph::Op;
 use zellige::log::LogChecker;
 use zellige::prelude::*;
-use zellige::{Error, Outputs, Passes};
+use zellige::{Error, Outputs, Passes, Plan};
 
 use crate::support::{checked, index, random, targets};
 
@@ -100,9 +100,11 @@ fn a_narrowing_layer_moves_before_a_sum_or_mean() {
             assert_eq!(moved.widest_message(), 3);
             assert_eq!(moved.count(|op| matches!(op, Op::Gather(_))), 2, "one for each pass");
         }
-        let kept = run(&options.passes(unmoved), mean, &inputs(64, [64, 3]), 2);
-        assert!(!kept.log.contains(&[EARLIER]));
-        assert_eq!(kept.widest_message(), 64);
+        for options in [options.clone().passes(unmoved), options.plan(Plan::Poplibs)] {
+            let kept = run(&options, mean, &inputs(64, [64, 3]), 2);
+            assert!(!kept.log.contains(&[EARLIER]));
+            assert_eq!(kept.widest_message(), 64);
+        }
     }
 }
 

@@ -92,7 +92,10 @@ pub fn compile(traced: &[&Graph], settings: &Settings, evaluate: Evaluator) -> R
     let target = &settings.target;
     target.validate()?;
     let context = Context {
-        passes: settings.passes,
+        passes: match settings.plan {
+            Plan::Best => settings.passes,
+            Plan::Poplibs => settings.passes.within_library(),
+        },
         evaluate,
     };
     let graphs: Vec<Optimized> = traced

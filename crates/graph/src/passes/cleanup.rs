@@ -16,8 +16,9 @@ struct Computation {
 
 impl Computation {
     /// Layers give one index many shapes, so shapes count only where they decide the elements.
-    fn of(node: &Node, inputs: &[Value]) -> Self {
+    fn of(node: &Node, inputs: &[Value], across_shapes: bool) -> Self {
         let ignores_shape = match node.op {
+            _ if !across_shapes => false,
             Op::Check(rule, _) => !matches!(rule, Check::Index { sorted: true, .. }),
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => true,
             Op::Expand => inputs[0].ty().elements() == 1,
@@ -28,7 +29,7 @@ impl Computation {
         Self {
             op: match node.op {
                 // Only the first of two such checks can fail, whatever each calls the value.
-                Op::Check(rule, _) => Op::Check(rule, ""),
+                Op::Check(rule, _) if across_shapes => Op::Check(rule, ""),
                 _ => node.op.clone(),
             },
             result: node.result,
@@ -39,13 +40,14 @@ impl Computation {
 }
 
 pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Optimized> {
+    let across_shapes = context.passes.simplify;
     let mut seen: HashMap<Computation, Value> = HashMap::with_capacity(graph.nodes.len());
     let mut reshapes: HashMap<(NodeId, Vec<usize>), Value> = HashMap::new();
     rewrite(graph, context, |node, inputs| {
         let elements = match node.op {
-            Op::Reshape => inputs[0].unreshaped(),
+            Op::Reshape if across_shapes => inputs[0].unreshaped(),
             _ => *seen
-                .entry(Computation::of(node, inputs))
+                .entry(Computation::of(node, inputs, across_shapes))
                 .or_insert_with(|| copy(node, inputs)),
         };
         let shaped = reshapes.entry((elements.id(), node.ty.shape.clone()));

@@ -2,7 +2,7 @@
 
 use zellige_data::{DType, Numerics};
 
-use super::{Context, Optimized, copy, rewrite};
+use super::{Context, Optimized, Passes, copy, rewrite};
 use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::constant;
 use crate::{Check, Graph, Node, Op, Result};
@@ -14,7 +14,7 @@ const FREE_ELEMENTS: usize = 16;
 pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
     let mut allowances: Vec<Option<usize>> = Vec::with_capacity(graph.nodes.len());
     rewrite(graph, context, |node, inputs| {
-        let allowed = allowance(graph, node, &allowances);
+        let allowed = allowance(graph, node, &allowances, context.passes);
         allowances.push(allowed);
         if inputs.is_empty() || node.op == Op::Expand || node.ty.elements() > allowed?.max(FREE_ELEMENTS) {
             return None;
@@ -25,7 +25,7 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
 }
 
 /// If the host can compute a node, the elements of the largest constant that it comes from.
-fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<usize> {
+fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>], passes: Passes) -> Option<usize> {
     let elements = node.ty.elements();
     if let Op::Constant(_) = node.op {
         return Some(elements);
@@ -44,9 +44,7 @@ fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<us
         return None;
     }
     // These build indices, which are worth knowing at compile time.
-    let may_grow = matches!(
-        node.op,
-        Op::Concat(_) | Op::PtrToIndex | Op::Check(Check::Index { .. }, _)
-    );
+    let is_index = passes.simplify && matches!(node.op, Op::Check(Check::Index { .. }, _));
+    let may_grow = is_index || matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
     Some(if may_grow { elements.max(largest) } else { largest })
 }

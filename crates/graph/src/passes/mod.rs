@@ -66,6 +66,16 @@ impl Passes {
             in_place: on,
         }
     }
+
+    /// These passes, without the rewrites of a model that Graphcore's library does not have.
+    pub const fn within_library(self) -> Self {
+        Self {
+            simplify: false,
+            compare_labels: false,
+            move_products: false,
+            ..self
+        }
+    }
 }
 
 impl Default for Passes {

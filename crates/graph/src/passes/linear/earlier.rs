@@ -129,7 +129,8 @@ impl Search<'_> {
         if !sources.iter().any(|term| term.steps.moves_rows()) {
             return None;
         }
-        let mut before: f64 = sources.iter().map(|term| term.steps.cost(term.source.width)).sum();
+        let old_moves: f64 = sources.iter().map(|term| term.steps.cost(term.source.width)).sum();
+        let mut before = old_moves;
         let mut after = 0.0;
         for &(_, reading) in readers {
             let (width, other) = match reading {
@@ -137,13 +138,14 @@ impl Search<'_> {
                 Reading::Left(other) => (other.width, Some(other)),
                 Reading::Right(turned) => (turned.rows, self.matrices.transposed(turned)),
             };
-            // If a layer takes `B` too, the other pass of training moves its rows by the same steps.
-            let shares_steps = other.is_some_and(|other| self.layer_inputs.contains(&other.node));
-            before += multiply_adds([matrix.rows, matrix.width, width]);
-            for Term { steps, source, .. } in &sources {
-                after += multiply_adds([source.rows, source.width, width]);
-                after += if shares_steps { 0.0 } else { steps.cost(width) };
-            }
+            let product = |matrix: Matrix| multiply_adds([matrix.rows, matrix.width, width]);
+            let products: f64 = sources.iter().map(|term| product(term.source)).sum();
+            let moves: f64 = sources.iter().map(|term| term.steps.cost(width)).sum();
+            // If a layer takes `B` too, and gains as much by moving, the other pass of training has these moves.
+            let is_shared = other.is_some_and(|other| self.layer_inputs.contains(&other.node))
+                && products + moves < product(matrix) + old_moves;
+            before += product(matrix);
+            after += if is_shared { products } else { products + moves };
         }
         (after < before).then_some(terms)
     }
