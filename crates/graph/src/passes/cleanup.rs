@@ -26,6 +26,17 @@ impl Computation {
         };
         let source = |input: &Value| if ignores_shape { input.unreshaped() } else { *input };
         let flat = [node.ty.elements()];
+        if ignores_shape
+            && node.op == Op::Expand
+            && let Op::Constant(number) = inputs[0].unreshaped().node().op
+        {
+            return Self {
+                op: Op::Constant(number.reshape(&[]).expect("it has one element")),
+                result: 0,
+                inputs: Vec::new(),
+                ty: Type::new(node.ty.dtype, &flat),
+            };
+        }
         Self {
             op: match node.op {
                 // Only the first of two such checks can fail, whatever each calls the value.

@@ -92,7 +92,7 @@ fn terms(matrices: &Matrices<'_>, matrix: Matrix, depth: usize) -> Option<Vec<Te
         Form::Stepped(step, operand) => {
             let terms = terms(matrices, operand, depth)?;
             let fits = match step {
-                Step::Gather(_) => matches!(&terms[..], [term] if term.steps == Steps::default()),
+                Step::Gather(_) => matches!(&terms[..], [term] if !term.steps.moves_rows()),
                 Step::Sum(_) | Step::Mean(_) => false,
                 Step::Times(_) | Step::Over(_) | Step::Mask(_) => true,
             };
