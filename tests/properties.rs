@@ -25,7 +25,7 @@ fn machines() -> impl Strategy<Value = Options> {
         select(&[1, 2, 3, 7, 31, 200, 1472][..]),
         select(&[24_000, 64_000, 638_976][..]),
     );
-    let passes = prop_oneof![3 => Just([true; 8]), 1 => any::<[bool; 8]>()];
+    let passes = prop_oneof![3 => Just([true; 11]), 1 => any::<[bool; 11]>()];
     (sizes, 0..5, passes).prop_map(|((tiles, bytes), kind, on)| {
         let (target, plan) = match kind {
             0 | 2 => (Target::mk2_indexed(), Plan::Best),
@@ -41,6 +41,9 @@ fn machines() -> impl Strategy<Value = Options> {
             fuse_composites: on[5],
             fuse_elementwise: on[6],
             in_place: on[7],
+            simplify: on[8],
+            compare_labels: on[9],
+            move_products: on[10],
         };
         Options::new()
             .target(target.with_tiles(tiles).with_tile_bytes(bytes))

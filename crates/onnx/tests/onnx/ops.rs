@@ -151,7 +151,7 @@ fn coordinates_address_rows() {
         (("ScatterND", 11, vec![], rows), floats(&[2, 3], &[7, 8, 9, 4, 5, 6])),
         (scatter("none"), floats(&[2, 3], &[1, 2, 3, 4, 5, 20])),
         (scatter("add"), floats(&[2, 3], &[1, 2, 3, 4, 5, 36])),
-        (("Compress", 11, vec![("axis", Int(-1))], vec![matrix(), [false, true].into()]), floats(&[2, 1], &[2, 5])),
+        (("Compress", 11, vec![("axis", Int(-1))], vec![matrix(), list(&[0, 1]).cast(DType::Bool)]), floats(&[2, 1], &[2, 5])),
     ]);
 }
 
