@@ -5,7 +5,7 @@ use zellige_data::{DType, Numerics};
 use super::{Context, Optimized, Passes, copy, rewrite};
 use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::constant;
-use crate::{Check, Graph, Node, Op, Result};
+use crate::{Check, Graph, Node, Op, Result, fail};
 
 /// A result may be this large even if it comes from smaller constants.
 const FREE_ELEMENTS: usize = 16;
@@ -20,6 +20,11 @@ pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
             return None;
         }
         tracing::trace!("Folding constant node: {node}");
+        if context.passes.simplify && matches!(node.op, Op::Check(..)) {
+            // A copy of the check would stay in the graph, and the device would make it again.
+            let checked = (context.evaluate)(&graph.origins[node.origin], node, &[&inputs[0].to_constant()]);
+            return Some(constant(checked.unwrap_or_else(|error| fail(error))));
+        }
         Some(constant(copy(node, inputs).to_constant()))
     })
 }

@@ -157,11 +157,10 @@ impl Addressed {
 }
 
 pub fn gather_nd(node: &mut Node<'_, '_>) -> Built {
-    let Ok(batch_rank) = usize::try_from(node.since(12, |node| node.int("batch_dims"))?.unwrap_or(0)) else {
-        return Err(node.invalid("has a negative batch_dims"));
-    };
+    let batch_rank = node.since(12, |node| node.int("batch_dims"))?.unwrap_or(0);
     single(move |x| {
-        let Addressed { table, rows, shape } = Addressed::new(x[0], x[1], batch_rank);
+        ensure!(batch_rank >= 0, "batch_dims is {batch_rank}, which is negative");
+        let Addressed { table, rows, shape } = Addressed::new(x[0], x[1], batch_rank as usize);
         ops::index_select(table, 0, rows).reshape(&shape)
     })
 }

@@ -4,9 +4,9 @@
 //! So `(R X) W` is `R (X W)`, and the gradient `Bᵀ (R X)` is `(Rᵀ B)ᵀ X`. Gradients have been traced by now, and the
 //! same rules rewrite both passes.
 //!
-//! Results change as by another order of summing. A row that `R` never reads has no effect, whatever it holds. The
-//! zeros of an empty segment stay zeros even if `W` is not finite. f16 is left alone, since its products could
-//! overflow in one order and not in the other.
+//! Results change as by another order of summing. A row that `R` never reads has no effect, whatever it holds. If
+//! `W` is not finite, an empty segment is 0 in one order and NaN in the other. f16 is left alone, since its products
+//! could overflow in one order and not in the other.
 
 mod earlier;
 mod later;

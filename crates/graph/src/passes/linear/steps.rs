@@ -84,6 +84,21 @@ impl Step {
             Self::Times(_) | Self::Over(_) | Self::Mask(_) => self.apply(x, values),
         }
     }
+
+    /// The column of the operand's rows that are read, given that of the result's. None stands for all rows.
+    fn reads(&self, is_read: Option<Value>, values: &[Value]) -> Option<Value> {
+        match (self, is_read) {
+            (Self::Gather(rows), _) => {
+                let readers = is_read.map_or_else(|| ones(DType::I32, &[rows.members, 1]), |is| is.cast(DType::I32));
+                Some(Self::Sum(*rows).apply(readers, values).gt(0))
+            }
+            (Self::Sum(rows) | Self::Mean(rows), Some(is_read)) => Some(Self::Gather(*rows).apply(is_read, values)),
+            (Self::Sum(rows) | Self::Mean(rows), None) => rows.by.partial.then(|| values[rows.index.index()].ge(0)),
+            (Self::Mask(column), Some(is_read)) => Some(is_read & column.value(values)),
+            (Self::Mask(column), None) => Some(column.value(values)),
+            (Self::Times(_) | Self::Over(_), _) => is_read,
+        }
+    }
 }
 
 /// Steps in the order that they are applied: at most one gather, and after it at most one sum or mean.
@@ -131,22 +146,5 @@ impl Steps {
     pub fn without_unread_rows(&self, x: Value, values: &[Value]) -> Value {
         let is_read = self.0.iter().rfold(None, |is_read, step| step.reads(is_read, values));
         is_read.map_or(x, |is_read| where_(is_read, x, 0))
-    }
-}
-
-impl Step {
-    /// The column of the operand's rows that are read, given that of the result's. None stands for all rows.
-    fn reads(&self, is_read: Option<Value>, values: &[Value]) -> Option<Value> {
-        match (self, is_read) {
-            (Self::Gather(rows), _) => {
-                let readers = is_read.map_or_else(|| ones(DType::I32, &[rows.members, 1]), |is| is.cast(DType::I32));
-                Some(Self::Sum(*rows).apply(readers, values).gt(0))
-            }
-            (Self::Sum(rows) | Self::Mean(rows), Some(is_read)) => Some(Self::Gather(*rows).apply(is_read, values)),
-            (Self::Sum(rows) | Self::Mean(rows), None) => rows.by.partial.then(|| values[rows.index.index()].ge(0)),
-            (Self::Mask(column), Some(is_read)) => Some(is_read & column.value(values)),
-            (Self::Mask(column), None) => Some(column.value(values)),
-            (Self::Times(_) | Self::Over(_), _) => is_read,
-        }
     }
 }
