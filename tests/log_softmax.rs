@@ -107,11 +107,16 @@ fn optional_passes_change_memory_but_no_result() {
             let models = models(&x, 1, &options.clone().passes(passes).gradient_of("x"));
             models.map(|mut model| model.check(Args::new([&x]).upstream(&upstream)).unwrap())
         };
+        // The product with one is the operand that can be overwritten, so it must stay.
+        let unsimplified = Passes {
+            simplify: false,
+            ..Passes::all(true)
+        };
         let [on, off, bare] = [
-            Passes::all(true),
+            unsimplified,
             Passes {
                 in_place: false,
-                ..Passes::all(true)
+                ..unsimplified
             },
             Passes::all(false),
         ]

@@ -125,12 +125,13 @@ fn an_accumulated_update_is_charged_once() {
         let mut model = training_model(|[x]| (x * &w).sum(..), Optimizer::adam(&weights, 0.1)).with_options(options);
         model.check([&random(&[parts, 64], 1)]).unwrap().stats.cycles
     };
-    let [two, three, four] = [2, 3, 4].map(cycles);
-    let part = three - two;
-    assert_eq!(four - three, part);
+    // None is a power of two, which the gradient is cheaper to divide by.
+    let [five, six, seven] = [5, 6, 7].map(cycles);
+    let part = six - five;
+    assert_eq!(seven - six, part);
     assert!(
-        two > 2 * part,
-        "what is left of {two} cycles after two parts of {part} is the update"
+        five > 5 * part,
+        "what is left of {five} cycles after five parts of {part} is the update"
     );
 }
 

@@ -85,39 +85,46 @@ pub fn pad(node: &mut Node<'_, '_>) -> Built {
 }
 
 impl Padding {
-    /// A negative amount cuts positions off.
+    /// A negative amount cuts positions off. It may reach into a constant margin, but what is cut is never repeated.
     fn along(self, x: Value, axis: usize, amounts: [i64; 2], filler: Value) -> Value {
-        let [cut_before, cut_after] = amounts.map(|amount| amount.min(0).unsigned_abs() as usize);
         let [before, after] = amounts.map(|amount| amount.max(0) as usize);
-        let size = x.shape()[axis];
-        ensure!(
-            cut_before.saturating_add(cut_after) <= size,
-            "pads of {amounts:?} cut more than axis {axis} of {} has",
-            x.ty()
-        );
-        let len = size - cut_before - cut_after;
-        let x = strided(x, axis, cut_before, 1, len);
-        if before == 0 && after == 0 {
-            return x;
-        }
-        let positions = || {
-            ensure!(len > 0, "axis {axis} of {} has nothing to repeat", x.ty());
-            arange(DType::I64, len.saturating_add(before).saturating_add(after)) - before as i64
-        };
-        let last = len as i64 - 1;
-        let sources = match self {
-            Self::Constant => {
-                let margin = |size| {
-                    let mut shape = x.shape();
-                    shape[axis] = size;
-                    filler.expand(&shape)
-                };
-                return ops::concat(&[margin(before), x, margin(after)], axis as isize);
+        let repeated = |source: fn(Value, i64) -> Value| {
+            let kept = cut(x, axis, amounts);
+            let len = kept.shape()[axis];
+            if before == 0 && after == 0 {
+                return kept;
             }
-            Self::Edge => positions().clamp(0, last),
-            Self::Reflect => -(positions().remainder((2 * last).max(1)) - last).abs() + last,
-            Self::Wrap => positions().remainder(len as i64),
+            ensure!(len > 0, "axis {axis} of {} has nothing to repeat", kept.ty());
+            let positions = arange(DType::I64, len.saturating_add(before).saturating_add(after)) - before as i64;
+            let sources = source(positions, len as i64 - 1).to_constant();
+            ops::index_select(kept, axis as isize, ops::constant(sources))
         };
-        ops::index_select(x, axis as isize, ops::constant(sources.to_constant()))
+        let margin = |size| {
+            let mut shape = x.shape();
+            shape[axis] = size;
+            filler.expand(&shape)
+        };
+        match self {
+            Self::Constant if before == 0 && after == 0 => cut(x, axis, amounts),
+            Self::Constant => {
+                let padded = ops::concat(&[margin(before), x, margin(after)], axis as isize);
+                cut(padded, axis, amounts)
+            }
+            Self::Edge => repeated(|positions, last| positions.clamp(0, last)),
+            Self::Reflect => repeated(|positions, last| -(positions.remainder((2 * last).max(1)) - last).abs() + last),
+            Self::Wrap => repeated(|positions, last| positions.remainder(last + 1)),
+        }
     }
+}
+
+/// `x` without as many positions at each end as the negative amounts say.
+fn cut(x: Value, axis: usize, amounts: [i64; 2]) -> Value {
+    let [before, after] = amounts.map(|amount| amount.min(0).unsigned_abs() as usize);
+    let size = x.shape()[axis];
+    ensure!(
+        before.saturating_add(after) <= size,
+        "pads of {amounts:?} cut more than axis {axis} of {} has",
+        x.ty()
+    );
+    strided(x, axis, before, 1, size - before - after)
 }

@@ -170,6 +170,7 @@ fn orders_and_patterns_follow_their_attributes() {
         (("EyeLike", 9, vec![("k", Int(1))], vec![matrix()]), floats(&[2, 3], &[0, 1, 0, 0, 0, 1])),
         (("OneHot", 11, vec![], vec![list(&[-1, 2]), ints(&[], &[2]), list(&[3, 4])]), ints(&[2, 2], &[3, 4, 3, 3])),
         (pad("constant", [1, -1]), list(&[0, 1, 2])),
+        (pad("constant", [-4, 2]), list(&[0])),
         (pad("edge", [2, 1]), list(&[1, 1, 1, 2, 3, 3])),
         (pad("reflect", [2, 1]), list(&[3, 2, 1, 2, 3, 2])),
         (pad("wrap", [2, 1]), list(&[2, 3, 1, 2, 3, 1])),
