@@ -2,10 +2,10 @@
 
 use zellige_data::{DType, Numerics};
 
-use super::{Context, Optimized, copy, rewrite};
+use super::{Context, Optimized, Passes, copy, rewrite};
 use crate::constants::MOST_COMPUTED_ELEMENTS;
 use crate::ops::constant;
-use crate::{Graph, Node, Op, Result};
+use crate::{Check, Graph, Node, Op, Result, fail};
 
 /// A result may be this large even if it comes from smaller constants.
 const FREE_ELEMENTS: usize = 16;
@@ -14,18 +14,23 @@ const FREE_ELEMENTS: usize = 16;
 pub fn run(graph: &Graph, context: &Context) -> Result<Optimized> {
     let mut allowances: Vec<Option<usize>> = Vec::with_capacity(graph.nodes.len());
     rewrite(graph, context, |node, inputs| {
-        let allowed = allowance(graph, node, &allowances);
+        let allowed = allowance(graph, node, &allowances, context.passes);
         allowances.push(allowed);
         if inputs.is_empty() || node.op == Op::Expand || node.ty.elements() > allowed?.max(FREE_ELEMENTS) {
             return None;
         }
         tracing::trace!("Folding constant node: {node}");
+        if context.passes.simplify && matches!(node.op, Op::Check(..)) {
+            // A copy of the check would stay in the graph, and the device would make it again.
+            let checked = (context.evaluate)(&graph.origins[node.origin], node, &[&inputs[0].to_constant()]);
+            return Some(constant(checked.unwrap_or_else(|error| fail(error))));
+        }
         Some(constant(copy(node, inputs).to_constant()))
     })
 }
 
 /// If the host can compute a node, the elements of the largest constant that it comes from.
-fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<usize> {
+fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>], passes: Passes) -> Option<usize> {
     let elements = node.ty.elements();
     if let Op::Constant(_) = node.op {
         return Some(elements);
@@ -44,6 +49,7 @@ fn allowance(graph: &Graph, node: &Node, earlier: &[Option<usize>]) -> Option<us
         return None;
     }
     // These build indices, which are worth knowing at compile time.
-    let may_grow = matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
+    let is_index = passes.simplify && matches!(node.op, Op::Check(Check::Index { .. }, _));
+    let may_grow = is_index || matches!(node.op, Op::Concat(_) | Op::PtrToIndex);
     Some(if may_grow { elements.max(largest) } else { largest })
 }
