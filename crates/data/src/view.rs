@@ -217,12 +217,10 @@ vectorized! {
             return;
         }
         match table.row_bytes {
-            4 => pick_with(table, 4, picks, out, #[inline(always)] |from, to| copy_row::<4>(from, to)),
-            32 => pick_with(table, 32, picks, out, #[inline(always)] |from, to| copy_row::<32>(from, to)),
-            64 => pick_with(table, 64, picks, out, #[inline(always)] |from, to| copy_row::<64>(from, to)),
-            bytes => with_move!(bytes, MOVE => {
-                pick_with(table, bytes, picks, out, #[inline(always)] |from, to| copy_row::<MOVE>(from, to))
-            }),
+            4 => pick_with(table, 4, picks, out, copy_row::<4>),
+            32 => pick_with(table, 32, picks, out, copy_row::<32>),
+            64 => pick_with(table, 64, picks, out, copy_row::<64>),
+            bytes => with_move!(bytes, MOVE => pick_with(table, bytes, picks, out, copy_row::<MOVE>)),
         }
     }
 

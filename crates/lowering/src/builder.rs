@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
 
     /// Puts a grid where its operands lie, if they lie as it is cut, and otherwise on the next tiles.
     pub fn site(&mut self, grid: Grid, operands: &[Transfer]) -> Site {
-        let tiles = match exchange::anchor(&grid, operands) {
+        let tiles = match exchange::anchor(&grid, operands).filter(|tiles| placement::are_distinct(tiles)) {
             Some(tiles) => self.placer.stay(tiles),
             None => self.placer.take(grid.tiles()),
         };

@@ -1,6 +1,6 @@
 //! Which tiles a step or a variable gets, so that their memory fills evenly.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use zellige_machine::{Mapping, Target, Var};
@@ -78,4 +78,9 @@ impl Placer {
 /// The tiles that a variable is spread over.
 pub fn holders(tiles: usize, bytes: usize) -> usize {
     (bytes / LEAST_SHARD_BYTES).clamp(1, tiles)
+}
+
+/// A variable that was written in several trips has several shards on a tile.
+pub fn are_distinct(tiles: &[usize]) -> bool {
+    tiles.is_sorted_by(|a, b| a < b) || tiles.iter().collect::<HashSet<_>>().len() == tiles.len()
 }

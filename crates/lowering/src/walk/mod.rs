@@ -190,7 +190,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
-        if !is_free && !(fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id)) {
+        let is_left_to_reader = fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
+        if !is_free && !is_left_to_reader {
             formula = store(self.builder, formula).into();
         }
         if let Some(operand) = formula

@@ -252,14 +252,12 @@ impl Calls {
         if set.fold.is_none() {
             return cells_in(counts).for_each(|cell| self.add_task(set, [(gang_of(cell), Folding::default())], false));
         }
-        let [low, high] = halves(grid.lanes[0]);
-        let chains = if halves_count == 1 {
-            vec![low.start..high.end]
-        } else {
-            vec![low, high]
-        };
+        let mut chains = halves(grid.lanes[0]);
+        if halves_count == 1 {
+            chains[0].end = grid.lanes[0];
+        }
         self.drains = drains(set, &gang_of([0; AXES]));
-        for (nth, lanes) in chains.into_iter().enumerate() {
+        for (nth, lanes) in chains.into_iter().take(halves_count).enumerate() {
             let along = fold_calls(set, lanes, gangs[0], self.drains);
             for cell in cells_in(counts.clone()) {
                 let in_gang = |(first_axis, folding): &(Range<usize>, Folding)| {
