@@ -1,6 +1,6 @@
 //! What a strategy emits its steps through.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -132,7 +132,9 @@ impl<'a> Builder<'a> {
 
     /// Puts a grid where its operands lie, if they lie as it is cut, and otherwise on the next tiles.
     pub fn site(&mut self, grid: Grid, operands: &[Transfer]) -> Site {
-        let tiles = match exchange::anchor(&grid, operands) {
+        // An operand that was made over several supersteps has several shards on one tile.
+        let are_distinct = |tiles: &&Arc<[usize]>| tiles.iter().collect::<HashSet<_>>().len() == tiles.len();
+        let tiles = match exchange::anchor(&grid, operands).filter(are_distinct) {
             Some(tiles) => self.placer.stay(tiles),
             None => self.placer.take(grid.tiles()),
         };
