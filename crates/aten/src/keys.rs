@@ -12,6 +12,16 @@ pub(crate) fn guard(condition: Value) {
     require(condition, GUARD);
 }
 
+/// The elements as a vector.
+pub(crate) fn flat(value: Value) -> Value {
+    value.reshape(&[value.ty().elements()])
+}
+
+/// Whether at most one axis is not of size 1.
+fn is_line(value: Value) -> bool {
+    value.shape().iter().filter(|&&size| size != 1).count() <= 1
+}
+
 /// An index into `limit` rows, of the rank of the tensors that it is used with.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Keys {
@@ -29,8 +39,12 @@ impl Keys {
 
     /// A user's index, whose live elements must be in range.
     pub fn checked_where(index: Value, alive: Value, limit: usize) -> Self {
+        let shape = index.shape();
+        let is_one_line = is_line(index) && alive.shape() == shape;
+        let [index, alive] = [index, alive].map(|value| if is_one_line { flat(value) } else { value });
         // A live -1 must not pass for a dead element.
-        Self::of_live(where_(index.eq(-1), -2, index), alive, limit).in_range()
+        let keys = Self::of_live(where_(index.eq(-1), -2, index), alive, limit);
+        Self { index: if is_one_line { keys.index.reshape(&shape) } else { keys.index }, ..keys }.in_range()
     }
 
     /// Positions that are known to be in range where they are alive.
@@ -40,7 +54,7 @@ impl Keys {
 
     /// Checks the index even if no op uses it.
     fn in_range(self) -> Self {
-        self.over(&self.index.shape()).below(self.limit);
+        self.with_index(if is_line(self.index) { flat(self.index) } else { self.index }).below(self.limit);
         self
     }
 
@@ -53,13 +67,22 @@ impl Keys {
 
     /// The entries of a vector of rows that the keys name.
     pub fn through(self, rows: Value) -> Self {
-        let flat = self.index.reshape(&[self.index.ty().elements()]);
-        let found = ops::Keys::skipping(flat).index_select(rows, 0).reshape(&self.index.shape());
+        let found = ops::Keys::skipping(flat(self.index)).index_select(rows, 0).reshape(&self.index.shape());
         Self::of_live(found, self.index.ge(0), self.limit)
     }
 
-    fn over(self, shape: &[usize]) -> ops::Keys {
-        let index = self.index.expand(shape);
+    /// Whether there is one key for each row along `axis`.
+    fn is_along(self, axis: usize) -> bool {
+        self.index.shape()[axis] == self.index.ty().elements()
+    }
+
+    /// The keys of tensors of this shape. Keys for whole rows are the same vector whatever the rank, so that all the
+    /// ops on one index share its check and its sort.
+    fn over(self, shape: &[usize], axis: usize) -> ops::Keys {
+        self.with_index(if self.is_along(axis) { flat(self.index) } else { self.index.expand(shape) })
+    }
+
+    fn with_index(self, index: Value) -> ops::Keys {
         if self.skips { ops::Keys::skipping(index) } else { ops::Keys::new(index) }
     }
 
@@ -72,23 +95,26 @@ impl Keys {
 
     /// The row of `source` that each key names, or zeros.
     pub fn gather(self, source: Value, axis: usize) -> Value {
+        if self.is_along(axis) {
+            return self.with_index(flat(self.index)).index_select(source, axis as isize);
+        }
         let source = self.beside(source, Some(axis));
         let mut shape = source.shape();
         shape[axis] = self.index.shape()[axis];
-        self.over(&shape).gather(source, axis as isize)
+        self.over(&shape, axis).gather(source, axis as isize)
     }
 
     pub fn reduce(self, reduction: Reduction, members: Value, axis: usize) -> Value {
         let members = self.beside(members, None);
-        self.over(&members.shape()).scatter(members, axis as isize, self.limit, reduction)
+        self.over(&members.shape(), axis).scatter(members, axis as isize, self.limit, reduction)
     }
 
     pub fn add_onto(self, target: Value, members: Value, axis: usize) -> Value {
-        self.over(&members.shape()).scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
+        self.over(&members.shape(), axis).scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
     }
 
     pub fn softmax(self, members: Value, axis: usize) -> Value {
-        self.over(&members.shape()).softmax(members, axis as isize, self.limit)
+        self.over(&members.shape(), axis).softmax(members, axis as isize, self.limit)
     }
 
     /// How many keys name each row, as i32.

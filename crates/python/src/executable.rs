@@ -30,9 +30,10 @@ impl Graph {
         std::iter::once(&self.traced.graph).chain(&self.traced.update)
     }
 
-    /// The positions of the parameters that a call changes.
-    fn assigned(&self) -> Vec<usize> {
-        let assigned: HashSet<&Parameter> = self.sections().flat_map(|graph| graph.assigned()).collect();
+    /// The positions of the parameters that a call changes. Compiling may add the seed to those that were recorded.
+    fn assigned(&self, program: &zellige::Program) -> Vec<usize> {
+        let sections = self.sections().chain([&program.traced().graph]);
+        let assigned: HashSet<&Parameter> = sections.flat_map(|graph| graph.assigned()).collect();
         (0..self.parameters.len()).filter(|&position| assigned.contains(&self.parameters[position])).collect()
     }
 }
@@ -111,7 +112,7 @@ impl Executable {
         program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
-            assigned: graph.assigned(),
+            assigned: graph.assigned(&program),
             host_bytes_per_second: settings.host_bytes_per_second,
             device: Mutex::new(Device { program, residents: Vec::new(), latest: None }),
         })

@@ -195,12 +195,13 @@ impl Program {
             return executable.results(py, outputs).map(Some);
         }
         let mut stats = outputs.stats.clone();
-        stats.transfer_seconds += self.reload_seconds(&device, &self.stamps(&seen));
+        let stamps = self.stamps(&seen);
+        stats.transfer_seconds += self.reload_seconds(&device, &stamps);
         let outs = outputs.outs().map(|(input, tensor)| (input, tensor.clone())).collect();
         // The results come first, since one may be lent from a tensor that is about to change.
         let results = executable.results(py, outputs)?;
         self.write_back(py, &seen, outs)?;
-        device.residents = self.stamps(&seen);
+        device.residents = if executable.assigned.is_empty() { stamps } else { self.stamps(&seen) };
         device.latest = Some((stats, started.elapsed().as_secs_f64()));
         Ok(Some(results))
     }

@@ -40,6 +40,14 @@ def test_a_seed_repeats_and_calls_differ():
     assert first != second and sorted(first) == list(range(20))
 
 
+def test_stochastic_rounding_differs_from_call_to_call():
+    options = small()
+    options.Precision.enableStochasticRounding(True)
+    model = on_tiles(torch.Tensor.half, options)
+    x = torch.full((200,), 1 + 2.0**-11)
+    assert not model(x).equal(model(x))
+
+
 def test_a_branch_may_depend_on_a_random_number():
     model = on_tiles(lambda x: x + 1 if torch.rand(()) < 0.5 else x - 1)
     assert {int(model(torch.zeros(()))) for _ in range(20)} == {-1, 1}

@@ -61,6 +61,11 @@ def test_an_input_with_gaps_or_of_a_narrow_type_is_written_back():
     matches(lambda x: x.add_(200), (torch.tensor([1, 100], dtype=torch.uint8),))
 
 
+def test_a_negative_index_in_a_later_call():
+    x = torch.randn(3, 4)
+    matches(lambda x, index: (x[index], x[index, index]), *[(x, torch.tensor(at)) for at in ([1], [-1], [2])], compilations=2)
+
+
 INDICES = [
     (torch.tensor([2, -1, 0]),),
     (slice(None), torch.tensor([[0, 1], [3, 2]])),

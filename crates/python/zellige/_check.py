@@ -53,13 +53,14 @@ def expected(job: Job, arguments: Structure, tensors: Sequence[Tensor]) -> tuple
         with plain_kernels(), leaving_no_trace(watched), run.activated(), torch.set_grad_enabled(needs_grad):
             args, kwargs = unflatten(arguments, iter(copies))
             flatten(job.model(*args, **kwargs or {}), results)
+            # A reversible layer frees its results in the backward pass.
+            kept = [result.detach().clone() for result in results]
             gradients = job.training.gradients(run, results, torch.ones(())) if job.training else {}
-            results = [result.detach().clone() for result in results]
     finally:
         watched.undo()
         watched.undo_draws()
     names = {key: name for key, (name, _) in watched.tensors.items()}
-    return results, {names.get(id(weight), f"weight {at}"): found for at, (weight, found) in enumerate(gradients.items())}
+    return kept, {names.get(id(weight), f"weight {at}"): found for at, (weight, found) in enumerate(gradients.items())}
 
 
 def _largest(tensor: Tensor) -> float:

@@ -12,7 +12,7 @@ use super::reshape::{flattened, under};
 use super::views::Window;
 use crate::call::Call;
 use crate::dim::{Dim, alive_along, along, capacities};
-use crate::keys::Keys;
+use crate::keys::{Keys, flat};
 use crate::size::Sizes;
 use crate::traced::{Known, Segments, Traced, aligned, common_dim};
 use crate::{ScalarType, refuse};
@@ -53,12 +53,12 @@ fn masked_axis(index: &Traced, axis: usize) -> Option<&Dim> {
 fn nonzero(call: &Call<'_>) -> Traced {
     let sizes = call.sizes;
     let mask = call.this().cast(ScalarType::Bool);
-    let flat = flattened(sizes, &mask);
-    let dim = sizes.masked(&flat.dims[0], flat.value, flat.identity, call.results[0].shape[0]);
+    let line = flattened(sizes, &mask);
+    let dim = sizes.masked(&line.dims[0], line.value, line.identity, call.results[0].shape[0]);
     let dims = vec![dim, Dim::Static(mask.rank())];
-    let mut left = flat.dims[0].ranks().cast(DType::I64).unsqueeze(1);
+    let mut left = line.dims[0].ranks().cast(DType::I64).unsqueeze(1);
     if mask.rank() <= 1 {
-        return Traced::new(left, dims).knowing(Known::Positions(flat.dims[0].clone()));
+        return Traced::new(left, dims).knowing(Known::Positions(line.dims[0].clone()));
     }
     let mut coordinates = Vec::new();
     for dim in mask.dims.iter().rev() {
@@ -76,9 +76,11 @@ fn position(call: &Call<'_>) -> Traced {
     if matches!(&index.known, Known::Positions(masked) if masked.size() == size) {
         return index;
     }
-    let given = index.narrow_as(DType::I64);
-    let from_start = where_(given.lt(0), given + call.sizes.value(&size), given);
-    let position = Traced::new(if call.flag("wraps") { from_start } else { given }, index.dims);
+    let mut position = index.cast(ScalarType::Int64);
+    if call.flag("wraps") {
+        let given = position.narrow();
+        position = Traced::new(where_(given.lt(0), given + call.sizes.value(&size), given), index.dims);
+    }
     if call.flag("checked") {
         keys(call.sizes, &position.with_an_axis(), 0, &call.sizes.packed(&size));
     }
@@ -243,7 +245,6 @@ fn overwritten(old: Value, keys: &Keys, members: &Traced, axis: usize) -> Value 
 
 /// `target`, with the live elements of `new` at these row-major addresses.
 pub(super) fn put(target: Value, addresses: &Traced, new: &Traced) -> Value {
-    let flat = |value: Value| value.reshape(&[value.ty().elements()]);
     let rows = flat(addresses.cleaned(&(0..addresses.rank()).collect::<Vec<_>>(), -1.0));
     let keys = Keys::of_live(rows, rows.ge(0), target.ty().elements());
     overwritten(flat(target), &keys, &Traced::of(flat(new.value)), 0).reshape(&target.shape())

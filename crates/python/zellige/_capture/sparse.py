@@ -138,8 +138,10 @@ def _product(left: Tensor, right: Tensor, reduce: str = "sum") -> Tensor:
 
 def _scaled(left: Any, right: Any) -> Sparse:
     matrix, factor = (left, right) if isinstance(left, Sparse) else (right, left)
+    if isinstance(factor, Sparse):
+        return _of_dense(matrix.dense() * factor.dense(), matrix.pattern() * factor.pattern() > 0, matrix.form)
     if isinstance(factor, Tensor):
-        factor = (factor.dense() if isinstance(factor, Sparse) else factor.expand(matrix.sizes))[matrix.rows, matrix.columns]
+        factor = factor.expand(matrix.sizes)[matrix.rows, matrix.columns]
     scaled: Sparse = matrix.with_entries(matrix.entries * factor)
     return scaled
 
@@ -190,5 +192,6 @@ METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("matmul", "__matmul__", "mm", "spmm", "_sparse_mm"), _product),
     "mul": _scaled,
     "add": _sum,
-    **{name: _of_entries(name) for name in ("detach", "clone", "to", "float", "double", "half", "neg", "abs")},
+    "sub": lambda left, right: _sum(left, _scaled(right, -1) if isinstance(right, Sparse) else -right),
+    **{name: _of_entries(name) for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs")},
 }

@@ -7,11 +7,24 @@ import torch
 from torch import Tensor
 
 from .._capture import primitives
+from .._capture.bounded import eager
+from .._capture.recording import current, unseen
 from .registry import along, aten, decomposes, iota, resized
 
 
 def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _from_start(index: Tensor, size: Any, checked: bool) -> Tensor:
+    """An index without negative entries is left as it is, so that it shares its sort with its other uses.
+
+    If a later call has one, the device's check of the index fails, and that call is captured anew.
+    """
+    with unseen():
+        has_negative = bool((eager(index) < 0).any())
+    position: Tensor = primitives.position(index, size, has_negative or current().choices.parts > 1, checked)
+    return position
 
 
 class Rows(NamedTuple):
@@ -38,7 +51,7 @@ class Rows(NamedTuple):
                 raise IndexError(f"the shape of the mask {list(index.shape)} does not match the tensor's {sizes}")
             axes += covered
             parts.append((index.flatten().nonzero().select(1, 0) if _is_mask(index) else index, math.prod(sizes)))
-        positions = [primitives.position(part, size, True, len(parts) > 1) for part, size in parts]
+        positions = [_from_start(part, size, len(parts) > 1) for part, size in parts]
         merged = positions[0]
         for position, (_, size) in zip(positions[1:], parts[1:]):
             merged = merged * size + position
@@ -96,7 +109,7 @@ def index_reduce(self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: 
 @decomposes(aten.index_fill)
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     lined = self.view(self.shape or [1])
-    rows = primitives.position(index.flatten(), lined.shape[dim], True, False)
+    rows = _from_start(index.flatten(), lined.shape[dim], False)
     return index_copy(lined, dim, rows, lined.new_empty(resized(lined, dim, rows.shape[0])).fill_(value)).view(self.shape)
 
 
