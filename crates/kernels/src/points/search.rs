@@ -1,5 +1,7 @@
 //! The nearest points to a query.
 
+use std::hint::select_unpredictable;
+
 use num_traits::Bounded;
 use zellige_data::vectorized;
 
@@ -11,6 +13,8 @@ use crate::number::Real;
 const SHORT_LIST: usize = 32;
 
 vectorized! {
+    wide:
+
     /// Merges the points nearest to `query` into the sorted list `nearest`, visiting the nearest boxes first.
     /// Only entries above `floor` count. `gaps` has room for each box. Returns how many buckets were visited, and how many points entered the list.
     pub fn search<T: Real>(buckets: Buckets<'_, T>, query: &[T], nearest: &mut [T::Ranked], floor: Option<T::Ranked>, gaps: &mut [T]) -> (usize, usize) {
@@ -66,9 +70,9 @@ fn search_in<T: Real, const SLOTS: usize, const N: usize>(
             },
         ) {
             let entry = distances[slot].ranked(ids[slot] as u32);
-            if entry < nearest[last] && floor.is_none_or(|floor| entry > floor) {
+            if floor.is_none_or(|floor| entry > floor) {
+                inserted += usize::from(entry < nearest[last]);
                 insert(nearest, entry);
-                inserted += 1;
             }
         }
     }
@@ -97,20 +101,26 @@ fn bound_on_nearest<T: Real, const SLOTS: usize>(distances: &[T; SLOTS], k: usiz
     bytemuck::cast(bound)
 }
 
-/// Puts an entry in a sorted list, whose last entry it beats.
+/// Puts an entry in a sorted list, unless it would come after the last.
 #[inline(always)]
-fn insert<R: Ord + Copy>(list: &mut [R], entry: R) {
-    let mut place = list.len() - 1;
-    if place > SHORT_LIST {
-        let start = list.partition_point(|&other| other < entry);
-        list.copy_within(start..place, start + 1);
-        place = start;
+fn insert<R: Ord + Copy>(list: &mut [R], mut entry: R) {
+    if list.len() > SHORT_LIST {
+        let last = list.len() - 1;
+        if entry < list[last] {
+            let place = list.partition_point(|&other| other < entry);
+            list.copy_within(place..last, place + 1);
+            list[place] = entry;
+        }
+        return;
     }
-    while place > 0 && entry < list[place - 1] {
-        list[place] = list[place - 1];
-        place -= 1;
+    // Passing over the whole list is quicker than a branch that cannot be predicted.
+    for own in list {
+        let is_nearer = entry < *own;
+        (*own, entry) = (
+            select_unpredictable(is_nearer, entry, *own),
+            select_unpredictable(is_nearer, *own, entry),
+        );
     }
-    list[place] = entry;
 }
 
 /// The first position of a value that is there, found without branches.
