@@ -34,7 +34,12 @@ pub(crate) struct Keys {
 impl Keys {
     /// A user's index, all of which must be in range.
     pub fn checked(index: Value, limit: usize) -> Self {
-        Self { index, limit, skips: false }.in_range()
+        Self {
+            index,
+            limit,
+            skips: false,
+        }
+        .in_range()
     }
 
     /// A user's index, whose live elements must be in range.
@@ -44,17 +49,34 @@ impl Keys {
         let [index, alive] = [index, alive].map(|value| if is_one_line { flat(value) } else { value });
         // A live -1 must not pass for a dead element.
         let keys = Self::of_live(where_(index.eq(-1), -2, index), alive, limit);
-        Self { index: if is_one_line { keys.index.reshape(&shape) } else { keys.index }, ..keys }.in_range()
+        Self {
+            index: if is_one_line {
+                keys.index.reshape(&shape)
+            } else {
+                keys.index
+            },
+            ..keys
+        }
+        .in_range()
     }
 
     /// Positions that are known to be in range where they are alive.
     pub fn of_live(positions: Value, alive: Value, limit: usize) -> Self {
-        Self { index: where_(alive, positions, -1), limit, skips: true }
+        Self {
+            index: where_(alive, positions, -1),
+            limit,
+            skips: true,
+        }
     }
 
     /// Checks the index even if no op uses it.
     fn in_range(self) -> Self {
-        self.with_index(if is_line(self.index) { flat(self.index) } else { self.index }).below(self.limit);
+        self.with_index(if is_line(self.index) {
+            flat(self.index)
+        } else {
+            self.index
+        })
+        .below(self.limit);
         self
     }
 
@@ -62,12 +84,17 @@ impl Keys {
     pub fn stretched(self, axis: usize, len: usize) -> Self {
         let mut shape = self.index.shape();
         shape[axis] = len;
-        Self { index: self.index.expand(&shape), ..self }
+        Self {
+            index: self.index.expand(&shape),
+            ..self
+        }
     }
 
     /// The entries of a vector of rows that the keys name.
     pub fn through(self, rows: Value) -> Self {
-        let found = ops::Keys::skipping(flat(self.index)).index_select(rows, 0).reshape(&self.index.shape());
+        let found = ops::Keys::skipping(flat(self.index))
+            .index_select(rows, 0)
+            .reshape(&self.index.shape());
         Self::of_live(found, self.index.ge(0), self.limit)
     }
 
@@ -79,11 +106,19 @@ impl Keys {
     /// The keys of tensors of this shape. Keys for whole rows are the same vector whatever the rank, so that all the
     /// ops on one index share its check and its sort.
     fn over(self, shape: &[usize], axis: usize) -> ops::Keys {
-        self.with_index(if self.is_along(axis) { flat(self.index) } else { self.index.expand(shape) })
+        self.with_index(if self.is_along(axis) {
+            flat(self.index)
+        } else {
+            self.index.expand(shape)
+        })
     }
 
     fn with_index(self, index: Value) -> ops::Keys {
-        if self.skips { ops::Keys::skipping(index) } else { ops::Keys::new(index) }
+        if self.skips {
+            ops::Keys::skipping(index)
+        } else {
+            ops::Keys::new(index)
+        }
     }
 
     /// A tensor, stretched to the keys along every axis where they are longer but `except`.
@@ -106,15 +141,18 @@ impl Keys {
 
     pub fn reduce(self, reduction: Reduction, members: Value, axis: usize) -> Value {
         let members = self.beside(members, None);
-        self.over(&members.shape(), axis).scatter(members, axis as isize, self.limit, reduction)
+        self.over(&members.shape(), axis)
+            .scatter(members, axis as isize, self.limit, reduction)
     }
 
     pub fn add_onto(self, target: Value, members: Value, axis: usize) -> Value {
-        self.over(&members.shape(), axis).scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
+        self.over(&members.shape(), axis)
+            .scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
     }
 
     pub fn softmax(self, members: Value, axis: usize) -> Value {
-        self.over(&members.shape(), axis).softmax(members, axis as isize, self.limit)
+        self.over(&members.shape(), axis)
+            .softmax(members, axis as isize, self.limit)
     }
 
     /// How many keys name each row, as i32.

@@ -4,20 +4,36 @@ use zellige_aten::{Argument, GUARD, Recorder, Recording, Relation, ScalarType, S
 use zellige_graph::{Error, Graph, Origin, Result, Tensor, Trace, TraceOptions};
 
 fn ty(dtype: ScalarType, shape: &[usize]) -> TensorType {
-    TensorType { dtype, shape: shape.to_vec() }
+    TensorType {
+        dtype,
+        shape: shape.to_vec(),
+    }
 }
 
 fn int(value: i64) -> Argument<Slot> {
     Argument::Int(value.into())
 }
 
-fn call<const N: usize>(recording: &mut Recording, op: &str, arguments: [(&str, Argument<Slot>); N], result: TensorType) -> Slot {
-    recording.call(op, &arguments.map(|(name, value)| (name.into(), value)).into(), &[result])[0]
+fn call<const N: usize>(
+    recording: &mut Recording,
+    op: &str,
+    arguments: [(&str, Argument<Slot>); N],
+    result: TensorType,
+) -> Slot {
+    recording.call(
+        op,
+        &arguments.map(|(name, value)| (name.into(), value)).into(),
+        &[result],
+    )[0]
 }
 
 fn record(steps: impl FnOnce(&mut Recording)) -> Graph {
     let origin = || Origin::new("test", "", zellige_data::Source::caller());
-    let options = TraceOptions { evaluate: zellige_native::evaluate, training: false, seed: None };
+    let options = TraceOptions {
+        evaluate: zellige_native::evaluate,
+        training: false,
+        seed: None,
+    };
     let mut recorder = Recorder::new(Trace::begin(options));
     recorder.step(origin(), steps).unwrap().unwrap();
     recorder.finish(origin()).unwrap().unwrap().finish()
@@ -33,8 +49,18 @@ fn run(graph: &Graph, inputs: &[&Tensor]) -> Result<Vec<Vec<f64>>> {
 fn masked(recording: &mut Recording) -> Slot {
     let x = Argument::Tensor(recording.input(&ty(ScalarType::Float32, &[3])));
     let mask = Argument::Tensor(recording.input(&ty(ScalarType::Bool, &[3])));
-    let column = Argument::Tensor(call(recording, "nonzero", [("self", mask)], ty(ScalarType::Int64, &[2, 1])));
-    let rows = call(recording, "select", [("self", column), ("dim", int(1)), ("index", int(0))], ty(ScalarType::Int64, &[2]));
+    let column = Argument::Tensor(call(
+        recording,
+        "nonzero",
+        [("self", mask)],
+        ty(ScalarType::Int64, &[2, 1]),
+    ));
+    let rows = call(
+        recording,
+        "select",
+        [("self", column), ("dim", int(1)), ("index", int(0))],
+        ty(ScalarType::Int64, &[2]),
+    );
     let arguments = [("self", x), ("dim", int(0)), ("index", Argument::Tensor(rows))];
     call(recording, "index_select", arguments, ty(ScalarType::Float32, &[2]))
 }
@@ -79,9 +105,22 @@ fn a_write_through_a_view_wraps_and_reaches_the_input() {
     let graph = record(|recording| {
         let bytes = |len| ty(ScalarType::UInt8, &[len]);
         let x = Argument::Tensor(recording.input(&bytes(4)));
-        let odd = call(recording, "slice", [("self", x), ("dim", int(0)), ("start", int(1)), ("step", int(2))], bytes(2));
-        let sum = call(recording, "add", [("self", Argument::Tensor(odd)), ("other", int(200))], bytes(2));
+        let odd = call(
+            recording,
+            "slice",
+            [("self", x), ("dim", int(0)), ("start", int(1)), ("step", int(2))],
+            bytes(2),
+        );
+        let sum = call(
+            recording,
+            "add",
+            [("self", Argument::Tensor(odd)), ("other", int(200))],
+            bytes(2),
+        );
         recording.copy(odd, sum);
     });
-    assert_eq!(run(&graph, &[&Tensor::from([1, 2, 3, 100])]).unwrap(), [[1.0, 202.0, 3.0, 44.0]]);
+    assert_eq!(
+        run(&graph, &[&Tensor::from([1, 2, 3, 100])]).unwrap(),
+        [[1.0, 202.0, 3.0, 44.0]]
+    );
 }

@@ -85,8 +85,12 @@ impl Profile {
 
     /// The page, in a frame that keeps its styles and scripts apart from the notebook's.
     fn _repr_html_(&self, py: Python<'_>) -> PyResult<String> {
-        let page = py.import("html")?.call_method1("escape", (self.written(Format::Page)?,))?;
-        Ok(format!(r#"<iframe sandbox="allow-scripts" width="100%" height="900" style="border:0" srcdoc="{page}"></iframe>"#))
+        let page = py
+            .import("html")?
+            .call_method1("escape", (self.written(Format::Page)?,))?;
+        Ok(format!(
+            r#"<iframe sandbox="allow-scripts" width="100%" height="900" style="border:0" srcdoc="{page}"></iframe>"#
+        ))
     }
 
     fn __repr__(&self) -> String {

@@ -63,7 +63,11 @@ def test_an_input_with_gaps_or_of_a_narrow_type_is_written_back():
 
 def test_a_negative_index_in_a_later_call():
     x = torch.randn(3, 4)
-    matches(lambda x, index: (x[index], x[index, index]), *[(x, torch.tensor(at)) for at in ([1], [-1], [2])], compilations=2)
+    matches(
+        lambda x, index: (x[index], x[index, index]),
+        *[(x, torch.tensor(at)) for at in ([1], [-1], [2])],
+        compilations=2,
+    )
 
 
 INDICES = [

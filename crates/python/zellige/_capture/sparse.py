@@ -35,7 +35,9 @@ class Sparse(Tensor):
         wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)
         return wrapper
 
-    def __init__(self, rows: Tensor, columns: Tensor, entries: Tensor, sizes: Any, form: torch.layout, ordered: bool) -> None:
+    def __init__(
+        self, rows: Tensor, columns: Tensor, entries: Tensor, sizes: Any, form: torch.layout, ordered: bool
+    ) -> None:
         self.rows = rows.long()
         self.columns = columns.long()
         self.entries = entries
@@ -96,7 +98,9 @@ def _of_dense(values: Tensor, pattern: Tensor, form: torch.layout) -> Sparse:
     return Sparse(rows, columns, values[pattern], values.shape, COO, True).in_form(form)
 
 
-def _coo(indices: Any, values: Any, size: Any = None, *, is_coalesced: Any = None, dtype: Any = None, **_: Any) -> Sparse:
+def _coo(
+    indices: Any, values: Any, size: Any = None, *, is_coalesced: Any = None, dtype: Any = None, **_: Any
+) -> Sparse:
     indices = torch.as_tensor(indices)
     if indices.shape[0] != 2:
         raise Error("a sparse tensor must have two sparse axes")
@@ -150,7 +154,9 @@ def _sum(left: Tensor, right: Tensor) -> Tensor:
     if not (isinstance(left, Sparse) and isinstance(right, Sparse)):
         left, right = (side.dense() if isinstance(side, Sparse) else side for side in (left, right))
         return left + right
-    rows, columns, entries = (torch.cat([vars(left)[name], vars(right)[name]]) for name in ("rows", "columns", "entries"))
+    rows, columns, entries = (
+        torch.cat([vars(left)[name], vars(right)[name]]) for name in ("rows", "columns", "entries")
+    )
     return Sparse(rows, columns, entries, left.sizes, COO, False).in_form(left.form)
 
 
@@ -193,5 +199,8 @@ METHODS: dict[str, Callable[..., Any]] = {
     "mul": _scaled,
     "add": _sum,
     "sub": lambda left, right: _sum(left, _scaled(right, -1) if isinstance(right, Sparse) else -right),
-    **{name: _of_entries(name) for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs")},
+    **{
+        name: _of_entries(name)
+        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs")
+    },
 }
