@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import Net, close, matches, on_tiles, trains_alike
 from torch.nn import functional as F
 from torch_geometric import utils
 
 import zellige
+from support import Net, close, matches, on_tiles, trains_alike
 
 ROWS = 9
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from support import Net, close, matches, on_tiles, trains_alike
 
 VALUES = torch.tensor([1.0, 3, 2, 4, 5, 6])

@@ -1,14 +1,14 @@
 """Fixed-size batches, and a sample of PyG's layers."""
 
-import pyg_classes
 import pytest
 import torch
-from support import close, on_tiles, small
 from torch_geometric import utils
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import GCNConv, SAGEConv, global_mean_pool
 
+import pyg_classes
 import zellige
+from support import close, on_tiles, small
 from zellige.geometric import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
 
 

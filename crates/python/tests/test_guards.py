@@ -8,12 +8,12 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
-from support import Net, close, matches, on_tiles, small
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import GCNConv, SAGEConv
 
 import zellige
+from support import Net, close, matches, on_tiles, small
 
 SCALE = 1.0
 X = torch.linspace(-1, 2, 12).view(4, 3)

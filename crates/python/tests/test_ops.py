@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import close, on_tiles
 from torch import Tensor
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from support import close, on_tiles
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,17 +1,18 @@
 """Point-cloud ops, against plain loops."""
 
+import itertools
 import math
 
 import pytest
 import torch
-from support import Net, on_tiles, small
 
 import zellige
+from support import Net, on_tiles, small
 
 
 def farthest(points, ptr, ratio):
     picks = []
-    for start, end in zip(ptr, ptr[1:]):
+    for start, end in itertools.pairwise(ptr):
         distances = torch.full((end - start,), math.inf)
         for _ in range(math.ceil(round((end - start) * ratio, 9))):
             picks.append(start + int(distances.argmax()))
@@ -52,7 +53,7 @@ def test_a_random_start_keeps_each_cloud_to_itself(make):
     points = torch.rand(29, 3)
     first, second = model(points).tolist(), model(points).tolist()
     assert first != second
-    assert all(sorted(first[start:end]) == list(range(start, end)) for start, end in zip(ptr, ptr[1:]))
+    assert all(sorted(first[start:end]) == list(range(start, end)) for start, end in itertools.pairwise(ptr))
 
 
 def test_fps_inside_a_training_model():

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import close, on_tiles, small
 from torch.nn import functional as F
+
+from support import close, on_tiles, small
 
 DRAWS = 20_000
 

@@ -11,10 +11,10 @@ import threading
 
 import pytest
 import torch
-from support import Net, close, on_tiles, small
 from torch_geometric.utils import scatter, softmax
 
 import zellige
+from support import Net, close, on_tiles, small
 
 X = torch.linspace(-1, 2, 12).view(4, 3)
 INDEX = torch.tensor([0, 2, 0, 2])
@@ -154,7 +154,7 @@ def test_ctrl_c_stops_a_run_while_other_threads_go_on():
     with pytest.raises(KeyboardInterrupt):
         model(x)
     with pytest.raises(zellige.Error, match="not been called"):
-        model.stats
+        model.cycleCount()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

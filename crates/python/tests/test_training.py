@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 import torch
-from support import Net, batches, close, eager_step, on_tiles, small, trains_alike
 from torch import optim
 from torch.nn import functional as F
 
 import zellige
+from support import Net, batches, close, eager_step, on_tiles, small, trains_alike
 
 OPTIMIZERS = [
     partial(optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.1, nesterov=True),

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from support import Net, batches, matches, trains_alike
 
 VIEWS = {

@@ -135,7 +135,7 @@ def examine(making: str, arguments: str, seed: int = 0) -> Row:
     try:
         subject = Subject(making, arguments)
         copy.deepcopy(subject)(subject.inputs(seed))[1].backward()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return Row(name, Verdict.UNTRIED, reason_of(error))
     models = [zellige.inferenceModel(copy.deepcopy(subject).eval(), OPTIONS), zellige.trainingModel(subject, OPTIONS)]
     try:
@@ -144,7 +144,7 @@ def examine(making: str, arguments: str, seed: int = 0) -> Row:
                 model.check(subject.inputs(seed + step))
     except zellige.Mismatch as error:
         return Row(name, Verdict.WRONG, reason_of(error))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return Row(name, Verdict.REFUSED, reason_of(error))
     return Row(name, Verdict.STATIC if all(model.compilations == 1 for model in models) else Verdict.RECOMPILED)
 
@@ -168,12 +168,16 @@ def page(rows: list[Row]) -> str:
     lines = [
         "# The classes of torch_geometric.nn",
         "",
-        f"Of the {len(tried)} modules that run in eager PyG on a CPU, {right} match it on the tiles, and "
-        f"{counts[Verdict.STATIC]} of those keep one program for batches of one size. Some functions are listed too.",
+        (
+            f"Of the {len(tried)} modules that run in eager PyG on a CPU, {right} match it on the tiles, and "
+            f"{counts[Verdict.STATIC]} of those keep one program for batches of one size. Some functions are listed too."
+        ),
         "",
-        f"`crates/python/tools/pyg_classes.py` made this page with torch {torch.__version__} and PyG "
-        f"{torch_geometric.__version__}. It compares the results and the gradients of each call in `pyg_calls.txt` on "
-        f"{BATCHES} batches of {NODES} nodes, whose largest graphs have one size. Other settings of a class may differ.",
+        (
+            f"`crates/python/tools/pyg_classes.py` made this page with torch {torch.__version__} and PyG "
+            f"{torch_geometric.__version__}. It compares the results and the gradients of each call in `pyg_calls.txt` on "
+            f"{BATCHES} batches of {NODES} nodes, whose largest graphs have one size. Other settings of a class may differ."
+        ),
     ]
     for verdict in Verdict:
         chosen = sorted(row for row in rows if row.verdict is verdict)

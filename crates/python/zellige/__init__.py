@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import geometric as geometric
-    from ._api import *  # noqa: F403
+    from ._api import *
 
 
 def __getattr__(name: str) -> Any:

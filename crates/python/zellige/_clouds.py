@@ -1,5 +1,6 @@
 """Searches and sampling in batches of point clouds, inside a capture."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ def neighbors(x: Clouds, y: Clouds, k: int, radius: float | None = None) -> tupl
     ptr_x, ptr_y = x.constant_ptr(), y.constant_ptr()
     if ptr_x is None or ptr_y is None:
         return primitives.neighbors(*points, k, radius, None, None, x.batch(), y.batch()), True
-    smallest = min((end - start for start, end in zip(ptr_x, ptr_x[1:])), default=0)
+    smallest = min((end - start for start, end in itertools.pairwise(ptr_x)), default=0)
     is_full = radius is None and smallest >= k and (ptr_y[0], ptr_y[-1]) == (0, len(y.points))
     return primitives.neighbors(*points, k, radius, ptr_x, ptr_y, None, None), not is_full
 
@@ -92,7 +93,7 @@ def sample(clouds: Clouds, ratio: float | list[float], random_start: bool, dtype
     # Each cloud is turned, so that a random point is its first.
     ptr = torch.tensor(bounds)
     cloud = torch.tensor(
-        [number for number, (start, end) in enumerate(zip(bounds, bounds[1:])) for _ in range(start, end)]
+        [number for number, (start, end) in enumerate(itertools.pairwise(bounds)) for _ in range(start, end)]
     )
     starts, sizes = ptr[cloud], ptr.diff()[cloud]
     rows = starts + (torch.arange(bounds[0], bounds[-1]) - starts + _random_offsets(ptr.diff())[cloud]) % sizes

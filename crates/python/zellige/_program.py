@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -115,9 +114,10 @@ def plain_kernels() -> Iterator[None]:
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         stack.enter_context(torch.autograd._force_original_view_tracking(True))
-        if backend := sys.modules.get("torch_geometric.backend"):
+        backend: Any = sys.modules.get("torch_geometric.backend")
+        if backend:
             stack.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)
-            setattr(backend, "use_segment_matmul", False)
+            backend.use_segment_matmul = False
         # A cast that autocast keeps would hide the weight that it came from.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)

@@ -26,7 +26,7 @@ class Bounded(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: type[Bounded], eager: torch.Tensor, slot: Slot, sizes: list[Any]) -> Bounded:
+    def __new__(cls: type[Bounded], eager: torch.Tensor, slot: Slot, sizes: list[Any]) -> Bounded:  # noqa: PYI034
         wrapper: Bounded = torch.Tensor._make_wrapper_subclass(
             cls, eager.shape, dtype=eager.dtype, dispatch_sizes_strides_policy="sizes"
         )

@@ -31,7 +31,7 @@ class Sparse(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:
+    def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:  # noqa: PYI034
         wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)
         return wrapper
 

@@ -106,7 +106,7 @@ def _ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengt
     targets = torch.where(iota(targets.shape[1]) < target_lengths.unsqueeze(1), targets.long(), blank)
     labels = F.pad(torch.stack([torch.full_like(targets, blank), targets], 2).flatten(1), (0, 1), value=blank)
     states = iota(labels.shape[1])
-    may_skip = labels != F.pad(labels, (2, -2), value=blank) if len(states) > 1 else labels != labels
+    may_skip = labels != F.pad(labels, (2, 0), value=blank)[:, :-2]
     emitted = log_probs.gather(2, labels.expand(len(log_probs), -1, -1)).clamp(min=_IMPOSSIBLE)
     alpha = torch.where(states == 0, 0.0, _IMPOSSIBLE).to(log_probs.dtype).expand(labels.shape)
     for step, emission in enumerate(emitted):
