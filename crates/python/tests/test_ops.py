@@ -22,8 +22,8 @@ OTHER_TYPES = [torch.float16, torch.float64, torch.int64, torch.int32, torch.uin
 # Equal elements may come in any order from these, and narrow types have many.
 TIED = {"topk", "kthvalue", "mode", "median", "nanmedian", "sort", "argsort"}
 DEAD_ROWS = 3
-# The nuclear norm needs a factorisation.
-UNSUPPORTED_VARIANTS = {"nuc"}
+# The nuclear norm needs a factorisation, and a partial view reaches outside the tensor that it is given.
+UNSUPPORTED_VARIANTS = {"nuc", "partial_views"}
 
 
 def listed(heading):

@@ -113,7 +113,7 @@ def plain_kernels() -> Iterator[None]:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
-        stack.enter_context(torch.autograd._force_original_view_tracking(True))
+        stack.enter_context(torch.autograd._force_original_view_tracking(True))  # type: ignore[attr-defined]
         backend: Any = sys.modules.get("torch_geometric.backend")
         if backend:
             stack.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)

@@ -157,7 +157,7 @@ class Record(Leaf):
         return isinstance(other, Record) and (other.kind, other.fields) == (self.kind, self.fields)
 
     def build(self, tensors: Iterator[Tensor]) -> Any:
-        value = object.__new__(self.kind) if self.kind.__new__ is object.__new__ else self.kind.__new__(self.kind)
+        value: Any = object.__new__(self.kind) if self.kind.__new__ is object.__new__ else self.kind.__new__(self.kind)
         vars(value).update(unflatten(self.fields, tensors), **dict.fromkeys(self.backlinks))
         if is_graph(value):
             for store in value.stores:
@@ -202,7 +202,7 @@ def flatten(value: Any, tensors: list[Tensor], kept: Container[int] = (), depth:
         return Matrix(value, tensors)
     if isinstance(value, Tensor):
         # PyG's `EdgeIndex` and `Index` wrap a tensor with caches of their own.
-        tensors.append(value.as_tensor() if hasattr(kind, "as_tensor") else value)
+        tensors.append(value.as_tensor() if hasattr(value, "as_tensor") else value)
         return TENSOR
     return _leaf(value, tensors, kept, depth + 1)
 

@@ -229,7 +229,7 @@ class _Padder(torch.utils.data.Dataset[Any]):
             batch.graphs_mask = torch.arange(options.num_graphs) < len(graphs)
         return batch
 
-    def __getitem__(self, parts: list[list[int]]) -> Any:  # type: ignore[override]
+    def __getitem__(self, parts: list[list[int]]) -> Any:
         batch, *others = map(self._batch, parts)
         # A call cuts each of its tensors along the first axis.
         for store, *alike in zip(batch.stores, *(other.stores for other in others)) if others else ():

@@ -27,7 +27,7 @@ class Bounded(torch.Tensor):
 
     @staticmethod
     def __new__(cls: type[Bounded], eager: torch.Tensor, slot: Slot, sizes: list[Any]) -> Bounded:  # noqa: PYI034
-        wrapper: Bounded = torch.Tensor._make_wrapper_subclass(
+        wrapper: Bounded = torch.Tensor._make_wrapper_subclass(  # type: ignore[attr-defined]
             cls, eager.shape, dtype=eager.dtype, dispatch_sizes_strides_policy="sizes"
         )
         wrapper.become(eager, slot, sizes)
@@ -41,7 +41,7 @@ class Bounded(torch.Tensor):
     def dense_strides(self) -> list[Any]:
         """Strides without gaps, in the order of the eager tensor's."""
         axes = range(len(self.sizes))
-        order = axes if self.eager.is_contiguous() else sorted(axes, key=lambda axis: -self.eager.stride(axis))
+        order = axes if self.eager.is_contiguous() else sorted(axes, key=lambda axis: -self.eager.stride()[axis])
         strides: list[Any] = [1] * len(self.sizes)
         stride = 1
         for axis in reversed(order):
@@ -49,7 +49,7 @@ class Bounded(torch.Tensor):
             stride = stride * self.sizes[axis]
         return strides
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         with torch._C._DisableTorchDispatch():
             return repr(self.eager)
 

@@ -35,12 +35,12 @@ class Origins:
 
     def current(self) -> Origin:
         node = torch._C._current_autograd_node()
-        if node is not None and (forward := self._of_nodes.get(node._sequence_nr())):
+        if node is not None and (forward := self._of_nodes.get(node._sequence_nr())):  # type: ignore[attr-defined]
             origin = forward._replace(backward=True)
         else:
             origin = self._of_stack()
         # autograd makes an op's node before the op reaches the capture.
-        self._of_nodes.setdefault(torch.autograd._get_sequence_nr() - 1, origin)
+        self._of_nodes.setdefault(torch.autograd._get_sequence_nr() - 1, origin)  # type: ignore[attr-defined]
         return origin
 
     def _of_stack(self) -> Origin:

@@ -8,13 +8,13 @@ import torch
 from .. import _native
 from .recording import current, running
 
-_library = torch.library.Library("zellige", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("zellige", "DEF")
 
 
 def _primitive(signature: str) -> Callable[[Callable[..., torch.Tensor]], Any]:
     def define(compute: Callable[..., torch.Tensor]) -> Any:
-        _library.define(compute.__name__ + signature)  # type: ignore[no-untyped-call]
-        _library.impl(compute.__name__, compute, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        _library.define(compute.__name__ + signature)
+        _library.impl(compute.__name__, compute, "CompositeExplicitAutograd")
         return getattr(torch.ops.zellige, compute.__name__).default
 
     return define

@@ -18,10 +18,9 @@ def is_run_time_range(index: object) -> bool:
 
 def _mask(rows: Any, index: slice) -> Tensor:
     positions = torch.arange(rows)
-    start, stop = (bound if bound is None else bound + (bound < 0) * rows for bound in (index.start, index.stop))
-    if start is None or stop is None:
-        return positions < stop if start is None else positions >= start
-    return (positions >= start) & (positions < stop)
+    bounds = index.start if index.start is not None else 0, index.stop if index.stop is not None else rows
+    start, stop = (bound + (bound < 0) * rows if isinstance(bound, Tensor) or bound < 0 else bound for bound in bounds)
+    return torch.logical_and(positions >= start, positions < stop)
 
 
 def get_rows(capture: Capture, tensor: Tensor, index: slice) -> Tensor:

@@ -40,7 +40,7 @@ class Run(TorchDispatchMode):
     """One eager call of a model, in which random ops draw the device's numbers."""
 
     def __init__(self, model: object, seed: torch.Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.origins = Origins(model)
         self.seed = int(seed)
         self.draws = 0
@@ -250,7 +250,7 @@ class Capture(Run):
                 return
             if any(external.tensor is target and not external.is_argument for external in self.tensors.externals):
                 raise Error("the shape of a tensor that outlives the call cannot be changed in place")
-            target.set_(self.exact(new))
+            target.set_(self.exact(new))  # type: ignore[call-overload]
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with _disable_current_modes():

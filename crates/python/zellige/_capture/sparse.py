@@ -32,7 +32,7 @@ class Sparse(Tensor):
 
     @staticmethod
     def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:  # noqa: PYI034
-        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)
+        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)  # type: ignore[attr-defined]
         return wrapper
 
     def __init__(
@@ -46,7 +46,7 @@ class Sparse(Tensor):
         self.ordered = ordered
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise Error("a sparse tensor of a capture was used after its call")
 
     def with_entries(self, entries: Tensor) -> Sparse:

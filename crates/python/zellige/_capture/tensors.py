@@ -14,7 +14,7 @@ from .sparse import Sparse
 
 
 def storage_of(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -69,7 +69,7 @@ def _pyg_softmax(calls: list[Call]) -> Any:
         and padded.args[0] is sums.result
         and padded.args[1:] == (_SOFTMAX_EPSILON,)
     )
-    return SegmentSoftmax.apply(src, stretched.result, dim, sums.args[0].shape[dim]) if is_softmax else None
+    return SegmentSoftmax.apply(src, stretched.result, dim, sums.args[0].shape[dim]) if is_softmax else None  # type: ignore[no-untyped-call]
 
 
 PATTERNS["div"] = _pyg_softmax
@@ -147,7 +147,7 @@ def gather_csr(src: Tensor, ptr: Tensor, out: Tensor | None = None) -> Tensor:
 @_extends("pyg::softmax_csr")
 def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
     index = along(segment_of_rows(ptr, src.shape[dim]), dim, src.dim())
-    scores = SegmentSoftmax.apply(src, index.expand(src.shape), dim, ptr.shape[0])
+    scores = SegmentSoftmax.apply(src, index.expand(src.shape), dim, ptr.shape[0])  # type: ignore[no-untyped-call]
     return torch.where(index < ptr.shape[0] - 1, scores, 0)
 
 

@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     # Where the merged axis is, and how many axes it has.
     axis: int
     merged: int
-    index: Tensor
+    positions: Tensor
 
     @classmethod
     def of(cls, self: Tensor, indices: list[Tensor | None]) -> "Rows":
@@ -63,14 +63,14 @@ class Rows(NamedTuple):
         return tensor.permute(self.order).flatten(self.axis, self.axis + self.merged - 1)
 
     def picked_shape(self, merged: Tensor) -> list[Any]:
-        return [*merged.shape[: self.axis], *self.index.shape, *merged.shape[self.axis + 1 :]]
+        return [*merged.shape[: self.axis], *self.positions.shape, *merged.shape[self.axis + 1 :]]
 
 
 @decomposes(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     rows = Rows.of(self, indices)
     merged = rows.merge(self)
-    return merged.index_select(rows.axis, rows.index.flatten()).view(rows.picked_shape(merged))
+    return merged.index_select(rows.axis, rows.positions.flatten()).view(rows.picked_shape(merged))
 
 
 @decomposes(aten.index_put, aten._index_put_impl, aten._unsafe_index_put)
@@ -81,8 +81,8 @@ def index_put(
     merged = rows.merge(self)
     shape = rows.picked_shape(merged)
     values = values.view(values.shape[max(values.dim() - len(shape), 0) :]).to(self.dtype)
-    members = values.expand(shape).reshape(resized(merged, rows.axis, rows.index.numel()))
-    written = (index_add if accumulate else index_copy)(merged, rows.axis, rows.index.flatten(), members)
+    members = values.expand(shape).reshape(resized(merged, rows.axis, rows.positions.numel()))
+    written = (index_add if accumulate else index_copy)(merged, rows.axis, rows.positions.flatten(), members)
     inverse = sorted(range(self.dim()), key=rows.order.__getitem__)
     return written.reshape([self.shape[axis] for axis in rows.order]).permute(inverse)
 
@@ -121,13 +121,13 @@ def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
 
 @decomposes(aten.masked_select)
 def masked_select(self: Tensor, mask: Tensor) -> Tensor:
-    self, mask = torch.broadcast_tensors(self, mask)  # type: ignore[no-untyped-call]
+    self, mask = torch.broadcast_tensors(self, mask)
     return self.flatten()[mask.flatten()]
 
 
 @decomposes(aten.masked_scatter)
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    self, mask = torch.broadcast_tensors(self, mask)  # type: ignore[no-untyped-call]
+    self, mask = torch.broadcast_tensors(self, mask)
     rows = mask.flatten().nonzero().select(1, 0)
     return index_copy(self.flatten(), 0, rows, source.flatten().narrow(0, 0, rows.shape[0])).view(self.shape)
 

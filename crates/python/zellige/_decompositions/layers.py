@@ -9,7 +9,7 @@ from torch import Tensor
 from .._capture import primitives
 from .ordering import count_of_each
 from .reductions import segment_of_rows
-from .registry import along, aten, decomposes, widened
+from .registry import along, aten, decomposes, widened, with_defaults
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -103,7 +103,7 @@ _SUM, _MEAN, _MAX = range(3)
 @decomposes(aten._embedding_bag, aten._embedding_bag_forward_only)
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: Any) -> tuple[Tensor, ...]:
     """Also returns each index's bag, where the number of bags means none, each bag's size, and its winning rows."""
-    _, mode, _, scales, has_last, padding = (*settings, *(False, _SUM, False, None, False, -1)[len(settings) :])
+    _, mode, _, scales, has_last, padding = with_defaults(settings, False, _SUM, False, None, False, -1)
     count = len(indices)
     ptr = offsets if has_last else torch.cat([offsets, offsets.new_full([1], count)])
     size = len(ptr) - 1

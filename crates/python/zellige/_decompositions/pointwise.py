@@ -53,7 +53,7 @@ def shrink_backward(gradient: Tensor, self: Tensor, threshold: float) -> Tensor:
 
 @decomposes(aten.erfc)
 def erfc(self: Tensor) -> Tensor:
-    return (1 - self.double().erf()).to(_as_float(self).dtype)
+    return torch.rsub(self.double().erf(), 1).to(_as_float(self).dtype)
 
 
 @decomposes(aten.erfinv)
@@ -136,7 +136,8 @@ def right_shift(self: Any, other: Any) -> Any:
 def _scaled_sum(self: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     if not product.is_floating_point():
         beta, alpha = int(beta), int(alpha)
-    return product * alpha if beta == 0 else product * alpha + self * beta
+    scaled = product.mul(alpha)
+    return scaled if beta == 0 else scaled + self.mul(beta)
 
 
 @decomposes(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)

@@ -30,7 +30,7 @@ def rand(size: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
 def randn(size: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     """The Box-Muller transform."""
     radius = (-2 * (1 - _draw(size)).log()).sqrt()
-    return (radius * (2 * math.pi * _draw(size)).cos()).to(dtype or torch.get_default_dtype())
+    return torch.mul(radius, torch.cos(2 * math.pi * _draw(size))).to(dtype or torch.get_default_dtype())
 
 
 @decomposes(aten.randint)
@@ -40,7 +40,7 @@ def randint(*args: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
         raise RuntimeError(f"there is no integer from {low} and below {high}")
     fraction = _draw(size).double() + _draw(size).double() / 2**_BITS_IN_A_DRAW
     span = fraction.new_full((), high) - low
-    return ((fraction * span).floor() + low).to(dtype or torch.int64)
+    return torch.add((fraction * span).floor(), low).to(dtype or torch.int64)
 
 
 decomposes(aten.rand_like)(lambda self, dtype=None, **_: rand(self.shape, dtype or self.dtype))

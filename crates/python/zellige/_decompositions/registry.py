@@ -45,3 +45,8 @@ def resized(tensor: torch.Tensor, dim: int, size: Any) -> list[Any]:
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor in the type that torch computes in."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def with_defaults(given: tuple[Any, ...], *defaults: Any) -> list[Any]:
+    """torch leaves out the last arguments of a call where they have their defaults."""
+    return [*given, *defaults[len(given) :]]

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from .._capture.recording import current, unseen
 from .._native import Error
-from .registry import aten, decomposes, iota, widened
+from .registry import aten, decomposes, iota, widened, with_defaults
 
 
 def _each(setting: Sequence[int] | int, rank: int) -> list[int]:
@@ -219,7 +219,7 @@ def _register_pools(rank: int) -> None:
     def averaging(
         x: Tensor, kernel: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, *counting: Any
     ) -> tuple[Windows, Any]:
-        counts_padding, divisor = (*counting, *(True, None)[len(counting) :])
+        counts_padding, divisor = with_defaults(counting, True, None)
         windows = Windows(x.shape[-rank:], kernel, stride, padding, 1, ceil)
         pads = _each(padding, rank)
         counted = Windows([n + 2 * pad for n, pad in zip(windows.sizes, pads)], kernel, stride, 0, 1, ceil)
