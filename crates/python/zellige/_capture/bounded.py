@@ -49,7 +49,7 @@ class Bounded(torch.Tensor):
             stride = stride * self.sizes[axis]
         return strides
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         with torch._C._DisableTorchDispatch():
             return repr(self.eager)
 

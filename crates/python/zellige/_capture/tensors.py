@@ -104,13 +104,13 @@ class Tensors:
 
     def bind(self, tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
         """Makes an eager tensor stand for a slot, and returns what the model should see."""
+        if (storage := storage_of(tensor)) not in self._made:
+            self._made[storage] = StorageWeakRef(tensor.untyped_storage())
         sizes = self.sizes(slot)
         if not all(isinstance(size, int) for size in sizes):
             self.has_bounded = True
             return Bounded(tensor, slot, sizes)
         self._slots[place_of(tensor)] = slot
-        if (storage := storage_of(tensor)) not in self._made:
-            self._made[storage] = StorageWeakRef(tensor.untyped_storage())
         return tensor
 
     def sizes(self, slot: Slot) -> list[Any]:
