@@ -201,6 +201,6 @@ METHODS: dict[str, Callable[..., Any]] = {
     "sub": lambda left, right: _sum(left, _scaled(right, -1) if isinstance(right, Sparse) else -right),
     **{
         name: _of_entries(name)
-        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs")
+        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs", "sign")
     },
 }
