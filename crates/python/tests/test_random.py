@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import close, on_tiles, small
 from torch.nn import functional as F
+
+from support import close, on_tiles, small
 
 DRAWS = 20_000
 
@@ -38,6 +39,14 @@ def test_a_seed_repeats_and_calls_differ():
     first, second = two_calls(1)
     assert [first, second] == two_calls(1) != two_calls(2)
     assert first != second and sorted(first) == list(range(20))
+
+
+def test_stochastic_rounding_differs_from_call_to_call():
+    options = small()
+    options.Precision.enableStochasticRounding(True)
+    model = on_tiles(torch.Tensor.half, options)
+    x = torch.full((200,), 1 + 2.0**-11)
+    assert not model(x).equal(model(x))
 
 
 def test_a_branch_may_depend_on_a_random_number():

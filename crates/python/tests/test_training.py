@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 import torch
-from support import Net, batches, close, eager_step, on_tiles, small, trains_alike
 from torch import optim
 from torch.nn import functional as F
 
 import zellige
+from support import Net, batches, close, eager_step, on_tiles, small, trains_alike
 
 OPTIMIZERS = [
     partial(optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.1, nesterov=True),
@@ -140,10 +140,19 @@ LAYERS = {
     "cell": lambda: (torch.nn.LSTMCell(3, 4), lambda layer, x: layer(x)[0]),
     "attention": lambda: (torch.nn.TransformerEncoderLayer(3, 1, 4, 0), lambda layer, x: layer(x.view(3, 2, 3))),
     "batch_norm": lambda: (torch.nn.BatchNorm2d(3), lambda layer, x: layer(x.view(2, 3, 3, 1))),
-    "instance_norm": lambda: (torch.nn.InstanceNorm1d(3, track_running_stats=True, affine=True), lambda layer, x: layer(x.view(2, 3, 3))),
-    "convolution": lambda: (torch.nn.Conv2d(2, 4, 2, padding=1, groups=2), lambda layer, x: F.max_pool2d(layer(x.view(1, 2, 3, 3)), 2)),
+    "instance_norm": lambda: (
+        torch.nn.InstanceNorm1d(3, track_running_stats=True, affine=True),
+        lambda layer, x: layer(x.view(2, 3, 3)),
+    ),
+    "convolution": lambda: (
+        torch.nn.Conv2d(2, 4, 2, padding=1, groups=2),
+        lambda layer, x: F.max_pool2d(layer(x.view(1, 2, 3, 3)), 2),
+    ),
     "embedding": lambda: (torch.nn.Embedding(2, 3, max_norm=0.5), lambda layer, x: layer((x > 0).long())),
-    "weight_norm": lambda: (torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)), lambda layer, x: layer(x)),
+    "weight_norm": lambda: (
+        torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)),
+        lambda layer, x: layer(x),
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from support import Net, batches, matches, trains_alike
 
 VIEWS = {
@@ -59,6 +60,15 @@ def test_in_place_and_out_forms(function):
 def test_an_input_with_gaps_or_of_a_narrow_type_is_written_back():
     matches(lambda x: x.mul_(2).sum(), (torch.randn(6, 4)[::2, 1:],))
     matches(lambda x: x.add_(200), (torch.tensor([1, 100], dtype=torch.uint8),))
+
+
+def test_a_negative_index_in_a_later_call():
+    x = torch.randn(3, 4)
+    matches(
+        lambda x, index: (x[index], x[index, index]),
+        *[(x, torch.tensor(at)) for at in ([1], [-1], [2])],
+        compilations=2,
+    )
 
 
 INDICES = [

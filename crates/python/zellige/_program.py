@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -114,10 +113,11 @@ def plain_kernels() -> Iterator[None]:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
-        stack.enter_context(torch.autograd._force_original_view_tracking(True))
-        if backend := sys.modules.get("torch_geometric.backend"):
+        stack.enter_context(torch.autograd._force_original_view_tracking(True))  # type: ignore[attr-defined]
+        backend: Any = sys.modules.get("torch_geometric.backend")
+        if backend:
             stack.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)
-            setattr(backend, "use_segment_matmul", False)
+            backend.use_segment_matmul = False
         # A cast that autocast keeps would hide the weight that it came from.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)
@@ -132,7 +132,9 @@ def first_parts(tensors: Sequence[Tensor], parts: int, watched: Watched) -> list
             raise Error(f"tensors must be dense and on the CPU, and one is {tensor.layout} on {tensor.device}")
         if parts > 1 and (tensor.dim() == 0 or len(tensor) % parts):
             shape = list(tensor.shape)
-            raise Error(f"argument {position} has the shape {shape}, whose first axis does not divide into {parts} parts")
+            raise Error(
+                f"argument {position} has the shape {shape}, whose first axis does not divide into {parts} parts"
+            )
         if id(tensor) not in copies:
             part = tensor.detach()[: len(tensor) // parts] if parts > 1 else tensor.detach()
             strides = part.stride() if all(part.stride()) else part.contiguous().stride()
@@ -190,7 +192,9 @@ def record(
 
 
 class _Session:
-    def __init__(self, job: Job, arguments: Structure, tensors: Sequence[Tensor], corrections: Mapping[int, Tensor]) -> None:
+    def __init__(
+        self, job: Job, arguments: Structure, tensors: Sequence[Tensor], corrections: Mapping[int, Tensor]
+    ) -> None:
         self.job = job
         self.arguments = arguments
         self.given = tensors

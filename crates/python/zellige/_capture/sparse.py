@@ -31,11 +31,13 @@ class Sparse(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:
-        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)
+    def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:  # noqa: PYI034
+        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)  # type: ignore[attr-defined]
         return wrapper
 
-    def __init__(self, rows: Tensor, columns: Tensor, entries: Tensor, sizes: Any, form: torch.layout, ordered: bool) -> None:
+    def __init__(
+        self, rows: Tensor, columns: Tensor, entries: Tensor, sizes: Any, form: torch.layout, ordered: bool
+    ) -> None:
         self.rows = rows.long()
         self.columns = columns.long()
         self.entries = entries
@@ -44,7 +46,7 @@ class Sparse(Tensor):
         self.ordered = ordered
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise Error("a sparse tensor of a capture was used after its call")
 
     def with_entries(self, entries: Tensor) -> Sparse:
@@ -96,7 +98,9 @@ def _of_dense(values: Tensor, pattern: Tensor, form: torch.layout) -> Sparse:
     return Sparse(rows, columns, values[pattern], values.shape, COO, True).in_form(form)
 
 
-def _coo(indices: Any, values: Any, size: Any = None, *, is_coalesced: Any = None, dtype: Any = None, **_: Any) -> Sparse:
+def _coo(
+    indices: Any, values: Any, size: Any = None, *, is_coalesced: Any = None, dtype: Any = None, **_: Any
+) -> Sparse:
     indices = torch.as_tensor(indices)
     if indices.shape[0] != 2:
         raise Error("a sparse tensor must have two sparse axes")
@@ -138,8 +142,10 @@ def _product(left: Tensor, right: Tensor, reduce: str = "sum") -> Tensor:
 
 def _scaled(left: Any, right: Any) -> Sparse:
     matrix, factor = (left, right) if isinstance(left, Sparse) else (right, left)
+    if isinstance(factor, Sparse):
+        return _of_dense(matrix.dense() * factor.dense(), matrix.pattern() * factor.pattern() > 0, matrix.form)
     if isinstance(factor, Tensor):
-        factor = (factor.dense() if isinstance(factor, Sparse) else factor.expand(matrix.sizes))[matrix.rows, matrix.columns]
+        factor = factor.expand(matrix.sizes)[matrix.rows, matrix.columns]
     scaled: Sparse = matrix.with_entries(matrix.entries * factor)
     return scaled
 
@@ -148,7 +154,9 @@ def _sum(left: Tensor, right: Tensor) -> Tensor:
     if not (isinstance(left, Sparse) and isinstance(right, Sparse)):
         left, right = (side.dense() if isinstance(side, Sparse) else side for side in (left, right))
         return left + right
-    rows, columns, entries = (torch.cat([vars(left)[name], vars(right)[name]]) for name in ("rows", "columns", "entries"))
+    rows, columns, entries = (
+        torch.cat([vars(left)[name], vars(right)[name]]) for name in ("rows", "columns", "entries")
+    )
     return Sparse(rows, columns, entries, left.sizes, COO, False).in_form(left.form)
 
 
@@ -190,5 +198,9 @@ METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("matmul", "__matmul__", "mm", "spmm", "_sparse_mm"), _product),
     "mul": _scaled,
     "add": _sum,
-    **{name: _of_entries(name) for name in ("detach", "clone", "to", "float", "double", "half", "neg", "abs")},
+    "sub": lambda left, right: _sum(left, _scaled(right, -1) if isinstance(right, Sparse) else -right),
+    **{
+        name: _of_entries(name)
+        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs", "sign")
+    },
 }

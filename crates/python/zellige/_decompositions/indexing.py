@@ -7,11 +7,24 @@ import torch
 from torch import Tensor
 
 from .._capture import primitives
+from .._capture.bounded import eager
+from .._capture.recording import current, unseen
 from .registry import along, aten, decomposes, iota, resized
 
 
 def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _from_start(index: Tensor, size: Any, checked: bool) -> Tensor:
+    """An index without negative entries is left as it is, so that it shares its sort with its other uses.
+
+    If a later call has one, the device's check of the index fails, and that call is captured anew.
+    """
+    with unseen():
+        has_negative = bool((eager(index) < 0).any())
+    position: Tensor = primitives.position(index, size, has_negative or current().choices.parts > 1, checked)
+    return position
 
 
 class Rows(NamedTuple):
@@ -21,7 +34,7 @@ class Rows(NamedTuple):
     # Where the merged axis is, and how many axes it has.
     axis: int
     merged: int
-    index: Tensor
+    positions: Tensor
 
     @classmethod
     def of(cls, self: Tensor, indices: list[Tensor | None]) -> "Rows":
@@ -38,7 +51,7 @@ class Rows(NamedTuple):
                 raise IndexError(f"the shape of the mask {list(index.shape)} does not match the tensor's {sizes}")
             axes += covered
             parts.append((index.flatten().nonzero().select(1, 0) if _is_mask(index) else index, math.prod(sizes)))
-        positions = [primitives.position(part, size, True, len(parts) > 1) for part, size in parts]
+        positions = [_from_start(part, size, len(parts) > 1) for part, size in parts]
         merged = positions[0]
         for position, (_, size) in zip(positions[1:], parts[1:]):
             merged = merged * size + position
@@ -50,24 +63,26 @@ class Rows(NamedTuple):
         return tensor.permute(self.order).flatten(self.axis, self.axis + self.merged - 1)
 
     def picked_shape(self, merged: Tensor) -> list[Any]:
-        return [*merged.shape[: self.axis], *self.index.shape, *merged.shape[self.axis + 1 :]]
+        return [*merged.shape[: self.axis], *self.positions.shape, *merged.shape[self.axis + 1 :]]
 
 
 @decomposes(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     rows = Rows.of(self, indices)
     merged = rows.merge(self)
-    return merged.index_select(rows.axis, rows.index.flatten()).view(rows.picked_shape(merged))
+    return merged.index_select(rows.axis, rows.positions.flatten()).view(rows.picked_shape(merged))
 
 
 @decomposes(aten.index_put, aten._index_put_impl, aten._unsafe_index_put)
-def index_put(self: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, _unsafe: bool = False) -> Tensor:
+def index_put(
+    self: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, _unsafe: bool = False
+) -> Tensor:
     rows = Rows.of(self, indices)
     merged = rows.merge(self)
     shape = rows.picked_shape(merged)
     values = values.view(values.shape[max(values.dim() - len(shape), 0) :]).to(self.dtype)
-    members = values.expand(shape).reshape(resized(merged, rows.axis, rows.index.numel()))
-    written = (index_add if accumulate else index_copy)(merged, rows.axis, rows.index.flatten(), members)
+    members = values.expand(shape).reshape(resized(merged, rows.axis, rows.positions.numel()))
+    written = (index_add if accumulate else index_copy)(merged, rows.axis, rows.positions.flatten(), members)
     inverse = sorted(range(self.dim()), key=rows.order.__getitem__)
     return written.reshape([self.shape[axis] for axis in rows.order]).permute(inverse)
 
@@ -89,26 +104,30 @@ def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 @decomposes(aten.index_reduce)
-def index_reduce(self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True) -> Tensor:
+def index_reduce(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
     return self.scatter_reduce(dim, _stretched(index, dim, source), source, reduce, include_self=include_self)
 
 
 @decomposes(aten.index_fill)
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     lined = self.view(self.shape or [1])
-    rows = primitives.position(index.flatten(), lined.shape[dim], True, False)
-    return index_copy(lined, dim, rows, lined.new_empty(resized(lined, dim, rows.shape[0])).fill_(value)).view(self.shape)
+    rows = _from_start(index.flatten(), lined.shape[dim], False)
+    return index_copy(lined, dim, rows, lined.new_empty(resized(lined, dim, rows.shape[0])).fill_(value)).view(
+        self.shape
+    )
 
 
 @decomposes(aten.masked_select)
 def masked_select(self: Tensor, mask: Tensor) -> Tensor:
-    self, mask = torch.broadcast_tensors(self, mask)  # type: ignore[no-untyped-call]
+    self, mask = torch.broadcast_tensors(self, mask)
     return self.flatten()[mask.flatten()]
 
 
 @decomposes(aten.masked_scatter)
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    self, mask = torch.broadcast_tensors(self, mask)  # type: ignore[no-untyped-call]
+    self, mask = torch.broadcast_tensors(self, mask)
     rows = mask.flatten().nonzero().select(1, 0)
     return index_copy(self.flatten(), 0, rows, source.flatten().narrow(0, 0, rows.shape[0])).view(self.shape)
 

@@ -9,8 +9,7 @@ from torch import Tensor
 from .._capture import primitives
 from .ordering import count_of_each
 from .reductions import segment_of_rows
-from .registry import along, aten, decomposes, widened
-
+from .registry import along, aten, decomposes, widened, with_defaults
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -33,7 +32,14 @@ def _per_channel(vector: Tensor | None, rank: int) -> Any:
 
 @decomposes(aten.native_batch_norm.default)
 def batch_norm(
-    self: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
+    self: Tensor,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     x = widened(self)
     rank = x.dim()
@@ -97,7 +103,7 @@ _SUM, _MEAN, _MAX = range(3)
 @decomposes(aten._embedding_bag, aten._embedding_bag_forward_only)
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: Any) -> tuple[Tensor, ...]:
     """Also returns each index's bag, where the number of bags means none, each bag's size, and its winning rows."""
-    _, mode, _, scales, has_last, padding = (*settings, *(False, _SUM, False, None, False, -1)[len(settings) :])
+    _, mode, _, scales, has_last, padding = with_defaults(settings, False, _SUM, False, None, False, -1)
     count = len(indices)
     ptr = offsets if has_last else torch.cat([offsets, offsets.new_full([1], count)])
     size = len(ptr) - 1
@@ -128,5 +134,7 @@ def embedding_bag_backward(gradient: Tensor, indices: Tensor, _offsets: Tensor, 
 
 
 @decomposes(aten._embedding_bag_per_sample_weights_backward)
-def bag_scales_backward(gradient: Tensor, weight: Tensor, indices: Tensor, _offsets: Tensor, bags: Tensor, *_: Any) -> Tensor:
+def bag_scales_backward(
+    gradient: Tensor, weight: Tensor, indices: Tensor, _offsets: Tensor, bags: Tensor, *_: Any
+) -> Tensor:
     return (_of_each_index(gradient, bags) * weight.index_select(0, indices)).sum(1)

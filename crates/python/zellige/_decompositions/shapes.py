@@ -41,13 +41,16 @@ _register_strided(aten.unfold.default)
 @decomposes(aten.as_strided.default)
 def as_strided(self: Tensor, size: Any, stride: Any, offset: Any = None) -> Any:
     size, stride = ([int(number) for number in numbers] for numbers in (size, stride))
-    ordered = self.permute(sorted(range(self.dim()), key=lambda axis: -self.stride(axis)))
+    strides = eager(self).stride()
+    ordered = self.permute(sorted(range(self.dim()), key=lambda axis: -strides[axis]))
     plain = eager(ordered)
     start = 0 if offset is None else int(offset) - plain.storage_offset()
     last = start + sum((length - 1) * step for length, step in zip(size, stride))
     if not plain.is_contiguous() or 0 not in size and not 0 <= start <= last < plain.numel():
         raise Error("as_strided may only reach the elements of a tensor without gaps")
-    return _strided(ordered, size, stride, start, lambda: plain.as_strided(size, stride, plain.storage_offset() + start))
+    return _strided(
+        ordered, size, stride, start, lambda: plain.as_strided(size, stride, plain.storage_offset() + start)
+    )
 
 
 @decomposes(torch.ops.prims.broadcast_in_dim)
