@@ -199,6 +199,11 @@ pub enum Op {
 }
 
 impl Op {
+    /// Whether it only rearranges its input.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape | Self::Detach | Self::Permute(_) | Self::Expand | Self::Slice(..))
+    }
+
     /// For an op that only rearranges its input, where its elements lie, given where the input's do.
     pub fn view(&self, input: &Layout, shape: &[usize]) -> Option<Layout> {
         match self {
@@ -249,6 +254,16 @@ pub struct Node {
     pub ty: Type,
     /// An index into [`Graph::origins`].
     pub origin: usize,
+}
+
+impl Node {
+    /// The index of an op that has one, and its segments.
+    pub fn index(&self) -> Option<(NodeId, Grouping)> {
+        let (Op::Gather(by) | Op::Reduce(_, by) | Op::Arg(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = self.op else {
+            return None;
+        };
+        Some((*self.inputs.get(1)?, by))
+    }
 }
 
 /// What an output of a graph is for.

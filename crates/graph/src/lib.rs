@@ -5,6 +5,7 @@
 
 mod constants;
 mod error;
+pub mod fitting;
 mod gradient;
 mod guard;
 mod ir;

@@ -13,6 +13,7 @@ mod scatter;
 mod shape;
 mod sort;
 
+pub use crate::fitting::recomputation_checkpoint;
 pub use create::{arange, constant, dropout, full, ones, uniform, zeros};
 pub use custom::{Custom, Definition, custom};
 pub use dense::Dims;

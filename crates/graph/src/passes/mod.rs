@@ -151,7 +151,7 @@ fn copy(node: &Node, inputs: &[Value]) -> Value {
 }
 
 impl Graph {
-    fn without_nodes(&self) -> Self {
+    pub(crate) fn without_nodes(&self) -> Self {
         Self {
             nodes: Vec::new(),
             outputs: Vec::new(),

@@ -1,0 +1,96 @@
+//! Rewrites that make a graph need less memory at once. They take a graph after its [passes](crate::passes), and
+//! change its values by no more than another order of summing.
+//!
+//! Nodes run in the order of the graph. Another order, and recomputation, are both a *schedule*: a list of nodes, in
+//! which one may come again. Each reads the latest copies of its inputs.
+
+mod order;
+mod recompute;
+mod slices;
+
+pub use order::ordered;
+pub use recompute::{Recomputed, recomputation_checkpoint, recomputed};
+pub use slices::sliced;
+
+use crate::passes::Optimized;
+use crate::{Graph, Node, NodeId, Op, Role};
+
+/// About the most bytes of tensors that are live at once, if every node but a view is stored.
+pub fn peak_bytes(graph: &Graph) -> usize {
+    let schedule: Vec<NodeId> = graph.iter().map(|(id, _)| id).collect();
+    live_bytes(graph, &schedule).into_iter().max().unwrap_or(0)
+}
+
+/// For each node, the one whose memory it has, which is itself unless it is a view.
+fn bases(graph: &Graph) -> Vec<NodeId> {
+    let mut bases: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
+    for (id, node) in graph.iter() {
+        bases.push(if node.op.is_view() { bases[node.inputs[0].index()] } else { id });
+    }
+    bases
+}
+
+/// The bytes that are live at each position of a schedule.
+fn live_bytes(graph: &Graph, schedule: &[NodeId]) -> Vec<usize> {
+    // For each node, the position that made the memory of its latest copy.
+    let mut made_at = vec![0; graph.nodes.len()];
+    let mut last_use: Vec<usize> = (0..schedule.len()).collect();
+    for (position, &id) in schedule.iter().enumerate() {
+        let node = &graph[id];
+        for input in &node.inputs {
+            last_use[made_at[input.index()]] = position;
+        }
+        made_at[id.index()] = if node.op.is_view() { made_at[node.inputs[0].index()] } else { position };
+    }
+    // A state's new value is taken to be written over the old one.
+    for (_, id) in graph.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_))) {
+        last_use[made_at[id.index()]] = schedule.len() - 1;
+    }
+    let mut changes = vec![0; schedule.len() + 1];
+    for (position, node) in schedule.iter().map(|&id| &graph[id]).enumerate() {
+        let life = match node.op {
+            Op::State(_) | Op::Constant(_) => 0..schedule.len(),
+            Op::Input(_) => 0..last_use[position] + 1,
+            _ if node.op.is_view() => continue,
+            _ => position..last_use[position] + 1,
+        };
+        changes[life.start] += node.ty.bytes() as isize;
+        changes[life.end] -= node.ty.bytes() as isize;
+    }
+    let totals = changes[..schedule.len()].iter().scan(0, |live, change| {
+        *live += change;
+        Some(*live as usize)
+    });
+    totals.collect()
+}
+
+/// The graph that runs a schedule. No node stands for one that comes twice, since its copies may round differently.
+fn replayed(graph: &Graph, schedule: &[NodeId]) -> Optimized {
+    let mut replay = graph.without_nodes();
+    let mut latest: Vec<Option<NodeId>> = vec![None; graph.nodes.len()];
+    let mut node_of = latest.clone();
+    let copy_of = |latest: &[Option<NodeId>], id: &NodeId| latest[id.index()].expect("a node follows its inputs");
+    for &id in schedule {
+        let inputs = graph[id].inputs.iter().map(|input| copy_of(&latest, input)).collect();
+        let copy = NodeId(replay.nodes.len() as u32);
+        replay.nodes.push(Node { inputs, ..graph[id].clone() });
+        node_of[id.index()] = latest[id.index()].replace(copy).is_none().then_some(copy);
+    }
+    replay.outputs = graph.outputs.iter().map(|(role, id)| (role.clone(), copy_of(&latest, id))).collect();
+    Optimized { graph: replay, node_of }
+}
+
+/// The nodes that `wanted` depend on, themselves included, in the graph's order. The search stops at each node that
+/// `take` refuses, and `take` must refuse a node that it has taken before.
+fn reached(graph: &Graph, wanted: &[NodeId], mut take: impl FnMut(NodeId) -> bool) -> Vec<NodeId> {
+    let mut found = Vec::new();
+    let mut pending = wanted.to_vec();
+    while let Some(id) = pending.pop() {
+        if take(id) {
+            found.push(id);
+            pending.extend(&graph[id].inputs);
+        }
+    }
+    found.sort_unstable();
+    found
+}
