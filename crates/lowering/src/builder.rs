@@ -9,7 +9,7 @@ use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Program, Route
 
 use crate::formula::{Operand, Owner};
 use crate::placement::{self, Placer};
-use crate::planning::Chip;
+use crate::planning::{Chip, Cost, Estimates};
 use crate::planning::exchange::{self, Holders, Picking, Transfer};
 
 pub struct Builder<'a> {
@@ -23,6 +23,7 @@ pub struct Builder<'a> {
     stored: Vec<(Owner, Var)>,
     /// Lookups that were carried out, for their later users.
     gathered: HashMap<Operand, Var>,
+    estimates: Estimates,
 }
 
 /// A grid with its tiles.
@@ -57,6 +58,7 @@ impl<'a> Builder<'a> {
             owner: None,
             stored: Vec::new(),
             gathered: HashMap::new(),
+            estimates: Estimates::default(),
         }
     }
 
@@ -73,8 +75,16 @@ impl<'a> Builder<'a> {
         &mut self.program
     }
 
-    pub fn finish(self) -> Program {
-        self.program
+    pub fn finish(self) -> (Program, Estimates) {
+        (self.program, self.estimates)
+    }
+
+    /// Emits a job's steps, and notes what the planner expects of them.
+    pub fn expecting<R>(&mut self, cost: Cost, emit: impl FnOnce(&mut Self) -> R) -> R {
+        let first = self.program.steps().len();
+        let result = emit(self);
+        self.estimates.note(first..self.program.steps().len(), cost);
+        result
     }
 
     pub fn start_graph(&mut self, numerics: Numerics) {
@@ -110,9 +120,12 @@ impl<'a> Builder<'a> {
     }
 
     pub fn keep_gathered(&mut self, lookup: Operand, var: Var) {
-        if self.chip.is_roomy {
-            self.gathered.insert(lookup, var);
-        }
+        self.gathered.insert(lookup, var);
+    }
+
+    /// For a gather that the graph repeats, so as not to keep the first one's rows.
+    pub fn forget_gathered(&mut self, lookup: &Operand) {
+        self.gathered.remove(lookup);
     }
 
     /// Has the trap for NaN and infinity look at a result.

@@ -183,6 +183,15 @@ pub struct OutOfMemory {
     pub op: OpInfo,
     /// What takes most of the tile then, with its bytes: buffers, code, vertex state or exchange tables.
     pub largest: Vec<(String, usize)>,
+    /// What the user could change, as text. It is empty unless a front end has planned some remedies.
+    pub advice: String,
+}
+
+impl OutOfMemory {
+    /// The bytes that the tile lacks.
+    pub fn missing(&self) -> usize {
+        self.needed - self.capacity
+    }
 }
 
 impl fmt::Display for OutOfMemory {
@@ -194,6 +203,7 @@ impl fmt::Display for OutOfMemory {
             step,
             op,
             largest,
+            advice,
         } = self;
         write!(
             f,
@@ -201,6 +211,8 @@ impl fmt::Display for OutOfMemory {
         )?;
         largest
             .iter()
-            .try_for_each(|(name, bytes)| write!(f, "\n  {bytes:>10} bytes  {name}"))
+            .try_for_each(|(name, bytes)| write!(f, "\n  {bytes:>10} bytes  {name}"))?;
+        write!(f, "\nIt misses by {} bytes on that tile.", self.missing())?;
+        advice.lines().try_for_each(|line| write!(f, "\n{line}"))
     }
 }

@@ -150,6 +150,7 @@ impl Placed {
             step,
             op: self.program.site(step, 0).op,
             largest,
+            advice: String::new(),
         })
     }
 

@@ -133,19 +133,18 @@ impl fmt::Display for Advice {
 pub struct Measure {
     /// What it did, such as `Recomputed 3 activations`.
     pub name: String,
-    /// The cycles that this added, which are negative if it saved some.
-    pub cycles: i64,
+    /// The cycles that this added, which are negative if it saved some. There are none if the model was too large to
+    /// plan without it.
+    pub cycles: Option<i64>,
 }
 
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.cycles < 0 { "saves" } else { "costs" };
-        write!(
-            f,
-            "{}: {verb} {}.",
-            self.name,
-            counted(self.cycles.unsigned_abs(), "cycle")
-        )
+        let Some(cycles) = self.cycles else {
+            return write!(f, "{}: there is no plan without it to compare with.", self.name);
+        };
+        let verb = if cycles < 0 { "saves" } else { "costs" };
+        write!(f, "{}: {verb} {}.", self.name, counted(cycles.unsigned_abs(), "cycle"))
     }
 }
 

@@ -63,8 +63,8 @@ impl Graph {
 
     /// Where the memory would go, whether or not it fits.
     fn inspect(&self, py: Python<'_>, settings: &Settings) -> PyResult<Profile> {
-        let placed = py.detach(|| zellige::Program::inspect(self.traced.clone(), &settings.options)).map_err(raised)?;
-        Ok(Profile(zellige::profile::Profile::of_memory(&placed)))
+        let profile = py.detach(|| zellige::Program::profile_memory(self.traced.clone(), &settings.options));
+        Ok(Profile(profile.map_err(raised)?))
     }
 
     fn __repr__(&self) -> String {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use zellige_data::with_element;
 use zellige_graph::NodeId;
-use zellige_lowering::{Compiled, Section, Settings, Stored};
-use zellige_machine::{Executable, Hooks, Placed, Report, RunOptions, Var};
+use zellige_lowering::{Compiled, Measure, Section, Settings, Stored};
+use zellige_machine::{Executable, Hooks, Report, RunOptions, Var};
 
 use crate::{Buffer, Graph, Parameter, Result, Tensor};
 
@@ -43,11 +43,12 @@ impl Ran<'_> {
 pub(crate) struct Device {
     sections: Vec<Section>,
     executable: Executable,
+    pub measures: Vec<Measure>,
     pub interrupt: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
-pub(crate) fn place(sections: &[&Graph], settings: &Settings) -> Result<Placed> {
-    Ok(zellige_lowering::compile(sections, settings, zellige_native::evaluate)?.placed)
+pub(crate) fn place(sections: &[&Graph], settings: &Settings) -> Result<Compiled> {
+    Ok(zellige_lowering::compile(sections, settings, zellige_native::evaluate)?)
 }
 
 impl Device {
@@ -57,13 +58,15 @@ impl Device {
             sections,
             states,
             placed,
-        } = zellige_lowering::compile(graphs, settings, zellige_native::evaluate)?;
+            measures,
+        } = place(graphs, settings)?;
         for section in &sections {
             tracing::trace!("graph after the passes:\n{}", section.graph);
         }
         let device = Self {
             sections,
             executable: Executable::new(placed)?,
+            measures,
             interrupt: None,
         };
         Ok((device, states))

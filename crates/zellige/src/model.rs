@@ -145,7 +145,7 @@ impl<'f> Model<'f> {
         let args = args.into();
         let tensors = args.tensors();
         let traced = self.trace(Arity::of(&args), &with_values(&self.parts(&tensors)?.first()))?;
-        Ok(Profile::of_memory(&Program::inspect(traced, &self.options)?))
+        Program::profile_memory(traced, &self.options)
     }
 
     /// What the native evaluator returns for these inputs. It changes no state.

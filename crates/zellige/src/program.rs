@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use zellige_graph::{Op, Role, Trace};
+use zellige_lowering::{Compiled, Measure};
 use zellige_machine::{Paused, Placed, Report, RunOptions};
 
 use crate::device::{self, Device};
 use crate::harness::{self, Findings};
 use crate::iterations::{Kept, Parts, sum_outputs};
-use crate::profile::Profile;
+use crate::profile::{self, Profile};
 use crate::{Buffer, Error, Executor, Graph, Options, OutputMode, Outputs, Parameter, Result, Stats, Tensor};
 
 /// The graphs of one model. A single [`Graph`] converts to this.
@@ -150,7 +151,17 @@ impl Program {
 
     /// Plans a graph and allocates its memory, whether or not it fits.
     pub fn inspect(traced: impl Into<Traced>, options: &Options) -> Result<Placed> {
-        let (traced, _) = traced.into().prepared(options)?;
+        Ok(Self::plan(traced.into(), options)?.placed)
+    }
+
+    /// Where a graph's memory would go, whether or not it fits. Nothing runs.
+    pub fn profile_memory(traced: impl Into<Traced>, options: &Options) -> Result<Profile> {
+        let Compiled { placed, measures, .. } = Self::plan(traced.into(), options)?;
+        Ok(Profile::of_memory(&placed).with_fitting(for_a_call(&measures, options)?))
+    }
+
+    fn plan(traced: Traced, options: &Options) -> Result<Compiled> {
+        let (traced, _) = traced.prepared(options)?;
         device::place(&traced.sections(), &options.effective_settings())
     }
 
@@ -226,7 +237,8 @@ impl Program {
     }
 
     fn profile_of(&self, report: &Report) -> Result<Profile> {
-        Ok(Profile::of_run(self.placed(), report)?.with_iterations(self.options.parts()?))
+        let profile = Profile::of_run(self.placed(), report)?.with_iterations(self.options.parts()?);
+        Ok(profile.with_fitting(for_a_call(&self.device.measures, &self.options)?))
     }
 
     fn served_parts<'a>(&self, inputs: &'a [&'a Tensor]) -> Result<Parts<'a>> {
@@ -335,6 +347,16 @@ impl Program {
             ..self.stats.clone()
         }
     }
+}
+
+/// What each measure that made the program fit costs in all the parts of a call.
+fn for_a_call(measures: &[Measure], options: &Options) -> Result<Vec<profile::Measure>> {
+    let parts = options.parts()? as i64;
+    let scaled = |measure: &Measure| profile::Measure {
+        name: measure.name.clone(),
+        cycles: measure.cycles.map(|cycles| cycles.saturating_mul(parts)),
+    };
+    Ok(measures.iter().map(scaled).collect())
 }
 
 fn buffers<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Vec<Arc<Buffer>> {

@@ -75,6 +75,16 @@ pub struct Optimized {
     pub node_of: Vec<Option<NodeId>>,
 }
 
+impl Optimized {
+    /// Takes the result of one more rewrite of its graph.
+    pub fn then(&mut self, next: Self) {
+        for id in &mut self.node_of {
+            *id = id.and_then(|id| next.node_of[id.index()]);
+        }
+        self.graph = next.graph;
+    }
+}
+
 type Pass = fn(&Graph, &Context) -> Result<Optimized>;
 
 /// Runs the passes. Afterwards every indexed op moves whole rows of a matrix by a column of keys, reductions are

@@ -50,6 +50,11 @@ impl Cost {
         }
     }
 
+    /// The cycles without what [`crowded`](Self::crowded) added.
+    pub fn uncrowded_cycles(self) -> f64 {
+        self.cycles % CROWDING
+    }
+
     pub fn times(self, count: usize) -> Self {
         Self {
             cycles: self.cycles * count as f64,
@@ -60,7 +65,7 @@ impl Cost {
     /// One user's part of something that several share.
     pub fn shared_by(self, users: usize) -> Self {
         Self {
-            cycles: self.cycles / users as f64,
+            cycles: self.cycles - self.uncrowded_cycles() + self.uncrowded_cycles() / users as f64,
             work: self.work / users as f64,
         }
     }

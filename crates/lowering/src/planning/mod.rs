@@ -2,6 +2,7 @@
 
 pub mod cost;
 pub mod cuts;
+mod estimates;
 pub mod exchange;
 
 use std::cell::RefCell;
@@ -10,6 +11,7 @@ use zellige_graph::passes::Passes;
 use zellige_machine::{Meter, Target};
 
 pub use cost::{Candidate, Cost, choose};
+pub use estimates::Estimates;
 
 use crate::builder::Builder;
 use crate::{Plan, Settings};
@@ -21,20 +23,20 @@ pub struct Chip<'a> {
     pub passes: Passes,
     /// The bytes that one vertex's buffers may take.
     pub budget: usize,
-    /// A result may be kept to save computing it again.
-    pub is_roomy: bool,
+    /// Memory comes before fusion.
+    pub is_tight: bool,
     meter: RefCell<Meter>,
 }
 
 impl<'a> Chip<'a> {
-    pub fn new(settings: &'a Settings, budget: usize, is_roomy: bool) -> Self {
+    pub fn new(settings: &'a Settings, budget: usize, is_tight: bool) -> Self {
         let Settings { target, plan, passes } = settings;
         Self {
             target,
             plan: *plan,
             passes: *passes,
             budget,
-            is_roomy,
+            is_tight,
             meter: Meter::new(target).into(),
         }
     }
@@ -173,7 +175,8 @@ impl<'s, J: Job> Planner<'s, J> {
     }
 
     pub fn emit(mut self, builder: &mut Builder<'_>) -> J::Output {
-        let best = self.best(builder.chip()).plan;
-        (self.offers.swap_remove(best).plan.emit)(builder, self.job)
+        let best = self.best(builder.chip());
+        let emit = self.offers.swap_remove(best.plan).plan.emit;
+        builder.expecting(best.cost, |builder| emit(builder, self.job))
     }
 }

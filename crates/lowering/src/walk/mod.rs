@@ -12,10 +12,10 @@ use zellige_machine::{OpInfo, Program, Var};
 pub use readers::Readers;
 
 use crate::builder::Builder;
-use crate::formula::{Action, Formula, Owner, Random};
+use crate::formula::{Action, Formula, Operand, Owner, Random};
 use crate::ops::elementwise::{store, whole};
 use crate::ops::index::{Bounds, Index, to_keys};
-use crate::planning::Chip;
+use crate::planning::{Chip, Estimates};
 use crate::{Error, Stored};
 
 /// A formula is stored once it has this many terms, which bounds its operands and registers.
@@ -26,6 +26,19 @@ pub struct Lowered {
     pub states: Vec<Parameter>,
     /// For each graph and each of its nodes.
     pub stored: Vec<Vec<Option<Stored>>>,
+    pub estimates: Estimates,
+}
+
+impl Lowered {
+    /// A program that only stands for this many graphs.
+    pub fn unplanned(program: Program, graphs: usize) -> Self {
+        Self {
+            program,
+            states: Vec::new(),
+            stored: vec![Vec::new(); graphs],
+            estimates: Estimates::default(),
+        }
+    }
 }
 
 pub fn describe(origin: &Origin) -> OpInfo {
@@ -60,11 +73,20 @@ pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Res
         stored.push(Walk::new(&mut builder, graph, own_states).run()?);
     }
     states.iter().for_each(|state| builder.spread(residents[state], 1));
+    let (program, estimates) = builder.finish();
     Ok(Lowered {
-        program: builder.finish(),
+        program,
+        estimates,
         states,
         stored,
     })
+}
+
+/// Whether storing it could free memory.
+fn is_smaller_than_its_operands(formula: &Formula) -> bool {
+    let bytes = |operand: &Operand| operand.var.elements().min(operand.view.len()) * operand.var.dtype().size();
+    let held = formula.operands().filter(|operand| operand.lookup.is_none()).map(bytes);
+    2 * held.sum::<usize>() > 3 * formula.elements * formula.dtype().size()
 }
 
 /// What a node is, before anything has needed its elements.
@@ -190,7 +212,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
-        if !is_free && !(fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id)) {
+        let hoards = chip.is_tight && self.readers.is_read_late(id) && is_smaller_than_its_operands(&formula);
+        if !is_free && (hoards || !(fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id))) {
             formula = store(self.builder, formula).into();
         }
         if let Some(operand) = formula

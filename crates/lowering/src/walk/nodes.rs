@@ -121,7 +121,9 @@ impl Walk<'_, '_> {
             Op::Check(rule, argument) => index::check(builder, next(), rule, argument, line(ty)),
             Op::Gather(by) => {
                 let keys = self.index(node.inputs[1], by).keys(self.builder);
-                rearrange::look_up(self.builder, next(), &keys, ty.shape[1])
+                let rows = rearrange::look_up(self.builder, next(), &keys, ty.shape[1]);
+                rows.operands().for_each(|lookup| self.builder.forget_gathered(lookup));
+                rows
             }
             Op::Reduce(reduction, _) if first_type.elements() == 0 => {
                 Formula::splat(ty.dtype, elements, reduction.empty_value())

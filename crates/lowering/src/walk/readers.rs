@@ -16,6 +16,8 @@ struct Read {
     is_spread: bool,
     /// The ops on segments that have it as their index.
     reductions: usize,
+    /// A product or a reduction runs between it and a node that reads it.
+    is_late: bool,
 }
 
 pub struct Readers(Vec<Read>);
@@ -24,12 +26,17 @@ impl Readers {
     pub fn of(graph: &Graph) -> Self {
         let mut reads = vec![Read::default(); graph.nodes.len()];
         let mut latest_user = vec![None; graph.nodes.len()];
+        let mut latest_work = None;
         for (id, node) in graph.iter() {
             for input in &node.inputs {
                 let read = &mut reads[input.index()];
+                read.is_late |= latest_work > Some(*input);
                 read.uses += 1;
                 read.users += usize::from(latest_user[input.index()].replace(id) != Some(id));
                 read.is_turned |= matches!(node.op, Op::MatMul | Op::Permute(_));
+            }
+            if matches!(node.op, Op::MatMul | Op::Reduce(..)) {
+                latest_work = Some(id);
             }
             match (&node.op, &node.inputs[..]) {
                 (Op::Gather(_), &[table, index]) => {
@@ -58,6 +65,11 @@ impl Readers {
     pub fn has_one_user(&self, id: NodeId) -> bool {
         let read = self.0[id.index()];
         read.users <= 1 && !read.is_output
+    }
+
+    /// Whether its operands would have to outlive other work, if its reader evaluated it.
+    pub fn is_read_late(&self, id: NodeId) -> bool {
+        self.0[id.index()].is_late
     }
 
     /// Whether several nodes would each pay to transpose it.

@@ -1,0 +1,163 @@
+//! Makes a program fit: takes one measure after another, the cheapest first, and plans again after each.
+
+mod attempt;
+
+use zellige_graph::Graph;
+use zellige_graph::passes::Context;
+
+use crate::{Compiled, Error, Settings};
+use attempt::{Attempt, Graphs, Recipe};
+
+const UNCHANGED: Recipe = Recipe {
+    is_ordered: false,
+    buffer_share: 4,
+    slices: 1,
+    goal: None,
+};
+/// Each slice has steps of its own, which take tile memory too, so more would lose more than they save.
+const MOST_SLICES: usize = 32;
+/// The share of the chip that tensors should take, beside buffers, tables and vertex state.
+const TENSOR_SHARE: f64 = 0.6;
+/// More slices are not worth their cycles once the tensors are within this factor of the least that slices can give.
+const NEAR_THE_LEAST: f64 = 1.15;
+/// Recomputation aims to free this many times the bytes that are missing, since it works from an estimate.
+const OVERSHOOT: f64 = 1.25;
+/// A measure that frees one peak may leave another as it was. It is kept unless the tile needs this factor more.
+const NO_WORSE: f64 = 1.01;
+/// Smaller buffers cannot save a tile that needs more than this many times its size.
+const WITHIN_REACH_OF_BUFFERS: f64 = 1.75;
+/// Nor can a second round of the measures save this.
+const WITHIN_REACH_OF_A_ROUND: f64 = 1.4;
+
+/// Something that the compiler did to make a program fit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measure {
+    /// What it did.
+    pub name: String,
+    /// The cycles that the planner expects it to add to one run, unless the program was too large to plan without it.
+    pub cycles: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Order,
+    Buffers,
+    Slices,
+    Recomputation,
+}
+
+pub fn fit(traced: &[&Graph], settings: &Settings, context: &Context) -> Result<Compiled, Error> {
+    let graphs = Graphs::optimize(traced, context)?;
+    let mut search = Search {
+        best: Attempt::new(graphs.clone(), UNCHANGED, settings)?,
+        graphs,
+        settings,
+        context,
+        taken: Vec::new(),
+    };
+    for kind in [Kind::Order, Kind::Slices, Kind::Buffers, Kind::Recomputation] {
+        search.take(kind)?;
+    }
+    for kind in [Kind::Slices, Kind::Recomputation, Kind::Buffers] {
+        if search.fullness() <= WITHIN_REACH_OF_A_ROUND {
+            search.take(kind)?;
+        }
+    }
+    Ok(Compiled {
+        measures: search.taken.into_iter().map(|(_, measure)| measure).collect(),
+        ..search.best.compiled
+    })
+}
+
+struct Search<'a> {
+    graphs: Graphs,
+    settings: &'a Settings,
+    context: &'a Context,
+    best: Attempt,
+    taken: Vec<(Kind, Measure)>,
+}
+
+impl Search<'_> {
+    /// The fullest tile's need against its size.
+    fn fullness(&self) -> f64 {
+        self.best.needed() as f64 / self.settings.target.tile_bytes as f64
+    }
+
+    fn chip_bytes(&self) -> f64 {
+        self.settings.target.tiles as f64 * self.settings.target.tile_bytes as f64
+    }
+
+    /// Takes a measure further, unless the program fits or that is no help.
+    fn take(&mut self, kind: Kind) -> Result<(), Error> {
+        if self.fullness() <= 1.0 {
+            return Ok(());
+        }
+        let recipe = self.further(kind)?;
+        if recipe == self.best.recipe {
+            return Ok(());
+        }
+        let graphs = self.graphs.rewritten(recipe, self.context)?;
+        let name = match kind {
+            Kind::Order => "Ordered the ops for least memory".into(),
+            Kind::Buffers => format!("Held each vertex's buffers to 1/{} of a tile", recipe.buffer_share),
+            Kind::Slices if graphs.is_sliced => format!("Ran the chains over edges in {} slices", recipe.slices),
+            Kind::Recomputation if graphs.peak_bytes() < self.best.peak_bytes() => match graphs.recomputed {
+                1 => "Recomputed 1 activation".into(),
+                count => format!("Recomputed {count} activations"),
+            },
+            Kind::Slices | Kind::Recomputation => return Ok(()),
+        };
+        let attempt = Attempt::new(graphs, recipe, self.settings)?;
+        tracing::debug!("{name}: the fullest tile goes from {} to {} bytes", self.best.needed(), attempt.needed());
+        // A plan shows more than the one tensor that made the graph too large to plan.
+        let is_first_plan = self.best.cycles.is_none();
+        if is_first_plan || attempt.needed() as f64 <= NO_WORSE * self.best.needed() as f64 {
+            let cycles = attempt.cycles.zip(self.best.cycles).map(|(after, before)| (after - before) as i64);
+            self.note(kind, Measure { name, cycles });
+            self.best = attempt;
+        }
+        Ok(())
+    }
+
+    /// A measure that is taken further stays one measure.
+    fn note(&mut self, kind: Kind, mut measure: Measure) {
+        match self.taken.iter_mut().find(|(taken, _)| *taken == kind) {
+            Some((_, earlier)) => {
+                measure.cycles = measure.cycles.zip(earlier.cycles).map(|(more, before)| more + before);
+                *earlier = measure;
+            }
+            None => self.taken.push((kind, measure)),
+        }
+    }
+
+    /// The best recipe so far, with more of one measure if there is more to be had.
+    fn further(&self, kind: Kind) -> Result<Recipe, Error> {
+        let mut recipe = self.best.recipe;
+        match kind {
+            Kind::Order => recipe.is_ordered = true,
+            Kind::Buffers if self.fullness() > WITHIN_REACH_OF_BUFFERS => {}
+            Kind::Buffers => recipe.buffer_share *= 4,
+            Kind::Slices if recipe.slices == 1 => recipe.slices = self.enough_slices()?,
+            Kind::Slices => recipe.slices = MOST_SLICES.min(2 * recipe.slices),
+            Kind::Recomputation => {
+                let missing = (self.fullness() - 1.0) * self.chip_bytes();
+                recipe.goal = Some((self.best.peak_bytes() as f64 - OVERSHOOT * missing) as usize);
+            }
+        }
+        Ok(recipe)
+    }
+
+    /// The fewest slices with which the tensors are expected to fit, or to take about as little as they can.
+    fn enough_slices(&self) -> Result<usize, Error> {
+        let bytes_with = |slices: usize| -> Result<f64, Error> {
+            let recipe = Recipe { slices, goal: None, ..self.best.recipe };
+            Ok(self.graphs.rewritten(recipe, self.context)?.peak_bytes() as f64)
+        };
+        let enough = (NEAR_THE_LEAST * bytes_with(MOST_SLICES)?).max(TENSOR_SHARE * self.chip_bytes());
+        let mut slices = 2;
+        while slices < MOST_SLICES && bytes_with(slices)? > enough {
+            slices *= 2;
+        }
+        Ok(slices)
+    }
+}
