@@ -1,0 +1,124 @@
+//! Advice for a Python model, which is captured again for each remedy that needs it.
+
+use pyo3::prelude::*;
+use zellige::advice::{self, Retrace, Subject};
+use zellige::profile::{self, Language};
+
+use crate::executable::Graph;
+use crate::reports::Profile;
+use crate::settings::Settings;
+use crate::torch::Seen;
+
+/// The fields of `zellige._advice.Trial`.
+#[derive(FromPyObject)]
+pub struct Trial<'py> {
+    graph: Bound<'py, Graph>,
+    settings: Bound<'py, Settings>,
+    inputs: Vec<Bound<'py, PyAny>>,
+}
+
+impl Trial<'_> {
+    fn lent(self) -> PyResult<advice::Trial> {
+        let inputs = self.inputs.into_iter().map(|tensor| Seen::new(tensor)?.lend());
+        Ok(advice::Trial {
+            traced: self.graph.get().traced.clone(),
+            options: self.settings.get().options.clone(),
+            inputs: Some(inputs.collect::<PyResult<_>>()?),
+        })
+    }
+}
+
+/// A `zellige._advice.Subject`.
+struct Model {
+    subject: Py<PyAny>,
+    /// For each input of the graph, the argument of `forward` that it is in.
+    arguments: Vec<Option<String>>,
+}
+
+impl Model {
+    fn new(subject: &Bound<'_, PyAny>) -> PyResult<(Self, advice::Trial)> {
+        let model = Self { subject: subject.clone().unbind(), arguments: subject.getattr("arguments")?.extract()? };
+        Ok((model, subject.getattr("trial")?.extract::<Trial<'_>>()?.lent()?))
+    }
+
+    fn captured(&self, py: Python<'_>, change: &Retrace) -> PyResult<Option<advice::Trial>> {
+        let subject = self.subject.bind(py);
+        let trial = match change {
+            Retrace::Constants(inputs) => subject.call_method1("with_constants", (inputs,)),
+            Retrace::Half => subject.call_method0("in_half"),
+            Retrace::DeviceIterations(parts) => subject.call_method1("with_choice", ("device_iterations", parts)),
+            Retrace::GradientAccumulation(parts) => subject.call_method1("with_choice", ("gradient_accumulation", parts)),
+        };
+        trial?.extract::<Option<Trial<'_>>>()?.map(Trial::lent).transpose()
+    }
+}
+
+impl Subject for Model {
+    fn language(&self) -> Language {
+        Language::Python
+    }
+
+    fn argument(&self, input: usize) -> Option<String> {
+        self.arguments.get(input)?.clone()
+    }
+
+    fn retraced(&self, change: &Retrace) -> Option<advice::Trial> {
+        Python::attach(|py| self.captured(py, change).ok().flatten())
+    }
+}
+
+/// The profile with its advice.
+#[pyfunction]
+pub fn advised(py: Python<'_>, profile: &Profile, subject: &Bound<'_, PyAny>) -> PyResult<Profile> {
+    let (model, trial) = Model::new(subject)?;
+    Ok(Profile(py.detach(|| advice::advised(profile.0.clone(), &trial, &model))))
+}
+
+/// The text that ends a refusal.
+#[pyfunction]
+pub fn remedies(py: Python<'_>, needed: usize, subject: &Bound<'_, PyAny>) -> PyResult<String> {
+    let (model, trial) = Model::new(subject)?;
+    Ok(py.detach(|| advice::remedies(needed, &trial, &model)))
+}
+
+/// What one plan of a model needs.
+#[pyclass(frozen, get_all, skip_from_py_object, module = "zellige")]
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    cycles: Option<u64>,
+    peak_tile_bytes: usize,
+    fits: bool,
+}
+
+/// A change that was tried, and what the model needs with and without it.
+#[pyclass(frozen, get_all, module = "zellige")]
+#[derive(Debug)]
+pub struct Remedy {
+    name: String,
+    line: String,
+    caveat: String,
+    before: Outcome,
+    after: Outcome,
+}
+
+impl From<&profile::Remedy> for Remedy {
+    fn from(remedy: &profile::Remedy) -> Self {
+        let profile::Remedy { name, line, caveat, before, after } = remedy.clone();
+        let outcome = |profile::Outcome { cycles, peak_tile_bytes, fits }| Outcome { cycles, peak_tile_bytes, fits };
+        Self { name, line, caveat, before: outcome(before), after: outcome(after) }
+    }
+}
+
+#[pymethods]
+impl Outcome {
+    fn __repr__(&self) -> String {
+        format!("{self:?}")
+    }
+}
+
+#[pymethods]
+impl Remedy {
+    fn __repr__(&self) -> String {
+        format!("{self:?}")
+    }
+}

@@ -1,0 +1,137 @@
+//! Advice that was tried: the model is compiled again under each remedy, and run if it is being profiled.
+//!
+//! [`Model::profile`](crate::Model::profile) and a [`Model`](crate::Model)'s refusals use this by themselves. An
+//! importer that makes its own [`Program`]s gets the same by implementing [`Subject`].
+
+mod change;
+mod model;
+mod reading;
+mod sorted;
+mod wording;
+
+pub use change::Retrace;
+
+use crate::profile::{Advice, Language, Outcome, Profile, Remedy};
+use crate::{Error, Executor, Options, Program, Tensor, Traced};
+use change::Change;
+
+/// A remedy that needs more chips than this is not tried.
+const MOST_CHIPS: usize = 64;
+/// The sizes of machine, or of micro-batch, that are tried before giving up.
+const MOST_GUESSES: usize = 3;
+/// Not everything on a tile shrinks as the tiles grow in number, so a guess has this margin.
+const MARGIN: f64 = 1.05;
+/// Half the bytes cannot save a tile that needs more than this many times its size.
+const WITHIN_REACH_OF_F16: f64 = 2.5;
+
+/// A model that is ready to compile.
+#[derive(Clone)]
+pub struct Trial {
+    /// Its graphs.
+    pub traced: Traced,
+    /// Its options.
+    pub options: Options,
+    /// The inputs of a whole call. Without them it is planned, and not run.
+    pub inputs: Option<Vec<Tensor>>,
+}
+
+/// A model that can be traced again.
+pub trait Subject {
+    /// What the user calls zellige from.
+    fn language(&self) -> Language;
+
+    /// What the user writes to make this input of the graph a constant, if it can be one.
+    fn argument(&self, input: usize) -> Option<String>;
+
+    /// The model as it would be after a change, if it allows that. Nothing of the user's may change.
+    fn retraced(&self, change: &Retrace) -> Option<Trial>;
+}
+
+/// The profile of a trial, with the remedies that make it faster, or else those that make it fit.
+pub fn advised(profile: Profile, trial: &Trial, subject: &dyn Subject) -> Profile {
+    let adviser = Adviser { trial, subject, before: profile.outcome(), runs: true };
+    let tried = if profile.fits() { adviser.for_speed() } else { adviser.for_memory() };
+    profile.with_advice(subject.language(), tried)
+}
+
+/// For a trial whose fullest tile needs this many bytes, the text that ends its refusal.
+pub fn remedies(needed: usize, trial: &Trial, subject: &dyn Subject) -> String {
+    let before = Outcome { cycles: None, peak_tile_bytes: needed, fits: false };
+    let tried = Adviser { trial, subject, before, runs: false }.for_memory();
+    Advice::new(subject.language(), tried.into_iter().filter(Remedy::helps)).to_string()
+}
+
+struct Adviser<'a> {
+    trial: &'a Trial,
+    subject: &'a dyn Subject,
+    before: Outcome,
+    /// Whether to run each remedy that fits, for its cycles.
+    runs: bool,
+}
+
+impl Adviser<'_> {
+    fn for_speed(&self) -> Vec<Remedy> {
+        let changes = [
+            self.constant_index(),
+            self.sorted_index(),
+            self.half(),
+            self.half_partials(),
+            self.larger_batch(),
+            self.smaller_batch(2),
+            self.chips(2.0),
+            self.pipeline(),
+        ];
+        changes.iter().flatten().filter_map(|change| self.tried(change)).collect()
+    }
+
+    fn for_memory(&self) -> Vec<Remedy> {
+        let half = self.half().filter(|_| self.fullness(self.before) <= WITHIN_REACH_OF_F16);
+        let remedies = [
+            self.first_to_fit(|factor| self.tiles(factor)),
+            self.first_to_fit(|factor| self.chips(factor)),
+            self.first_to_fit(|factor| self.smaller_batch(factor.ceil() as usize)),
+            half.and_then(|change| self.tried(&change)),
+        ];
+        remedies.into_iter().flatten().collect()
+    }
+
+    fn fullness(&self, outcome: Outcome) -> f64 {
+        outcome.peak_tile_bytes as f64 / self.trial.options.settings.target.tile_bytes as f64
+    }
+
+    /// Scales something by the factor that the model is too large by, and further for as long as it still is.
+    fn first_to_fit(&self, scaled: impl Fn(f64) -> Option<Change>) -> Option<Remedy> {
+        let mut factor = MARGIN * self.fullness(self.before);
+        let mut latest: Option<(Change, Remedy)> = None;
+        for _ in 0..MOST_GUESSES {
+            let is_new = |change: &Change| latest.as_ref().is_none_or(|(tried, _)| tried != change);
+            let Some(change) = scaled(factor).filter(is_new) else { break };
+            let remedy = self.tried(&change)?;
+            if remedy.after.fits {
+                return Some(remedy);
+            }
+            factor = self.factor_of(&change) * MARGIN * MARGIN * self.fullness(remedy.after);
+            latest = Some((change, remedy));
+        }
+        latest.map(|(_, remedy)| remedy)
+    }
+
+    /// Nothing, if the model does not allow the change.
+    fn tried(&self, change: &Change) -> Option<Remedy> {
+        let wording = self.wording(change)?;
+        let after = self.outcome(self.changed(change)?);
+        let after = after.inspect_err(|error| tracing::debug!("{} is no remedy: {error}", wording.name)).ok()?;
+        Some(Remedy { name: wording.name, line: wording.line, caveat: wording.caveat, before: self.before, after })
+    }
+
+    fn outcome(&self, trial: Trial) -> Result<Outcome, Error> {
+        let options = trial.options.executor(Executor::Fast);
+        let Some(inputs) = trial.inputs.filter(|_| self.runs) else {
+            return Ok(Program::profile_memory(trial.traced, &options)?.outcome());
+        };
+        match Program::compile(trial.traced, &options) {
+            Err(Error::OutOfMemory(overflow)) => Ok(Outcome { cycles: None, peak_tile_bytes: overflow.needed, fits: false }),
+            program => Ok(program?.profile(&inputs.iter().collect::<Vec<_>>())?.outcome()),
+        }
+    }
+}
