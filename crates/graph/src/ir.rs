@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zellige_data::{Binary, DType, Layout, Numerics, Reduction, Source, Unary};
 
 use crate::ops::Custom;
-use crate::{Guard, Parameter, Tensor};
+use crate::{Block, Guard, Parameter, Tensor};
 
 /// An element type and a shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -222,6 +222,8 @@ pub struct Origin {
     pub source: Source,
     /// The node belongs to the call's gradient.
     pub backward: bool,
+    /// The block that the call was made in.
+    pub block: Option<Block>,
 }
 
 impl Origin {
@@ -232,6 +234,7 @@ impl Origin {
             label: label.into(),
             source,
             backward: false,
+            block: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Ops are called on [`Value`]s inside [`trace()`]. An op that is given bad arguments ends the trace, which then
 //! returns the [`Error`], so that models need no `?` and can use operators.
 
+mod blocks;
 mod constants;
 mod error;
 mod gradient;
@@ -18,6 +19,7 @@ mod tracer;
 mod value;
 mod verify;
 
+pub use blocks::{Block, begin_block, end_block};
 pub use error::{Error, Result};
 pub use gradient::gradients;
 pub use guard::Guard;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use zellige_data::{MAX_ELEMENTS, Source};
 
 use crate::constants::Constants;
-use crate::{Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value};
+use crate::{Block, Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value};
 
 struct Scope {
     name: String,
@@ -37,6 +37,8 @@ pub(crate) struct Tracer {
     /// The node that was last asked about, and the nodes that its gradient reaches.
     pub gradient_reach: Option<(NodeId, Vec<bool>)>,
     pub random_streams: u64,
+    /// The block that new calls are in.
+    pub block: Option<Block>,
     /// The position of each role in the graph's outputs.
     roles: HashMap<Role, usize>,
     scopes: Vec<Scope>,
@@ -61,6 +63,7 @@ impl Tracer {
             constants: Constants::default(),
             gradient_reach: None,
             random_streams: 0,
+            block: None,
             roles,
             scopes: Vec::new(),
         };
@@ -98,7 +101,10 @@ impl Tracer {
         let names: Vec<&str> = self.scopes.iter().map(|scope| &scope.name[..]).collect();
         // A layer's ops are put down to the line that called the layer, unless they are in that same file.
         let layer = self.scopes.first().filter(|scope| scope.source.file != source.file);
-        Origin::new(op, names.join("/"), layer.map_or(source, |scope| scope.source.clone()))
+        Origin {
+            block: self.block.clone(),
+            ..Origin::new(op, names.join("/"), layer.map_or(source, |scope| scope.source.clone()))
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use zellige_data::{Audited, Buffer, DType, Numerics};
-use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Program, Route, Var, cells_in};
+use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Phase, Program, Route, Var, cells_in};
 
 use crate::formula::{Operand, Owner};
 use crate::placement::{self, Placer};
@@ -23,6 +23,8 @@ pub struct Builder<'a> {
     stored: Vec<(Owner, Var)>,
     /// Lookups that were carried out, for their later users.
     gathered: HashMap<Operand, Var>,
+    /// For a variable on another chip, its copies on those that read it.
+    received: HashMap<Var, Vec<Var>>,
 }
 
 /// A grid with its tiles.
@@ -48,15 +50,16 @@ impl Site {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(chip: Chip<'a>) -> Self {
+    pub fn new(chip: Chip<'a>, program: Program) -> Self {
         Self {
-            program: Program::new(chip.target.clone()),
+            program,
             placer: Placer::new(chip.target),
             chip,
             numerics: Numerics::default(),
             owner: None,
             stored: Vec::new(),
             gathered: HashMap::new(),
+            received: HashMap::new(),
         }
     }
 
@@ -80,6 +83,31 @@ impl<'a> Builder<'a> {
     pub fn start_graph(&mut self, numerics: Numerics) {
         self.numerics = numerics;
         self.gathered.clear();
+        self.received.clear();
+    }
+
+    /// Puts the next steps and variables on a stage's chip.
+    pub fn enter(&mut self, phase: Phase) {
+        self.placer.move_to(self.program.stages()[phase.stage].chip);
+        self.program.enter(phase);
+    }
+
+    /// The variable, or if it is on another stage's chip, a copy that crosses the links once.
+    pub fn on_this_chip(&mut self, var: Var) -> Var {
+        let is_here = |&var: &Var| self.program.mapping(var).is_none_or(|mapping| self.placer.has(mapping));
+        let copies = self.received.get(&var).into_iter().flatten().copied();
+        if let Some(near) = std::iter::once(var).chain(copies).find(is_here) {
+            return near;
+        }
+        let mapping = self.program.mapping(var).expect("a variable on another chip has a mapping");
+        let mapping = self.placer.moved_here(mapping);
+        let name = format!("an operand of {} from another chip", self.name());
+        let copy = self.program.mapped(&name, var.dtype(), mapping.clone());
+        let mut step = self.step_on("receive", mapping.tiles());
+        step.fetch(Route::spans(var, mapping.shards()), Route::spans(copy, mapping.shards()));
+        step.exchange();
+        self.received.entry(var).or_default().push(copy);
+        copy
     }
 
     /// Attributes the next steps and variables to a node, and returns the one that they had.
@@ -165,7 +193,8 @@ impl<'a> Builder<'a> {
     pub fn reading(&self, var: Var, pattern: Pattern) -> Transfer {
         let mut transfer = self.writing(var.dtype(), var.elements(), pattern);
         if let Some(mapping) = self.program.mapping(var) {
-            let even = mapping.shard_size().map(|size| (mapping.shared_tiles(), size));
+            let size = mapping.shard_size().filter(|_| self.placer.has(mapping));
+            let even = size.map(|size| (mapping.shared_tiles(), size));
             transfer.holders = Holders {
                 count: mapping.tiles().len().max(1),
                 even,

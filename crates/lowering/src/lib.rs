@@ -14,7 +14,7 @@ mod walk;
 use zellige_data::Layout;
 use zellige_graph::passes::{Context, Optimized, Passes, optimize};
 use zellige_graph::{Evaluator, Graph, NodeId, Op, Parameter};
-use zellige_machine::{Mapping, Placed, Program, Target, Var};
+use zellige_machine::{Execution, Mapping, Placed, Program, Target, Var};
 
 pub use ops::custom::{CustomOp, custom};
 use planning::Chip;
@@ -38,6 +38,8 @@ pub struct Settings {
     pub plan: Plan,
     /// The optional passes that are on.
     pub passes: Passes,
+    /// How the blocks of a graph share the time, if it has any.
+    pub execution: Execution,
 }
 
 /// Why a graph could not be turned into a program.

@@ -57,6 +57,7 @@ impl Program {
     /// Checks that the program is well formed, and allocates tile memory by liveness.
     pub fn place(mut self) -> Result<Placed> {
         verify::structure(&self)?;
+        self.reserve_stashes();
         let liveness = Liveness::of(&self);
         for shortcut in &self.shortcuts {
             if let Effect::Assign { resident, value } = shortcut.effect

@@ -10,7 +10,7 @@ use zellige_data::{Audited, Buffer, DType};
 use crate::grid::Cells;
 use crate::set::Set;
 use crate::shortcut::{Effect, Shortcut};
-use crate::{ComputeSet, Grid, Mapping, Route, Site, Target};
+use crate::{ComputeSet, Execution, Grid, Mapping, Phase, Route, Site, Stage, Target};
 
 /// An array in tile memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,6 +114,8 @@ pub struct StepInfo<'a> {
     pub name: &'a str,
     /// An index into [`Program::ops`].
     pub op: usize,
+    /// Its stage, if the program has [stages](Program::stages).
+    pub phase: Phase,
     /// The tile of each vertex, or of each lane of a grid.
     pub tiles: &'a [usize],
 }
@@ -135,6 +137,11 @@ pub struct Program {
     pub(crate) outputs: Vec<Var>,
     pub(crate) ops: Vec<OpInfo>,
     pub(crate) current_op: usize,
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) execution: Execution,
+    pub(crate) current_phase: Phase,
+    /// Variables that hold the values of other micro-batches in a pipeline.
+    pub(crate) stashes: Vec<Var>,
 }
 
 impl Program {
@@ -157,6 +164,10 @@ impl Program {
             outputs: Vec::new(),
             ops,
             current_op: 0,
+            stages: Vec::new(),
+            execution: Execution::default(),
+            current_phase: Phase::default(),
+            stashes: Vec::new(),
         }
     }
 
@@ -363,6 +374,7 @@ impl Program {
         self.sets.iter().map(|set| StepInfo {
             name: &set.name,
             op: set.op,
+            phase: set.phase,
             tiles: &set.tiles,
         })
     }

@@ -9,7 +9,7 @@ use zellige_data::{AXES, Audited, DType, Element};
 
 use crate::grid::{Cell, Cells, Ranges, alone, cells_in};
 use crate::route::Part;
-use crate::{Fault, Fold, Grid, Mapping, Meter, Program, Route, Step, Table, Tile, Var};
+use crate::{Fault, Fold, Grid, Mapping, Meter, Phase, Program, Route, Step, Table, Tile, Var};
 
 pub(crate) type Vertex = Arc<dyn Fn(&mut Tile<'_>) -> Result<(), Fault> + Send + Sync>;
 pub(crate) type Price = Arc<dyn Fn(&mut Meter, Work) + Send + Sync>;
@@ -68,6 +68,7 @@ pub(crate) struct Set {
     pub id: u32,
     pub name: String,
     pub op: usize,
+    pub phase: Phase,
     pub cells: Cells,
     /// The tile of each lane.
     pub tiles: Arc<[usize]>,
@@ -222,6 +223,7 @@ impl<'a> ComputeSet<'a> {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
             op: program.current_op,
+            phase: program.current_phase,
             waves: if is_sound { cells.waves() } else { Vec::new() },
             cells,
             tiles,

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Operation, Result};
+use crate::system::MOST_CHIPS;
+use crate::{Error, Links, Operation, Result};
 
 const FORMAT_VERSION: u32 = 1;
 const MOST_TILES: usize = 1 << 16;
@@ -17,8 +18,11 @@ pub struct Target {
     pub version: u32,
     /// The name that reports show.
     pub name: String,
-    /// The number of tiles.
+    /// The number of tiles, on all the chips.
     pub tiles: usize,
+    /// The chips that share the tiles equally. A preset or a file has one, and a [`System`](crate::System) joins them.
+    #[serde(skip, default = "one_chip")]
+    pub chips: usize,
     /// The private memory of each tile.
     pub tile_bytes: usize,
     /// The workers that take turns on each tile.
@@ -33,6 +37,13 @@ pub struct Target {
     pub compute: Compute,
     /// What a program takes of tile memory besides data.
     pub overheads: Overheads,
+    /// What joins several chips. A file may leave it out.
+    #[serde(default)]
+    pub links: Links,
+}
+
+fn one_chip() -> usize {
+    1
 }
 
 /// The cost of an exchange, in cycles.
@@ -194,6 +205,7 @@ impl Target {
             version: FORMAT_VERSION,
             name: "mk2".into(),
             tiles: 1472,
+            chips: 1,
             tile_bytes: 638_976,
             workers: 6,
             clock_ghz: 1.33,
@@ -220,6 +232,7 @@ impl Target {
                 message: 16,
                 listed_row: 4,
             },
+            links: Links::default(),
         }
     }
 
@@ -306,7 +319,11 @@ impl Target {
         };
         let (exchange, compute, overheads) = (&self.exchange, &self.compute, &self.overheads);
         within("version", self.version.into(), 1.0, FORMAT_VERSION.into())?;
-        within("tiles", self.tiles as f64, 1.0, MOST_TILES as f64)?;
+        within("chips", self.chips as f64, 1.0, MOST_CHIPS as f64)?;
+        within("tiles", self.tiles_per_chip() as f64, 1.0, MOST_TILES as f64)?;
+        if !self.tiles.is_multiple_of(self.chips) {
+            return Err(Error::BadTarget("the chips cannot share the tiles equally".into()));
+        }
         within("tile_bytes", self.tile_bytes as f64, 256.0, MOST_TILE_BYTES as f64)?;
         within("workers", self.workers as f64, 1.0, 1024.0)?;
         let rates = [
@@ -317,12 +334,14 @@ impl Target {
         ];
         rates
             .into_iter()
+            .chain(self.links.rates())
             .try_for_each(|(key, value)| within(key, value, 0.001, MOST_CYCLES))?;
         let amounts = [
             ("exchange.sync", exchange.sync),
             ("exchange.start", exchange.start),
             ("exchange.piece", exchange.piece),
             ("exchange.indexed_row", exchange.indexed_row.unwrap_or(0.0)),
+            ("links.sync_hop_ns", self.links.sync_hop_ns),
             ("compute.launch", compute.launch),
             ("compute.vertex", compute.vertex),
             ("compute.integer_divide", compute.integer_divide),

@@ -12,6 +12,8 @@ use crate::grid::{Ranges, alone, cells_in, count, first_of};
 use crate::place::{ALIGNMENT, Place};
 use crate::route::{Part, Rows};
 use crate::set::{Access, Port, Routed, Set};
+use crate::system::Ladder;
+use crate::system::crossing::{self, Crossing};
 use crate::{Mapping, Meter, Program, StepCost, pricing};
 
 /// An amount for each tile, which is as quick to empty as it was to fill.
@@ -64,6 +66,8 @@ pub struct Surveyor<'a> {
     /// The cycles of the current exchange at the vertices' end, and at the variables'.
     near: PerTile<f64>,
     far: PerTile<f64>,
+    /// Its bytes on the links, if there are several chips.
+    ladder: Option<Ladder<'a>>,
     /// The buffer that the current superstep needs.
     wave_buffers: PerTile<usize>,
     /// The buffer that the latest step needs.
@@ -81,6 +85,7 @@ impl<'a> Surveyor<'a> {
             program,
             near: PerTile::new(tiles),
             far: PerTile::new(tiles),
+            ladder: (program.target.chips > 1).then(|| Ladder::new(&program.target, program.target.chips)),
             wave_buffers: PerTile::new(tiles),
             buffers: PerTile::new(tiles),
             table_bytes: vec![0; tiles],
@@ -132,6 +137,14 @@ impl<'a> Surveyor<'a> {
             self.cost.sync += exchange.sync as u64;
             self.cost.exchange += exchange.start as u64 + busiest.ceil() as u64;
         }
+        if let Some(busiest_link) = self.ladder.as_mut().and_then(Ladder::take_cycles) {
+            let target = &self.program.target;
+            let sync = target.link_sync_cycles(target.chips);
+            let waiting = (busiest_link.ceil() as u64).saturating_sub(busiest.ceil() as u64);
+            self.cost.sync += sync;
+            self.cost.exchange += waiting;
+            self.cost.links += sync + waiting;
+        }
     }
 
     /// The lanes of a fold swap shares of their parts, and each merges its own.
@@ -157,6 +170,9 @@ impl<'a> Surveyor<'a> {
             slowest = slowest.max(cycles);
             self.cost.all_vertices += cycles;
             self.cost.vertices += 1;
+        }
+        if let Some(ladder) = &mut self.ladder {
+            crossing::add_merge(ladder, target, (set, port), all_lanes(set, wave));
         }
         self.close_exchange();
         self.cost.supersteps += 1;
@@ -232,6 +248,9 @@ impl<'a> Surveyor<'a> {
         }
 
         let mapping = program.variables[route.var.id].mapping();
+        if let Some(ladder) = &mut self.ladder {
+            Crossing { target, port, mapping, is_put, shares }.add(ladder, &movers);
+        }
         let union = route.as_pattern().filter(|_| route.is_plain()).and_then(|_| {
             route
                 .part(&set.cells, wave)

@@ -16,6 +16,8 @@ const STEP_BYTES: usize = 96;
 /// Hands out tiles in turn, round the chip.
 pub struct Placer {
     tiles: usize,
+    /// The first tile of the chip, among those of the program.
+    first: usize,
     next: usize,
     /// For the first tile of some steps, how many have stayed there in a row.
     stayed: HashMap<usize, usize>,
@@ -27,11 +29,32 @@ impl Placer {
     pub fn new(target: &Target) -> Self {
         Self {
             tiles: target.tiles,
+            first: 0,
             next: 0,
             stayed: HashMap::new(),
             most_stayed: target.tile_bytes / MOST_LEFT_BEHIND / STEP_BYTES,
             whole_chip: (0..target.tiles).collect(),
         }
+    }
+
+    /// Hands out the tiles of another chip of the same size.
+    pub fn move_to(&mut self, chip: usize) {
+        if self.first != chip * self.tiles {
+            self.first = chip * self.tiles;
+            self.whole_chip = (self.first..self.first + self.tiles).collect();
+        }
+    }
+
+    /// Whether a mapping lies on the tiles that are handed out. None lies on them in part.
+    pub fn has(&self, mapping: &Mapping) -> bool {
+        let own = self.first..self.first + self.tiles;
+        mapping.tiles().first().is_none_or(|tile| own.contains(tile))
+    }
+
+    /// The same mapping on this chip.
+    pub fn moved_here(&self, mapping: &Mapping) -> Mapping {
+        let tiles = mapping.tiles().iter().map(|tile| self.first + tile % self.tiles);
+        mapping.clone().on(tiles.collect())
     }
 
     /// The next `count` tiles. Past the size of the chip they repeat.
@@ -46,7 +69,7 @@ impl Placer {
             self.next
         };
         self.next = (first + count) % self.tiles;
-        (first..first + count).map(|tile| tile % self.tiles).collect()
+        (first..first + count).map(|tile| self.first + tile % self.tiles).collect()
     }
 
     /// The tiles on which a step's operand lies, unless too many steps have stayed on them.

@@ -7,7 +7,7 @@ pub mod exchange;
 use std::cell::RefCell;
 
 use zellige_graph::passes::Passes;
-use zellige_machine::{Meter, Target};
+use zellige_machine::{Execution, Meter, Target};
 
 pub use cost::{Candidate, Cost, choose};
 
@@ -19,6 +19,7 @@ pub struct Chip<'a> {
     pub target: &'a Target,
     pub plan: Plan,
     pub passes: Passes,
+    pub execution: Execution,
     /// The bytes that one vertex's buffers may take.
     pub budget: usize,
     /// A result may be kept to save computing it again.
@@ -28,15 +29,21 @@ pub struct Chip<'a> {
 
 impl<'a> Chip<'a> {
     pub fn new(settings: &'a Settings, budget: usize, is_roomy: bool) -> Self {
-        let Settings { target, plan, passes } = settings;
+        let Settings { target, plan, passes, execution } = settings;
         Self {
             target,
             plan: *plan,
             passes: *passes,
+            execution: *execution,
             budget,
             is_roomy,
             meter: Meter::new(target).into(),
         }
+    }
+
+    /// The same plans, for a part of the machine.
+    pub fn within(self, part: &'a Target) -> Self {
+        Self { target: part, ..self }
     }
 
     pub fn tiles(&self) -> usize {

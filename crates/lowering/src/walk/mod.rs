@@ -2,6 +2,7 @@
 
 mod nodes;
 mod readers;
+mod stages;
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -10,6 +11,7 @@ use zellige_graph::{Graph, Grouping, NodeId, Op, Origin, Parameter, Role};
 use zellige_machine::{OpInfo, Program, Var};
 
 pub use readers::Readers;
+use stages::{Phases, Stages};
 
 use crate::builder::Builder;
 use crate::formula::{Action, Formula, Owner, Random};
@@ -39,7 +41,12 @@ pub fn describe(origin: &Origin) -> OpInfo {
 }
 
 pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Result<Lowered, Error> {
-    let mut builder = Builder::new(chip);
+    let mut graphs = graphs.peekable();
+    let mut program = Program::new(chip.target.clone());
+    let mut stages = Stages::declare(graphs.peek().copied(), &mut program, chip.execution)?;
+    let one_chip = chip.target.one_chip();
+    let chip = if program.stages().is_empty() { chip } else { chip.within(&one_chip) };
+    let mut builder = Builder::new(chip, program);
     let mut residents: HashMap<Parameter, Var> = HashMap::new();
     let mut states = Vec::new();
     let mut stored = Vec::new();
@@ -57,7 +64,7 @@ pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Res
             })
         };
         let own_states = graph.states.iter().map(resident).collect();
-        stored.push(Walk::new(&mut builder, graph, own_states).run()?);
+        stored.push(Walk::new(&mut builder, graph, own_states, stages.phases(graph)).run()?);
     }
     states.iter().for_each(|state| builder.spread(residents[state], 1));
     Ok(Lowered {
@@ -85,15 +92,16 @@ struct Walk<'w, 'a> {
     values: Vec<Option<Value>>,
     inputs: Vec<Var>,
     states: Vec<Var>,
-
-    indices: HashMap<(NodeId, Grouping), Rc<Index>>,
+    phases: Phases,
+    /// For each stage, the indices that its chip has prepared.
+    indices: HashMap<(usize, NodeId, Grouping), Rc<Index>>,
     /// The results of each op that has several.
     siblings: HashMap<(Op, Vec<NodeId>), Vec<Formula>>,
     stored: Vec<Option<Stored>>,
 }
 
 impl<'w, 'a> Walk<'w, 'a> {
-    fn new(builder: &'w mut Builder<'a>, graph: &'w Graph, states: Vec<Var>) -> Self {
+    fn new(builder: &'w mut Builder<'a>, graph: &'w Graph, states: Vec<Var>, phases: Phases) -> Self {
         builder.start_graph(graph.numerics);
         let mut labels: Vec<String> = (0..graph.inputs.len())
             .map(|position| format!("input {position}"))
@@ -125,6 +133,7 @@ impl<'w, 'a> Walk<'w, 'a> {
 
             inputs,
             states,
+            phases,
             indices: HashMap::new(),
             siblings: HashMap::new(),
             stored: vec![None; graph.nodes.len()],
@@ -143,6 +152,7 @@ impl<'w, 'a> Walk<'w, 'a> {
                 op,
             };
             self.builder.work_for(Some(owner.clone()));
+            self.enter_phase_of(id);
             let mut value = self.node(id, node)?;
             if let Value::Formula(formula) = value {
                 value = Value::Formula(self.settle(formula, owner));
@@ -208,6 +218,11 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     fn formula(&mut self, id: NodeId) -> Formula {
+        let formula = self.formula_where_it_is(id);
+        self.brought_here(id, formula)
+    }
+
+    fn formula_where_it_is(&mut self, id: NodeId) -> Formula {
         match self.values[id.index()]
             .clone()
             .expect("a node is kept until its last use")
@@ -227,6 +242,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let mut updates = Vec::new();
         let mut is_taken = HashSet::new();
         for (role, id) in &self.graph.outputs {
+            self.enter_phase_of_output(role, *id);
             let value = self.formula(*id);
             let mut var = whole(self.builder, value);
             let home = if let &Role::State(state) = role {
@@ -245,12 +261,13 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
             self.builder.spread(var, 1);
             match home {
-                Some(home) => updates.push((home, var)),
+                Some(home) => updates.push((home, var, self.phases.current)),
                 None => self.builder.program().output(var),
             }
         }
-        for (home, value) in updates {
+        for (home, value, phase) in updates {
             let program = self.builder.program();
+            program.enter(phase);
             if let (None, Some(mapping)) = (program.mapping(home), program.mapping(value).cloned()) {
                 program.map(home, mapping);
             }

@@ -195,7 +195,8 @@ impl Walk<'_, '_> {
     }
 
     fn index(&mut self, id: NodeId, by: Grouping) -> Rc<Index> {
-        if let Some(known) = self.indices.get(&(id, by)) {
+        let key = (self.phases.current.stage, id, by);
+        if let Some(known) = self.indices.get(&key) {
             return known.clone();
         }
         let source = match (&self.graph[id].op, &self.values[id.index()]) {
@@ -218,7 +219,7 @@ impl Walk<'_, '_> {
             },
             self.readers.reductions(id),
         ));
-        self.indices.insert((id, by), index.clone());
+        self.indices.insert(key, index.clone());
         index
     }
 }

@@ -13,6 +13,8 @@ pub struct StepCost {
     pub sync: u64,
     /// Starting each exchange, and its busiest tile.
     pub exchange: u64,
+    /// The part of those two that links between chips add.
+    pub links: u64,
     /// The cycles of the slowest vertex of each superstep.
     pub slowest_vertex: u64,
     /// The cycles of all vertices.
@@ -46,6 +48,7 @@ impl std::ops::AddAssign for StepCost {
         self.compute += other.compute;
         self.sync += other.sync;
         self.exchange += other.exchange;
+        self.links += other.links;
         self.slowest_vertex += other.slowest_vertex;
         self.all_vertices += other.all_vertices;
         self.vertices += other.vertices;

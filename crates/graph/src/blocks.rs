@@ -1,0 +1,47 @@
+//! Blocks: stretches of a model that its author has put on one chip each.
+
+use std::sync::Arc;
+
+use crate::Graph;
+use crate::tracer::with_tracer;
+
+/// A stage of a model. Calls with equal blocks are in the same stage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// The name that profiles and errors show.
+    pub name: Arc<str>,
+    /// The chip that it runs on, within its replica.
+    pub chip: usize,
+}
+
+/// Puts the ops that are called from now on, and their gradients, on a chip. A weight lives where it is first used.
+pub fn begin_block(name: &str, chip: usize) {
+    let name = name.into();
+    with_tracer(|tracer| tracer.block = Some(Block { name, chip }));
+}
+
+/// Lets the ops that are called from now on run where their largest operand is.
+pub fn end_block() {
+    with_tracer(|tracer| tracer.block = None);
+}
+
+impl Graph {
+    /// The blocks in the order that the forward pass enters them. One that it comes back to is there again.
+    pub fn visited_blocks(&self) -> Vec<&Block> {
+        let forward = self.origins.iter().filter(|origin| !origin.backward);
+        let mut blocks: Vec<&Block> = forward.filter_map(|origin| origin.block.as_ref()).collect();
+        blocks.dedup();
+        blocks
+    }
+
+    /// The different blocks, in the order that the forward pass first enters them.
+    pub fn stages(&self) -> Vec<&Block> {
+        let mut stages = Vec::new();
+        for block in self.visited_blocks() {
+            if !stages.contains(&block) {
+                stages.push(block);
+            }
+        }
+        stages
+    }
+}
