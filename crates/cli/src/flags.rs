@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use zellige::{Executor, Options, Plan, Target};
+use zellige::{Executor, Options, Plan, System, Target};
 
 use crate::names::unknown;
 use crate::profile::ProfileFile;
@@ -28,6 +28,12 @@ pub struct Machine {
     /// Give the target this many tiles
     #[arg(long, value_name = "N")]
     tiles: Option<NonZeroUsize>,
+    /// Spread the model over this many chips
+    #[arg(long, value_name = "N", default_value = "1")]
+    chips: NonZeroUsize,
+    /// Run this many copies of the model, each on its share of every input's rows
+    #[arg(long, value_name = "N", default_value = "1")]
+    replicas: NonZeroUsize,
     /// The plans that the compiler may use
     #[arg(long, default_value = "best")]
     plan: PlanName,
@@ -39,7 +45,7 @@ impl Machine {
         Target::preset(&self.target).is_none().then(|| Path::new(&self.target))
     }
 
-    pub fn target(&self) -> Result<Target> {
+    fn chip(&self) -> Result<Target> {
         let mut target = match Target::preset(&self.target) {
             Some(preset) => preset,
             None if !Path::new(&self.target).exists() => return Err(unknown("target", &self.target, Target::PRESETS)),
@@ -50,12 +56,22 @@ impl Machine {
         Ok(target)
     }
 
+    /// All the chips as one machine, for reports.
+    pub fn target(&self) -> Result<Target> {
+        let system = self.options()?.system();
+        let chips = system.all_chips();
+        Ok(System { chips, ..system }.replica())
+    }
+
     pub fn options(&self) -> Result<Options> {
         let plan = match self.plan {
             PlanName::Best => Plan::Best,
             PlanName::Poplibs => Plan::Poplibs,
         };
-        Ok(Options::new().target(self.target()?).plan(plan))
+        let options = Options::new().target(self.chip()?).plan(plan);
+        let options = options.chips(self.chips.get()).replicas(self.replicas.get());
+        options.system().validate()?;
+        Ok(options)
     }
 }
 

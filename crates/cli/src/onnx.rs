@@ -14,7 +14,7 @@ use crate::job::{Call, GRAD_OUTPUT, Job};
 use crate::names::{assignment, unknown};
 use crate::profile::ProfileFile;
 use crate::progress::progress;
-use crate::report::{count, table, tile_use};
+use crate::report::{count, machine_name, table, tile_use};
 
 fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
     let declared = || onnx.inputs().iter().chain(onnx.optional_inputs());
@@ -135,6 +135,7 @@ impl Inspect {
         let placed = Model::from_onnx(onnx.clone())
             .with_options(self.machine.options()?)
             .inspect(&inputs)?;
+        let tiles_used = placed.tiles_used() * self.machine.options()?.system().replicas;
         let (overflow, memory) = (placed.overflow(), placed.memory());
         let saved = self.profile.save(
             &title(&self.model),
@@ -143,8 +144,9 @@ impl Inspect {
         if self.json {
             let figures = serde_json::json!({
                 "target": target.name,
+                "chips": target.chips,
                 "fits": overflow.is_none(),
-                "tiles_used": placed.tiles_used(),
+                "tiles_used": tiles_used,
                 "peak_tile_bytes": placed.peak_tile_bytes(),
                 "tile_bytes": target.tile_bytes,
             });
@@ -160,8 +162,8 @@ impl Inspect {
                 "target".into(),
                 format!(
                     "{}, {} of {} tiles",
-                    target.name,
-                    count(placed.tiles_used()),
+                    machine_name(&target),
+                    count(tiles_used),
                     count(target.tiles)
                 ),
             ],

@@ -12,6 +12,7 @@ use zellige::{Outputs, Target};
 #[derive(Serialize)]
 pub struct Figures {
     target: String,
+    chips: usize,
     cycles: u64,
     supersteps: u64,
     tiles_used: usize,
@@ -56,6 +57,7 @@ impl Figures {
         let stats = &outputs.stats;
         Self {
             target: stats.target.to_string(),
+            chips: stats.chips,
             cycles: stats.cycles,
             supersteps: stats.supersteps,
             tiles_used: stats.tiles_used,
@@ -80,7 +82,7 @@ impl Figures {
                 "target".into(),
                 format!(
                     "{}, {} of {} tiles",
-                    self.target,
+                    machine_name(target),
                     count(self.tiles_used),
                     count(target.tiles)
                 ),
@@ -105,6 +107,13 @@ impl Figures {
         ]);
         rows.extend(self.checked.into_iter().flat_map(Checked::rows));
         Ok(table(&rows, 2))
+    }
+}
+
+pub fn machine_name(target: &Target) -> String {
+    match target.chips {
+        1 => target.name.clone(),
+        chips => format!("{chips} × {}", target.name),
     }
 }
 

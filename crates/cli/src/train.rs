@@ -214,9 +214,13 @@ impl Train {
                 accuracy(logits, y, fixed(test_mask)),
             ]
         };
+        // Each replica trains on the whole graph, with its own dropout.
+        let replicas = options.system().replicas;
+        let for_replicas = |x: Tensor| Tensor::concat(&vec![x; replicas]);
+        let options = options.replicas(1);
         let mut judge = inference_model(scores).with_options(options.clone());
         let title = self.recipe.title();
-        let like_x = data.x.cast(dtype);
+        let like_x = for_replicas(data.x.cast(dtype))?;
         let compiled = trainer.compile([&like_x]);
         self.common
             .profile
@@ -225,6 +229,7 @@ impl Train {
             .with_options(options)
             .call([&data.x])?[0]
             .clone();
+        let batch = for_replicas(x.clone())?;
 
         // The best epoch has the highest validation accuracy, and then the lowest validation loss.
         let (mut best_score, mut best_epoch, mut test_accuracy) = ((-1.0, 0.0), 0, 0.0);
@@ -233,13 +238,13 @@ impl Train {
         let mut profile = None;
         let outputs = loop {
             if self.common.profile.is_wanted() && run_seconds.len() + 1 == self.epochs.get() {
-                profile = Some(trainer.profile([&x])?);
+                profile = Some(trainer.profile([&batch])?);
             }
             let (started, epoch) = (Instant::now(), run_seconds.len() + 1);
             let outputs = if self.common.check && epoch == 1 {
-                trainer.check([&x])
+                trainer.check([&batch])
             } else {
-                trainer.call([&x])
+                trainer.call([&batch])
             }?;
             run_seconds.push(started.elapsed().as_secs_f64());
             checked = checked.or_else(|| Checked::of(&outputs));
@@ -251,7 +256,7 @@ impl Train {
             }
             bar.set_message(format!(
                 "loss {:.3}, validation {:.1}%",
-                outputs.loss()?.item()?,
+                outputs.loss()?.to_vec::<f64>().iter().sum::<f64>() / replicas as f64,
                 100.0 * score.0
             ));
             bar.inc(1);

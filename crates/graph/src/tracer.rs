@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use zellige_data::{MAX_ELEMENTS, Source};
 
 use crate::constants::Constants;
-use crate::{Block, Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value};
+use crate::{
+    Block, Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value,
+};
 
 struct Scope {
     name: String,

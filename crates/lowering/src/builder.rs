@@ -99,12 +99,18 @@ impl<'a> Builder<'a> {
         if let Some(near) = std::iter::once(var).chain(copies).find(is_here) {
             return near;
         }
-        let mapping = self.program.mapping(var).expect("a variable on another chip has a mapping");
+        let mapping = self
+            .program
+            .mapping(var)
+            .expect("a variable on another chip has a mapping");
         let mapping = self.placer.moved_here(mapping);
         let name = format!("an operand of {} from another chip", self.name());
         let copy = self.program.mapped(&name, var.dtype(), mapping.clone());
         let mut step = self.step_on("receive", mapping.tiles());
-        step.fetch(Route::spans(var, mapping.shards()), Route::spans(copy, mapping.shards()));
+        step.fetch(
+            Route::spans(var, mapping.shards()),
+            Route::spans(copy, mapping.shards()),
+        );
         step.exchange();
         self.received.entry(var).or_default().push(copy);
         copy

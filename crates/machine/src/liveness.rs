@@ -132,7 +132,11 @@ fn lives(program: &Program) -> Vec<Option<Life>> {
         .outputs
         .iter()
         .for_each(|&var| include(var, Life::at(output_step)));
-    program.residents.iter().chain(&program.stashes).for_each(|&var| include(var, whole));
+    program
+        .residents
+        .iter()
+        .chain(&program.stashes)
+        .for_each(|&var| include(var, whole));
     for (life, variable) in lives.iter_mut().zip(&program.variables) {
         *life = life.map(|life| match variable.source {
             Source::Vertices => life,

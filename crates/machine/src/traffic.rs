@@ -249,7 +249,14 @@ impl<'a> Surveyor<'a> {
 
         let mapping = program.variables[route.var.id].mapping();
         if let Some(ladder) = &mut self.ladder {
-            Crossing { target, port, mapping, is_put, shares }.add(ladder, &movers);
+            Crossing {
+                target,
+                port,
+                mapping,
+                is_put,
+                shares,
+            }
+            .add(ladder, &movers);
         }
         let union = route.as_pattern().filter(|_| route.is_plain()).and_then(|_| {
             route

@@ -98,7 +98,15 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
         ops,
         steps,
         loops,
-        system: System::default(),
+        system: System {
+            chips: program.target().chips,
+            link_cycles: report
+                .iter()
+                .flat_map(|report| &report.steps)
+                .map(|step| step.links)
+                .sum(),
+            ..System::default()
+        },
         fitting: Vec::new(),
         advice: None,
     }

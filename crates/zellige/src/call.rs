@@ -109,6 +109,8 @@ impl<A: IntoOutputs, B: IntoOutputs, C: IntoOutputs> IntoOutputs for (A, B, C) {
 pub struct Stats {
     /// The target's name.
     pub target: Arc<str>,
+    /// The chips of all replicas.
+    pub chips: usize,
     /// The cycles on the chip, without host transfer.
     pub cycles: u64,
     /// Those cycles at the target's clock, in seconds.
@@ -117,7 +119,7 @@ pub struct Stats {
     pub transfer_seconds: f64,
     /// The supersteps that ran.
     pub supersteps: u64,
-    /// The tiles that hold data or run a vertex.
+    /// The tiles that hold data or run a vertex, in all replicas.
     pub tiles_used: usize,
     /// The bytes that the fullest tile needs.
     pub peak_tile_bytes: usize,

@@ -42,6 +42,17 @@ pub enum Error {
         /// What does not match.
         reason: String,
     },
+    /// Another process of the job failed, or does not agree with the first.
+    #[error("process {rank} cannot go on: {cause}")]
+    Process {
+        /// The process.
+        rank: usize,
+        /// Its error.
+        cause: String,
+    },
+    /// The other processes of the job cannot be reached.
+    #[error("the job has ended: {0}")]
+    Transport(#[source] crate::TransportError),
     /// A file cannot be read or written.
     #[error(transparent)]
     File(#[from] zellige_files::Error),

@@ -51,7 +51,7 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn cut(&self, part: usize) -> Result<Vec<Tensor>> {
+    pub fn cut(&self, part: usize) -> Result<Vec<Tensor>> {
         let cut = |tensor: &&Tensor| {
             let mut ty = tensor.ty().clone();
             ty.shape[0] /= self.count;
@@ -103,10 +103,12 @@ pub(crate) struct Kept<'a> {
     graph: &'a Graph,
     streams: Vec<Stream<'a>>,
     count: usize,
+    /// Each of these returns the outputs of its own parts.
+    replicas: usize,
 }
 
 impl<'a> Kept<'a> {
-    pub fn new(graph: &'a Graph, mode: OutputMode, count: usize) -> Self {
+    pub fn new(graph: &'a Graph, mode: OutputMode, count: usize, replicas: usize) -> Self {
         let returned = graph.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_)));
         let streams = returned.map(|(role, id)| Stream {
             role,
@@ -122,18 +124,20 @@ impl<'a> Kept<'a> {
             graph,
             streams: streams.collect(),
             count,
+            replicas,
         }
     }
 
     pub fn offer(&mut self, part: usize, outputs: Vec<Arc<Buffer>>) -> Result<()> {
-        let number = part + 1;
+        let number = part / self.replicas + 1;
+        let last = self.count / self.replicas;
         for (stream, data) in self.streams.iter_mut().zip(outputs) {
             let period = match stream.mode {
                 OutputMode::All => 1,
                 OutputMode::EveryN(period) => period,
-                OutputMode::Final | OutputMode::Sum => self.count,
+                OutputMode::Final | OutputMode::Sum => last,
             };
-            if number.is_multiple_of(period) || number == self.count {
+            if number.is_multiple_of(period) || number == last {
                 stream.parts.push(Tensor::from_buffer(stream.ty.clone(), data)?);
             }
         }
@@ -159,8 +163,8 @@ impl<'a> Kept<'a> {
     /// Each output, with its parts joined along the first axis.
     pub fn joined(self) -> Result<Vec<(Role, Tensor)>> {
         let join = |mut stream: Stream<'_>| {
-            let is_single = self.count == 1 || matches!(stream.mode, OutputMode::Final | OutputMode::Sum);
-            let tensor = if is_single {
+            let is_one_each = self.count == 1 || matches!(stream.mode, OutputMode::Final | OutputMode::Sum);
+            let tensor = if is_one_each && self.replicas == 1 {
                 stream.parts.remove(0)
             } else {
                 Tensor::concat(&stream.parts)?

@@ -26,6 +26,7 @@ mod options;
 mod padding;
 mod program;
 mod recording;
+mod system;
 pub mod train;
 mod weights;
 
@@ -35,15 +36,19 @@ pub use model::{Model, inference_model, training_model};
 pub use options::{Options, OutputMode};
 pub use padding::{FixedSize, PaddedBatch};
 pub use program::{Program, Traced};
+#[cfg(feature = "mpi")]
+pub use system::Mpi;
+pub use system::{Transport, TransportError};
 pub use train::{Group, LossScaling, Optimizer};
 pub use weights::Weights;
 pub use zellige_data::{Buffer, DType, Element, Layout, Numerics, Overflow, Reduction, f16};
 pub use zellige_graph::passes::Passes;
 pub use zellige_graph::{
-    Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, fail, gradients, is_training, scope,
+    Error as OpError, Graph, Operand, Parameter, Tensor, Type, Value, attempt, begin_block, fail, gradients,
+    is_training, scope,
 };
 pub use zellige_lowering::{CustomOp, Plan, custom};
-pub use zellige_machine::{Executor, Target};
+pub use zellige_machine::{Execution, Executor, System, Target};
 pub use {
     zellige_files as files, zellige_graph as graph, zellige_machine as machine, zellige_onnx as onnx,
     zellige_profile as profile,

@@ -258,8 +258,11 @@ impl<'f> Model<'f> {
     fn execute(&mut self, mut args: Args<'_>, watch: Watch) -> Result<Outputs> {
         let arity = Arity::of(&args);
         let tensors = args.tensors();
-        let parts = self.parts(&tensors)?;
-        let mut outputs = self.select(arity, &parts.first())?.call_parts(&parts, watch)?;
+        let hosts = self.options.hosts.clone();
+        let announced = |error| hosts.announce(error);
+        let parts = self.parts(&tensors).map_err(announced)?;
+        let program = self.select(arity, &parts.first()).map_err(announced)?;
+        let mut outputs = program.call_parts(&parts, watch)?;
         for (position, tensor) in outputs.outs() {
             *args.outs[position - arity.inputs] = tensor.clone();
         }

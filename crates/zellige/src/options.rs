@@ -6,6 +6,7 @@ use zellige_lowering::Settings;
 use zellige_machine::RunOptions;
 
 use crate::iterations::Parts;
+use crate::system::Hosts;
 use crate::{Error, Executor, LossScaling, Numerics, Overflow, Parameter, Passes, Plan, Result, Target, Tensor};
 
 /// The name of the parameter that random numbers are drawn from.
@@ -35,6 +36,9 @@ pub struct Options {
     pub(crate) may_recompile: bool,
     pub(crate) device_iterations: usize,
     pub(crate) gradient_accumulation: usize,
+    pub(crate) chips: Option<usize>,
+    pub(crate) replicas: usize,
+    pub(crate) hosts: Hosts,
     pub(crate) output_mode: Option<OutputMode>,
     pub(crate) constants: Vec<usize>,
     pub(crate) fetched: Vec<String>,
@@ -52,6 +56,9 @@ impl Default for Options {
             may_recompile: true,
             device_iterations: 1,
             gradient_accumulation: 1,
+            chips: None,
+            replicas: 1,
+            hosts: Hosts::default(),
             output_mode: None,
             constants: Vec::new(),
             fetched: Vec::new(),
@@ -176,7 +183,7 @@ impl Options {
         self
     }
 
-    /// The parts that each argument of a call is cut into.
+    /// The parts that each argument of a call is cut into: iterations × accumulation × this process's replicas.
     pub fn parts(&self) -> Result<usize> {
         if self.output_mode == Some(OutputMode::EveryN(0)) {
             return Err(Error::BadCall(
@@ -187,7 +194,7 @@ impl Options {
             0 => Err(Error::BadCall(
                 "device iterations and gradient accumulation must be at least 1".into(),
             )),
-            parts => Ok(parts),
+            parts => Ok(parts.saturating_mul(self.own_replicas()?)),
         }
     }
 
@@ -216,6 +223,7 @@ impl Options {
 
     pub(crate) fn effective_settings(&self) -> Settings {
         let mut settings = self.settings.clone();
+        settings.target = self.system().replica();
         settings.passes.fuse_elementwise &= !self.run.trap_non_finite;
         settings
     }

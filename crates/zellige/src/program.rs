@@ -11,6 +11,7 @@ use crate::device::{self, Device};
 use crate::harness::{self, Findings};
 use crate::iterations::{Kept, Parts, sum_outputs};
 use crate::profile::Profile;
+use crate::system::{Replicas, Sharing, Spent};
 use crate::{Buffer, Error, Executor, Graph, Options, OutputMode, Outputs, Parameter, Result, Stats, Tensor};
 
 /// The graphs of one model. A single [`Graph`] converts to this.
@@ -18,19 +19,30 @@ use crate::{Buffer, Error, Executor, Graph, Options, OutputMode, Outputs, Parame
 pub struct Traced {
     /// What runs for each part of a call.
     pub graph: Graph,
+    /// With several replicas, what each runs before the update. Every parameter that it assigns has a row for each
+    /// replica. Replica `r` finds there row `r` of all, and its new first row becomes row `r` of all.
+    pub reduce: Option<Graph>,
     /// What runs after every [`Options::gradient_accumulation`] parts. It only reads and assigns parameters.
     pub update: Option<Graph>,
 }
 
 impl From<Graph> for Traced {
     fn from(graph: Graph) -> Self {
-        Self { graph, update: None }
+        Self {
+            graph,
+            reduce: None,
+            update: None,
+        }
     }
 }
 
 impl Traced {
-    fn sections(&self) -> Vec<&Graph> {
-        std::iter::once(&self.graph).chain(&self.update).collect()
+    /// The graphs, in the order that they first run.
+    pub fn sections(&self) -> Vec<&Graph> {
+        std::iter::once(&self.graph)
+            .chain(&self.reduce)
+            .chain(&self.update)
+            .collect()
     }
 
     fn output_mode(&self, options: &Options) -> OutputMode {
@@ -47,8 +59,7 @@ impl Traced {
             return Err(Error::BadCall("only a training model accumulates gradients".into()));
         }
         let is_state = |(role, _): &(Role, _)| matches!(role, Role::State(_));
-        if self
-            .update
+        if self.sections()[1..]
             .iter()
             .any(|update| !update.inputs.is_empty() || !update.outputs.iter().all(is_state))
         {
@@ -71,6 +82,10 @@ impl Traced {
         };
         let traced = Self {
             graph: trace.finish(),
+            reduce: self
+                .reduce
+                .map(|graph| graph.verify("tracing").map(|()| graph))
+                .transpose()?,
             update: self.update.map(resume).transpose()?.map(Trace::finish),
         };
         for graph in traced.sections() {
@@ -91,7 +106,7 @@ pub(crate) enum Watch {
 /// What a call has gathered so far.
 struct Progress {
     residents: Vec<Arc<Buffer>>,
-    report: Report,
+    spent: Spent,
     findings: Findings,
 }
 
@@ -110,7 +125,8 @@ pub struct Program {
     /// Those figures of a call that do not depend on its values.
     stats: Stats,
     has_custom_ops: bool,
-    report: Option<Report>,
+    sharing: Sharing,
+    latest: Option<Spent>,
 }
 
 impl Program {
@@ -119,7 +135,8 @@ impl Program {
         Self::compile_since(Instant::now(), traced.into(), options)
     }
 
-    pub(crate) fn compile_since(started: Instant, traced: Traced, options: &Options) -> Result<Self> {
+    pub(crate) fn compile_since(started: Instant, mut traced: Traced, options: &Options) -> Result<Self> {
+        let options = &options.for_blocks_of(&mut traced)?;
         let (traced, transient) = traced.prepared(options)?;
         let sections = traced.sections();
         let (device, states) = Device::load(&sections, &options.effective_settings())?;
@@ -129,28 +146,32 @@ impl Program {
         let mut nodes = sections.iter().flat_map(|graph| &graph.nodes);
         Ok(Self {
             options: options.clone(),
+            sharing: Sharing::new(&traced, options, placed, &states, &transient)?,
             assigned: (0..states.len()).filter(|&state| lasts(&states[state])).collect(),
             has_custom_ops: nodes.any(|node| matches!(node.op, Op::Custom(_))),
             stats: Stats {
                 target: Arc::from(&options.settings.target.name[..]),
+                chips: options.system().all_chips(),
                 cycles: 0,
                 chip_seconds: 0.0,
                 transfer_seconds: 0.0,
                 supersteps: 0,
-                tiles_used: placed.tiles_used(),
+                tiles_used: placed.tiles_used() * options.replicas,
                 peak_tile_bytes: placed.peak_tile_bytes(),
                 compile_time: started.elapsed(),
             },
             traced,
             device,
             states,
-            report: None,
+            latest: None,
         })
     }
 
     /// Plans a graph and allocates its memory, whether or not it fits.
     pub fn inspect(traced: impl Into<Traced>, options: &Options) -> Result<Placed> {
-        let (traced, _) = traced.into().prepared(options)?;
+        let mut traced = traced.into();
+        let options = &options.for_blocks_of(&mut traced)?;
+        let (traced, _) = traced.prepared(options)?;
         device::place(&traced.sections(), &options.effective_settings())
     }
 
@@ -183,8 +204,8 @@ impl Program {
 
     /// Where the cycles and the memory of the next call would go. It changes no parameter.
     pub fn profile(&mut self, inputs: &[&Tensor]) -> Result<Profile> {
-        let (_, progress) = self.run(&self.served_parts(inputs)?, Watch::Tiles)?;
-        self.profile_of(&progress.report)
+        let (_, progress) = self.run(&self.parts_for_all(inputs)?, Watch::Tiles)?;
+        self.profile_of(&progress.spent)
     }
 
     /// Runs this many supersteps of a call's first part, so that the tiles' memory can be read.
@@ -213,7 +234,7 @@ impl Program {
 
     /// The cycles of each step of the latest call that succeeded.
     pub fn report(&self) -> Option<&Report> {
-        self.report.as_ref()
+        self.latest.as_ref().map(|spent| &spent.report)
     }
 
     /// The host time that compiling took.
@@ -222,11 +243,12 @@ impl Program {
     }
 
     pub(crate) fn latest_profile(&self) -> Result<Profile> {
-        self.profile_of(self.report().expect("a call leaves its report"))
+        self.profile_of(self.latest.as_ref().expect("a call leaves its report"))
     }
 
-    fn profile_of(&self, report: &Report) -> Result<Profile> {
-        Ok(Profile::of_run(self.placed(), report)?.with_iterations(self.options.parts()?))
+    fn profile_of(&self, spent: &Spent) -> Result<Profile> {
+        let profile = Profile::of_run(self.placed(), &spent.report)?.with_system(spent.system.clone())?;
+        Ok(profile.with_iterations(self.options.parts()? / self.options.own_replicas()?))
     }
 
     fn served_parts<'a>(&self, inputs: &'a [&'a Tensor]) -> Result<Parts<'a>> {
@@ -237,8 +259,14 @@ impl Program {
         }
     }
 
+    /// The parts of a call that the other processes are making too.
+    fn parts_for_all<'a>(&self, inputs: &'a [&'a Tensor]) -> Result<Parts<'a>> {
+        self.served_parts(inputs)
+            .map_err(|error| self.options.hosts.announce(error))
+    }
+
     fn call_watching(&mut self, inputs: &[&Tensor], watch: Watch) -> Result<Outputs> {
-        self.call_parts(&self.served_parts(inputs)?, watch)
+        self.call_parts(&self.parts_for_all(inputs)?, watch)
     }
 
     /// A call whose first part the program is known to serve.
@@ -252,8 +280,8 @@ impl Program {
             updates.push((parameter, value));
         }
         claim.commit(&updates)?;
-        let outputs = Outputs::new(tensors, self.stats_of(&progress.report), progress.findings);
-        self.report = Some(progress.report);
+        let outputs = Outputs::new(tensors, self.stats_of(&progress.spent), progress.findings);
+        self.latest = Some(progress.spent);
         Ok(outputs)
     }
 
@@ -263,24 +291,29 @@ impl Program {
 
     /// Runs every part, and the update whenever it is due. It changes no parameter.
     fn run(&mut self, parts: &Parts<'_>, watch: Watch) -> Result<(Vec<(Role, Tensor)>, Progress)> {
+        let outcome = self.run_own_parts(parts, watch);
+        self.options.hosts.conclude(outcome)
+    }
+
+    fn run_own_parts(&mut self, parts: &Parts<'_>, watch: Watch) -> Result<(Vec<(Role, Tensor)>, Progress)> {
         let options = self.run_options(watch);
-        let mut progress = Progress {
-            residents: self.residents(),
-            report: Report::default(),
-            findings: Findings::default(),
-        };
+        let residents = self.residents();
+        self.sharing.agree(&self.states, &residents)?;
+        let mut replicas = Replicas::new(&self.sharing, self.placed(), residents);
+        let mut findings = Findings::default();
         let mut kept = Kept::new(
             &self.traced.graph,
             self.traced.output_mode(&self.options),
             parts.count(),
+            self.options.own_replicas()?,
         );
         let sections = self.traced.sections();
-        let mut run_section = |section: usize, inputs: &[&Tensor]| -> Result<Vec<Arc<Buffer>>> {
+        let mut run_section = |section: usize, inputs: &[&Tensor], residents: &mut Vec<Arc<Buffer>>| {
             let is_checked = watch == Watch::Harness;
             let ran = self.device.run(
                 section,
                 &buffers(inputs.iter().copied()),
-                &progress.residents,
+                residents,
                 options,
                 is_checked,
             )?;
@@ -289,30 +322,42 @@ impl Program {
                     graph: sections[section],
                     inputs,
                     states: &self.states,
-                    before: &progress.residents,
+                    before: residents,
                     ran: &ran,
                 };
-                progress.findings.add(call.compare()?);
+                findings.add(call.compare()?);
             }
-            progress.report.add(&ran.report);
-            progress.residents = ran.residents;
-            Ok(ran.outputs)
+            *residents = ran.residents;
+            Ok((ran.outputs, ran.report))
         };
+        let meetings = self
+            .traced
+            .update
+            .as_ref()
+            .map_or(1, |_| self.options.device_iterations);
         parts.feed(&self.traced.graph, |part, inputs| {
-            kept.offer(part, run_section(0, inputs)?)?;
-            if self.traced.update.is_some() && (part + 1).is_multiple_of(self.options.gradient_accumulation) {
-                run_section(1, &[])?;
+            kept.offer(part, replicas.run_part(part, inputs, &mut run_section)?)?;
+            if (part + 1).is_multiple_of(parts.count() / meetings) {
+                replicas.meet(&mut run_section)?;
             }
             Ok(())
         })?;
-        progress.report.host_bytes = kept.host_bytes() as u64;
-        Ok((kept.joined()?, progress))
+        let (residents, mut spent) = replicas.finish(self.placed());
+        spent.report.host_bytes = kept.host_bytes() as u64;
+        Ok((
+            kept.joined()?,
+            Progress {
+                residents,
+                spent,
+                findings,
+            },
+        ))
     }
 
     fn run_options(&self, watch: Watch) -> RunOptions {
         // Only the checked executor sees that a vertex left its output unwritten. So a user's vertices run there in
         // their first call, and in the harness.
-        let vets = self.has_custom_ops && (watch == Watch::Harness || self.report.is_none());
+        let vets = self.has_custom_ops && (watch == Watch::Harness || self.latest.is_none());
         RunOptions {
             executor: if vets {
                 Executor::Checked
@@ -324,12 +369,12 @@ impl Program {
         }
     }
 
-    fn stats_of(&self, report: &Report) -> Stats {
+    fn stats_of(&self, &Spent { ref report, cycles, .. }: &Spent) -> Stats {
         const BYTES_IN_A_GB: f64 = 1e9;
         let target = &self.options.settings.target;
         Stats {
-            cycles: report.cycles,
-            chip_seconds: target.seconds(report.cycles),
+            cycles,
+            chip_seconds: target.seconds(cycles),
             transfer_seconds: report.host_bytes as f64 / (target.host_gb_per_second * BYTES_IN_A_GB),
             supersteps: report.supersteps,
             ..self.stats.clone()

@@ -69,7 +69,9 @@ impl Placer {
             self.next
         };
         self.next = (first + count) % self.tiles;
-        (first..first + count).map(|tile| self.first + tile % self.tiles).collect()
+        (first..first + count)
+            .map(|tile| self.first + tile % self.tiles)
+            .collect()
     }
 
     /// The tiles on which a step's operand lies, unless too many steps have stayed on them.

@@ -29,7 +29,12 @@ pub struct Chip<'a> {
 
 impl<'a> Chip<'a> {
     pub fn new(settings: &'a Settings, budget: usize, is_roomy: bool) -> Self {
-        let Settings { target, plan, passes, execution } = settings;
+        let Settings {
+            target,
+            plan,
+            passes,
+            execution,
+        } = settings;
         Self {
             target,
             plan: *plan,

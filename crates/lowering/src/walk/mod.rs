@@ -45,7 +45,11 @@ pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Res
     let mut program = Program::new(chip.target.clone());
     let mut stages = Stages::declare(graphs.peek().copied(), &mut program, chip.execution)?;
     let one_chip = chip.target.one_chip();
-    let chip = if program.stages().is_empty() { chip } else { chip.within(&one_chip) };
+    let chip = if program.stages().is_empty() {
+        chip
+    } else {
+        chip.within(&one_chip)
+    };
     let mut builder = Builder::new(chip, program);
     let mut residents: HashMap<Parameter, Var> = HashMap::new();
     let mut states = Vec::new();

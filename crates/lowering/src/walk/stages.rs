@@ -74,7 +74,10 @@ impl Stages {
         let mut of_states = vec![Phase::default(); graph.states.len()];
         for (role, id) in &graph.outputs {
             if let &Role::State(state) = role {
-                of_states[state] = *self.homes.entry(graph.states[state].clone()).or_insert(of_nodes[id.index()]);
+                of_states[state] = *self
+                    .homes
+                    .entry(graph.states[state].clone())
+                    .or_insert(of_nodes[id.index()]);
             }
         }
         Phases {
@@ -92,11 +95,19 @@ impl Stages {
         for node in &graph.nodes {
             let origin = &graph.origins[node.origin];
             let position = |input: &NodeId| phases[input.index()].map(|phase| phase.position(self.blocks.len()));
-            let largest = node.inputs.iter().max_by_key(|input| (sizes[input.index()], position(input)));
-            let stage = self.blocks.iter().position(|block| Some(block) == origin.block.as_ref());
+            let largest = node
+                .inputs
+                .iter()
+                .max_by_key(|input| (sizes[input.index()], position(input)));
+            let stage = self
+                .blocks
+                .iter()
+                .position(|block| Some(block) == origin.block.as_ref());
             let is_backward = origin.backward;
             phases.push(match (largest, &node.op) {
-                (Some(largest), _) => stage.map(|stage| Phase { stage, is_backward }).or(phases[largest.index()]),
+                (Some(largest), _) => stage
+                    .map(|stage| Phase { stage, is_backward })
+                    .or(phases[largest.index()]),
                 (None, &Op::State(state)) => self.homes.get(&graph.states[state]).copied(),
                 (None, _) => None,
             });
@@ -124,7 +135,13 @@ impl Walk<'_, '_> {
         self.enter_phase_of(id);
         if let &Role::State(state) = role {
             let stage = self.phases.current.stage;
-            self.enter(self.phases.of_states.get(state).copied().filter(|home| home.stage != stage));
+            self.enter(
+                self.phases
+                    .of_states
+                    .get(state)
+                    .copied()
+                    .filter(|home| home.stage != stage),
+            );
         }
     }
 

@@ -58,7 +58,11 @@ impl Crossing<'_> {
             }
             for (stretch, elements) in stretches.iter().zip(self.elements_in(&stretches, &parts)) {
                 let bytes = (elements * self.port.route.var.dtype().size()).div_ceil(self.shares);
-                let [from, to] = if self.is_put { [chip, stretch.chip] } else { [stretch.chip, chip] };
+                let [from, to] = if self.is_put {
+                    [chip, stretch.chip]
+                } else {
+                    [stretch.chip, chip]
+                };
                 ladder.send(from, to, bytes as u64);
             }
         }
@@ -87,7 +91,11 @@ impl Crossing<'_> {
             route.for_each_span(part, &[], |_, span| {
                 for (nth, Stretch { elements, .. }) in meeting(span.clone()) {
                     let common = span.start.max(elements.start)..span.end.min(elements.end);
-                    counts[nth] += if self.shares == 1 { listed.insert(common) } else { common.len() };
+                    counts[nth] += if self.shares == 1 {
+                        listed.insert(common)
+                    } else {
+                        common.len()
+                    };
                 }
             });
         }
@@ -104,7 +112,9 @@ pub fn add_merge(ladder: &mut Ladder<'_>, target: &Target, (set, port): (&Set, &
         let mut lanes_on: BTreeMap<usize, usize> = BTreeMap::new();
         for lane in lanes[0].clone() {
             let [_, second, third, fourth] = result;
-            *lanes_on.entry(target.chip_of(set.tile([lane, second, third, fourth]))).or_default() += 1;
+            *lanes_on
+                .entry(target.chip_of(set.tile([lane, second, third, fourth])))
+                .or_default() += 1;
         }
         for (&from, senders) in &lanes_on {
             for (&to, receivers) in &lanes_on {

@@ -95,9 +95,19 @@ mod tests {
 
     #[test]
     fn the_narrowest_link_of_a_route_sets_its_time() {
-        let routes = [(3, 3, None), (0, 1, Some(250)), (5, 0, Some(500)), (63, 64, Some(1168)), (65, 2, Some(1168))];
+        let routes = [
+            (3, 3, None),
+            (0, 1, Some(250)),
+            (5, 0, Some(500)),
+            (63, 64, Some(1168)),
+            (65, 2, Some(1168)),
+        ];
         for (from, to, expected) in routes {
-            assert_eq!(cycles(|ladder| ladder.send(from, to, BYTES)), expected, "{from} to {to}");
+            assert_eq!(
+                cycles(|ladder| ladder.send(from, to, BYTES)),
+                expected,
+                "{from} to {to}"
+            );
         }
     }
 

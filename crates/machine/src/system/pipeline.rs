@@ -40,7 +40,11 @@ pub struct Phase {
 impl Phase {
     /// How many ticks after its micro-batch has entered a pipeline of `stages` it runs.
     pub fn position(self, stages: usize) -> usize {
-        if self.is_backward { 2 * (stages - 1) - self.stage } else { self.stage }
+        if self.is_backward {
+            2 * (stages - 1) - self.stage
+        } else {
+            self.stage
+        }
     }
 }
 
@@ -115,7 +119,11 @@ pub struct Timeline {
 impl Timeline {
     /// The start of a call.
     pub fn new(program: &Program) -> Self {
-        let staged = if program.stages.is_empty() { &[] } else { &program.sets[..] };
+        let staged = if program.stages.is_empty() {
+            &[]
+        } else {
+            &program.sets[..]
+        };
         Self {
             phases: staged.iter().map(|set| set.phase).collect(),
             chip_of_stage: program.stages.iter().map(|stage| stage.chip).collect(),
@@ -148,7 +156,8 @@ impl Timeline {
             self.busy[phase.stage] += cost.cycles();
             if self.overlaps && cost.cycles() > 0 {
                 let tick = tick_of(phase);
-                self.ticks.resize_with(self.ticks.len().max(tick + 1), || vec![0; self.chips]);
+                self.ticks
+                    .resize_with(self.ticks.len().max(tick + 1), || vec![0; self.chips]);
                 self.ticks[tick][self.chip_of_stage[phase.stage]] += cost.cycles();
             }
         }

@@ -80,7 +80,8 @@ impl Options {
     }
 
     /// These options with the chips that a model's blocks name, if the model can run that way.
-    pub(crate) fn for_blocks_of(&self, traced: &Traced) -> Result<Self> {
+    pub(crate) fn for_blocks_of(&self, traced: &mut Traced) -> Result<Self> {
+        traced.graph.start_on_first_chip();
         let stages = traced.graph.stages();
         let named = stages.iter().map(|block| block.chip.saturating_add(1)).max();
         let options = Self {

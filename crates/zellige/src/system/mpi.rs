@@ -50,7 +50,11 @@ impl Mpi {
 fn starts(lengths: &[Count]) -> Result<Vec<Count>, TransportError> {
     let mut starts: Vec<Count> = vec![0];
     for (nth, &length) in lengths.iter().enumerate() {
-        starts.push(starts[nth].checked_add(length).ok_or("MPI carries at most 2 GiB in one exchange")?);
+        starts.push(
+            starts[nth]
+                .checked_add(length)
+                .ok_or("MPI carries at most 2 GiB in one exchange")?,
+        );
     }
     Ok(starts)
 }

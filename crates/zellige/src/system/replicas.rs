@@ -51,7 +51,10 @@ impl Sharing {
         };
         let reduced: HashSet<&Parameter> = traced.reduce.iter().flat_map(|graph| graph.assigned()).collect();
         let changed: HashSet<&Parameter> = traced.graph.assigned().collect();
-        if let Some(sum) = reduced.iter().find(|sum| sum.ty().shape.first() != Some(&options.replicas)) {
+        if let Some(sum) = reduced
+            .iter()
+            .find(|sum| sum.ty().shape.first() != Some(&options.replicas))
+        {
             return Err(Error::BadCall(format!(
                 "{} is {}, but needs a row for each of {} replicas",
                 sum.name(),
@@ -76,7 +79,10 @@ impl Sharing {
             reduce: traced.reduce.as_ref().map(|_| 1),
             update: traced.update.as_ref().map(|_| traced.sections().len() - 1),
             private: among(&|state| private.contains(state)),
-            seed: states.iter().position(|state| Some(state) == traced.graph.seed.as_ref()),
+            seed: buffers
+                .iter()
+                .copied()
+                .find(|&state| Some(&states[state]) == traced.graph.seed.as_ref()),
             system,
             sums,
             buffers,
@@ -138,7 +144,9 @@ impl<'a> Replicas<'a> {
         };
         let mut replicas = Self {
             sharing,
-            own: std::iter::repeat_n(residents, sharing.own_replicas).map(replica).collect(),
+            own: std::iter::repeat_n(residents, sharing.own_replicas)
+                .map(replica)
+                .collect(),
             seed: None,
             report: Report::default(),
             cycles: 0,
@@ -182,7 +190,10 @@ impl<'a> Replicas<'a> {
 
     /// The resident variables after the replicas' last meeting, and the cost.
     pub fn finish(mut self, placed: &Placed) -> (Residents, Spent) {
-        let Replica { mut residents, timeline } = self.own.swap_remove(0);
+        let Replica {
+            mut residents,
+            timeline,
+        } = self.own.swap_remove(0);
         if let Some((state, seed)) = self.sharing.seed.zip(self.seed) {
             residents[state] = seed;
         }
@@ -258,7 +269,9 @@ impl<'a> Replicas<'a> {
         let sharing = self.sharing;
         let row_bytes = self.row_bytes();
         let rows_bytes = row_bytes.iter().sum::<usize>() * self.own.len() * self.own.len();
-        let mut messages: Vec<Vec<u8>> = (0..sharing.hosts.processes()).map(|_| Vec::with_capacity(rows_bytes + 1)).collect();
+        let mut messages: Vec<Vec<u8>> = (0..sharing.hosts.processes())
+            .map(|_| Vec::with_capacity(rows_bytes + 1))
+            .collect();
         for receiver in 0..sharing.system.replicas {
             for (&sum, &bytes) in sharing.sums.iter().zip(&row_bytes) {
                 for sender in &self.own {
@@ -291,7 +304,10 @@ impl<'a> Replicas<'a> {
         let senders = self.own.len();
         let first = &mut self.own[0].residents;
         if sharing.hosts.rank() == 0 {
-            sharing.buffers.iter().for_each(|&state| message.extend(&first[state][..]));
+            sharing
+                .buffers
+                .iter()
+                .for_each(|&state| message.extend(&first[state][..]));
         }
         let received = sharing.hosts.all_gather(message)?;
         let mut unread: Vec<&[u8]> = received.iter().map(Vec::as_slice).collect();
@@ -303,7 +319,12 @@ impl<'a> Replicas<'a> {
             first[state] = joined(&mut unread[..1], first[state].len())?;
         }
         let (all_cycles, _) = all_cycles.as_chunks();
-        Ok(all_cycles.iter().copied().map(u64::from_le_bytes).max().unwrap_or(cycles))
+        Ok(all_cycles
+            .iter()
+            .copied()
+            .map(u64::from_le_bytes)
+            .max()
+            .unwrap_or(cycles))
     }
 }
 

@@ -6,6 +6,7 @@ mod master;
 mod optimizer;
 mod rules;
 mod step;
+mod sum;
 
 pub use group::Group;
 pub use master::MasterWeight;

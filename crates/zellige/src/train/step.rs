@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use zellige_graph::{Trace, assignments, call, ensure};
+use zellige_graph::{Trace, assignments, call, end_block, ensure};
 
+use super::sum::GradientSum;
 use crate::ops::{concat, constant, where_};
 use crate::{DType, Options, Parameter, Result, Tensor, Traced, Value, f16};
 
@@ -38,7 +39,7 @@ pub struct TrainingStep {
 }
 
 impl TrainingStep {
-    /// A step with these options' gradient accumulation and loss scaling.
+    /// A step with these options' gradient accumulation, replicas and loss scaling.
     pub fn new(options: &Options) -> Self {
         let is_automatic = options.loss_scaling == LossScaling::Automatic;
         Self {
@@ -82,28 +83,33 @@ impl TrainingStep {
 
     /// Ends a trace, given the gradients that came from a [`scaled`](Self::scaled) one.
     ///
-    /// `update` gets them unscaled and averaged over the accumulated parts, and assigns parameters. It may be
+    /// `update` gets them unscaled and averaged over the accumulated parts and the replicas, and assigns parameters. It may be
     /// traced apart, so it must use no other value of `trace`.
     pub fn finish(&self, mut trace: Trace, gradients: &[Value], update: impl FnOnce(&[Value])) -> Result<Traced> {
-        let parts = self.options.gradient_accumulation;
+        trace.enter(end_block)?;
+        self.options.system().validate()?;
+        let replicas = self.options.replicas;
+        let parts = self.options.gradient_accumulation.saturating_mul(replicas);
         if parts == 1 {
             trace.enter(|| self.update(gradients, update))?;
             return Ok(trace.finish().into());
         }
-        let sums: Vec<Parameter> = trace.enter(|| gradients.iter().enumerate().map(accumulate).collect())?;
+        let accumulate = |(position, &gradient)| GradientSum::of(gradient, position, replicas);
+        let sums: Vec<GradientSum> = trace.enter(|| gradients.iter().enumerate().map(accumulate).collect())?;
         let graph = trace.finish();
         let seed = graph.seed.clone().unwrap_or_else(|| self.options.new_seed());
-        let mut trace = Trace::begin(self.options.tracing(true, &seed));
+        let tracing = self.options.tracing(true, &seed);
+        let reduce = || zellige_graph::trace(&[], tracing.clone(), |_| sums.iter().for_each(GradientSum::reduce));
+        let reduce = (replicas > 1).then(reduce).transpose()?;
+        let mut trace = Trace::begin(tracing);
         trace.enter(|| {
-            let take_mean = |sum: &Parameter| {
-                sum.assign(sum.value().full_like(0.0));
-                sum.value() / parts as f64
-            };
+            let take_mean = |sum: &GradientSum| sum.take() / parts as f64;
             let means: Vec<Value> = call("mean_gradient", || sums.iter().map(take_mean).collect());
             self.update(&means, update);
         })?;
         Ok(Traced {
             graph,
+            reduce,
             update: Some(trace.finish()),
         })
     }
@@ -132,16 +138,6 @@ impl TrainingStep {
             scale.assign((scale.value() * where_(may_grow, 2.0, 0.5)).clamp(LEAST_SCALE, GREATEST_SCALE));
         });
     }
-}
-
-fn accumulate((position, &gradient): (usize, &Value)) -> Parameter {
-    let wide = gradient.dtype().widened();
-    let sum = Parameter::new(
-        format!("accumulated gradient {position}"),
-        Tensor::zeros(wide, &gradient.shape()),
-    );
-    call("accumulate", || sum.assign(sum.value() + gradient.cast(wide)));
-    sum
 }
 
 /// How many elements of all the tensors have a property, as f32.

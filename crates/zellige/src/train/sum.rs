@@ -1,0 +1,61 @@
+//! The sum of a weight's gradients, over micro-batches and replicas.
+
+use zellige_graph::call;
+
+use crate::ops::{concat, zeros};
+use crate::{Parameter, Tensor, Value};
+
+/// With several replicas the sum is a matrix, padded so that each of them has a row to [reduce](Self::reduce).
+pub(super) struct GradientSum {
+    sum: Parameter,
+    /// The gradient's.
+    shape: Vec<usize>,
+}
+
+impl GradientSum {
+    /// Inside a trace, adds a gradient to a new sum.
+    pub fn of(gradient: Value, position: usize, replicas: usize) -> Self {
+        call("accumulate", || {
+            let wide = gradient.cast(gradient.dtype().widened());
+            let term = if replicas == 1 { wide } else { in_rows(wide, replicas) };
+            let start = Tensor::zeros(term.dtype(), &term.shape());
+            let sum = Parameter::new(format!("accumulated gradient {position}"), start);
+            sum.assign(sum.value() + term);
+            Self {
+                sum,
+                shape: gradient.shape(),
+            }
+        })
+    }
+
+    /// Inside a trace, makes every row the total of all.
+    pub fn reduce(&self) {
+        call("reduce_replicas", || {
+            let rows = self.sum.value();
+            self.sum.assign(rows.sum(0).unsqueeze(0).expand(&rows.shape()));
+        });
+    }
+
+    /// Inside a trace, the sum in the gradient's shape. It starts again from zero.
+    pub fn take(&self) -> Value {
+        let sum = self.sum.value();
+        self.sum.assign(sum.full_like(0.0));
+        if sum.shape() == self.shape {
+            return sum;
+        }
+        let elements = self.shape.iter().product();
+        sum.reshape(&[sum.ty().elements()])
+            .slice(0, 0..elements)
+            .reshape(&self.shape)
+    }
+}
+
+fn in_rows(gradient: Value, rows: usize) -> Value {
+    let elements = gradient.ty().elements();
+    let columns = elements.div_ceil(rows);
+    let padded = match rows * columns - elements {
+        0 => gradient,
+        padding => concat(&[gradient.reshape(&[elements]), zeros(gradient.dtype(), &[padding])], 0),
+    };
+    padded.reshape(&[rows, columns])
+}
