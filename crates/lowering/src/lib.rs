@@ -15,7 +15,7 @@ mod walk;
 use zellige_data::Layout;
 use zellige_graph::passes::{Context, Passes};
 use zellige_graph::{Evaluator, Graph, NodeId, Parameter};
-use zellige_machine::{Placed, Target, Var};
+use zellige_machine::{Execution, Placed, Target, Var};
 
 pub use fitting::Measure;
 pub use ops::custom::{CustomOp, custom};
@@ -39,6 +39,8 @@ pub struct Settings {
     pub plan: Plan,
     /// The optional passes that are on.
     pub passes: Passes,
+    /// How the blocks of a graph share the time, if it has any.
+    pub execution: Execution,
 }
 
 /// Why a graph could not be turned into a program.

@@ -8,7 +8,7 @@ pub mod exchange;
 use std::cell::RefCell;
 
 use zellige_graph::passes::Passes;
-use zellige_machine::{Meter, Target};
+use zellige_machine::{Execution, Meter, Target};
 
 pub use cost::{Candidate, Cost, choose};
 pub use estimates::Estimates;
@@ -21,6 +21,7 @@ pub struct Chip<'a> {
     pub target: &'a Target,
     pub plan: Plan,
     pub passes: Passes,
+    pub execution: Execution,
     /// The bytes that one vertex's buffers may take.
     pub budget: usize,
     /// Memory comes before fusion.
@@ -30,15 +31,26 @@ pub struct Chip<'a> {
 
 impl<'a> Chip<'a> {
     pub fn new(settings: &'a Settings, budget: usize, is_tight: bool) -> Self {
-        let Settings { target, plan, passes } = settings;
+        let Settings {
+            target,
+            plan,
+            passes,
+            execution,
+        } = settings;
         Self {
             target,
             plan: *plan,
             passes: *passes,
+            execution: *execution,
             budget,
             is_tight,
             meter: Meter::new(target).into(),
         }
+    }
+
+    /// The same plans, for a part of the machine.
+    pub fn within(self, part: &'a Target) -> Self {
+        Self { target: part, ..self }
     }
 
     pub fn tiles(&self) -> usize {
