@@ -75,7 +75,7 @@ fn each_weight_is_updated_as_soon_as_its_gradient_is_whole() {
     let x = random(&[4, 128], 1);
     let (mut model, _) = stack(26, 128, |x| x, tiles(4));
     let profile = model.profile_memory([&x]).unwrap();
-    assert!(profile.fits() && has_measure(&profile, "Ordered"), "{profile}");
+    assert!(profile.fits() && has_measure(&profile, "ordered"), "{profile}");
     assert!(!has_measure(&profile, "Recomputed"), "{profile}");
     model.check([&x]).unwrap();
 }

@@ -1,13 +1,16 @@
 //! The product through its public API. One binary links faster than many.
 
+mod advice;
 mod checkpoints;
 mod cycles;
 mod debugging;
 mod edge_cases;
 mod edge_softmax;
+mod fitting;
 mod fps;
 mod functions;
 mod gradients;
+mod graphs;
 mod harness;
 mod layers;
 mod log_softmax;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use zellige::profile::Language;
 use zellige::{Executor, Options, Plan, System, Target};
 
 use crate::names::unknown;
@@ -68,7 +69,7 @@ impl Machine {
             PlanName::Best => Plan::Best,
             PlanName::Poplibs => Plan::Poplibs,
         };
-        let options = Options::new().target(self.chip()?).plan(plan);
+        let options = Options::new().target(self.chip()?).plan(plan).advice_language(Language::Command);
         let options = options.chips(self.chips.get()).replicas(self.replicas.get());
         options.system().validate()?;
         Ok(options)

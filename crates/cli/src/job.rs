@@ -108,7 +108,7 @@ impl Job {
         let compiled = call.with_args(|args| model.compile(args));
         self.common
             .profile
-            .save_if_too_large(title, compiled, || call.with_args(|args| model.profile_memory(args)))?;
+            .save_if_too_large(title, compiled, || call.with_args(|args| model.profile(args)))?;
 
         bar.set_message("running");
         let mut run_seconds = Vec::new();
@@ -126,7 +126,9 @@ impl Job {
         };
         (1..self.repeat.get()).try_for_each(|_| timed_call(false).map(drop))?;
         let (outputs, profile) = timed_call(self.common.profile.is_wanted())?;
-        let mut figures = Figures::new(&outputs, run_seconds);
+        let advise = |profile| call.with_args(|args| model.advise(args, profile));
+        let profile = profile.map(advise).transpose()?;
+        let mut figures = Figures::new(&outputs, run_seconds).with_advice_of(profile.as_ref());
         if self.common.check {
             bar.set_message("checking against the native CPU");
             figures.checked = Checked::of(&call.with_args(|args| model.check(args))?);

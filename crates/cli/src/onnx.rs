@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use zellige::files::Expect;
 use zellige::onnx::{Dim, Input, OnnxModel};
-use zellige::profile::Profile;
-use zellige::{Error, Model, Tensor, Type};
+use zellige::{Model, Tensor, Type};
 
 use crate::flags::Machine;
 use crate::inputs::{Inputs, Source};
@@ -14,7 +13,7 @@ use crate::job::{Call, GRAD_OUTPUT, Job};
 use crate::names::{assignment, unknown};
 use crate::profile::ProfileFile;
 use crate::progress::progress;
-use crate::report::{count, machine_name, table, tile_use};
+use crate::report::{advice, count, machine_name, table, tile_use};
 
 fn read_inputs(onnx: &OnnxModel, sources: &[Source]) -> Result<Inputs> {
     let declared = || onnx.inputs().iter().chain(onnx.optional_inputs());
@@ -132,15 +131,14 @@ impl Inspect {
         onnx.check_inputs(&inputs.iter().map(|(ty, _)| ty.clone()).collect::<Vec<_>>())?;
 
         let _bar = progress("compiling", 1)?;
-        let placed = Model::from_onnx(onnx.clone())
-            .with_options(self.machine.options()?)
-            .inspect(&inputs)?;
+        let model = Model::from_onnx(onnx.clone()).with_options(self.machine.options()?);
+        let placed = model.inspect(&inputs)?;
         let tiles_used = placed.tiles_used() * self.machine.options()?.system().replicas;
         let (overflow, memory) = (placed.overflow(), placed.memory());
-        let saved = self.profile.save(
-            &title(&self.model),
-            self.profile.is_wanted().then(|| Profile::of_memory(&placed)),
-        )?;
+        let needs_profile = self.profile.is_wanted() || overflow.is_some() && !self.json;
+        let profile = needs_profile.then(|| model.profile_types(&inputs)).transpose()?;
+        let advice = profile.as_ref().map_or_else(String::new, advice);
+        let saved = self.profile.save(&title(&self.model), profile)?;
         if self.json {
             let figures = serde_json::json!({
                 "target": target.name,
@@ -172,10 +170,8 @@ impl Inspect {
             ["fits".into(), if overflow.is_none() { "yes" } else { "no" }.into()],
         ]);
         rows.extend(saved);
-        Ok(table(&rows, 2)
-            + &overflow.map_or(String::new(), |overflow| {
-                format!("\n{}", Error::OutOfMemory(overflow.into()))
-            }))
+        let refusal = overflow.map_or(String::new(), |overflow| format!("\n{overflow}\n"));
+        Ok(table(&rows, 2) + &refusal + &advice)
     }
 
     fn type_of(&self, input: &Input) -> Result<Type> {

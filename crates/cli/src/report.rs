@@ -6,6 +6,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
 use zellige::harness::NearTie;
+use zellige::profile::Profile;
 use zellige::{Outputs, Target};
 
 /// What one call cost, and how long each call took on the host. `--json` prints this.
@@ -23,6 +24,9 @@ pub struct Figures {
     pub test_accuracy: Option<f64>,
     #[serde(skip)]
     pub checked: Option<Checked>,
+    /// What a profile says about fitting and remedies.
+    #[serde(skip)]
+    advice: String,
 }
 
 /// What a call that passed the harness showed.
@@ -66,7 +70,12 @@ impl Figures {
             run_seconds,
             test_accuracy: None,
             checked: None,
+            advice: String::new(),
         }
+    }
+
+    pub fn with_advice_of(self, profile: Option<&Profile>) -> Self {
+        Self { advice: profile.map_or_else(String::new, advice), ..self }
     }
 
     /// The JSON object, or else `rows` and the figures as a table.
@@ -106,8 +115,16 @@ impl Figures {
             ],
         ]);
         rows.extend(self.checked.into_iter().flat_map(Checked::rows));
-        Ok(table(&rows, 2))
+        Ok(table(&rows, 2) + &self.advice)
     }
+}
+
+/// A profile's measures and advice, each after an empty line.
+pub fn advice(profile: &Profile) -> String {
+    let measures: String = profile.fitting.iter().map(|measure| format!("{measure}\n")).collect();
+    let remedies = profile.advice.iter().map(|advice| format!("{advice}\n"));
+    let paragraphs = std::iter::once(measures).chain(remedies).filter(|paragraph| !paragraph.is_empty());
+    paragraphs.map(|paragraph| format!("\n{paragraph}")).collect()
 }
 
 pub fn machine_name(target: &Target) -> String {

@@ -224,7 +224,7 @@ impl Train {
         let compiled = trainer.compile([&like_x]);
         self.common
             .profile
-            .save_if_too_large(title, compiled, || trainer.profile_memory([&like_x]))?;
+            .save_if_too_large(title, compiled, || trainer.profile([&like_x]))?;
         let x = inference_model(|[x]| row_normalized(x).cast(dtype))
             .with_options(options)
             .call([&data.x])?[0]
@@ -265,7 +265,7 @@ impl Train {
             }
         };
 
-        let mut figures = Figures::new(&outputs, run_seconds);
+        let mut figures = Figures::new(&outputs, run_seconds).with_advice_of(profile.as_ref());
         figures.test_accuracy = Some(test_accuracy);
         figures.checked = checked;
         let summary = format!(

@@ -109,6 +109,9 @@ impl Parameter {
     /// The parameter inside a model, as it is when a call starts.
     #[track_caller]
     pub fn value(&self) -> Value {
+        if let Some(stand_in) = with_tracer(|tracer| tracer.stand_ins.get(self).cloned()) {
+            return stand_in.value();
+        }
         if let Some(value) = self.traced() {
             return value;
         }
@@ -117,6 +120,11 @@ impl Parameter {
             tracer.graph.states.len() - 1
         });
         call("parameter", || emit(Op::State(position), &[], self.ty().clone()))
+    }
+
+    /// Inside a trace, makes the model read another parameter wherever it asks for this one's [`value`](Self::value).
+    pub fn replace_by(&self, stand_in: &Self) {
+        with_tracer(|tracer| tracer.stand_ins.insert(self.clone(), stand_in.clone()));
     }
 
     /// The parameter inside a model, if the model has used it.

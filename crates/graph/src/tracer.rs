@@ -33,6 +33,8 @@ pub(crate) struct Tracer {
     pub overwritten: HashMap<NodeId, NodeId>,
     pub names: HashMap<String, NodeId>,
     pub parameters: HashMap<Parameter, NodeId>,
+    /// For some parameters, another that the model gets in its place.
+    pub stand_ins: HashMap<Parameter, Parameter>,
     /// The first parameter with each name.
     pub parameter_names: HashMap<String, NodeId>,
     pub constants: Constants,
@@ -61,6 +63,7 @@ impl Tracer {
             overwritten: HashMap::new(),
             names: HashMap::new(),
             parameters: HashMap::new(),
+            stand_ins: HashMap::new(),
             parameter_names: HashMap::new(),
             constants: Constants::default(),
             gradient_reach: None,

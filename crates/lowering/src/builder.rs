@@ -218,6 +218,7 @@ impl<'a> Builder<'a> {
                 count: mapping.tiles().len().max(1),
                 even,
                 is_free: false,
+                most_each: usize::MAX,
             };
         }
         transfer
@@ -230,6 +231,7 @@ impl<'a> Builder<'a> {
             count,
             even: None,
             is_free: true,
+            most_each: placement::most_on_a_tile(&self.chip, elements * dtype.size()) / dtype.size(),
         };
         Transfer {
             pattern,

@@ -94,6 +94,17 @@ pub struct Advice {
 }
 
 impl Advice {
+    /// Of the remedies that were `tried`, those that [help](Remedy::helps) are ranked by their speedup, then by their
+    /// cycles, and then by their memory.
+    pub fn new(language: Language, tried: impl IntoIterator<Item = Remedy>) -> Self {
+        let (mut remedies, rejected): (Vec<_>, Vec<_>) = tried.into_iter().partition(Remedy::helps);
+        let speedup = |remedy: &Remedy| remedy.speedup().unwrap_or(0.0);
+        let needs = |remedy: &Remedy| (remedy.after.cycles.unwrap_or(u64::MAX), remedy.after.peak_tile_bytes);
+        remedies.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)).then(needs(a).cmp(&needs(b))));
+        let rejected = rejected.into_iter().map(|remedy| remedy.name).collect();
+        Self { language, remedies, rejected }
+    }
+
     /// What to make of the list.
     pub(crate) fn introduction(&self) -> String {
         if self.remedies.is_empty() {
@@ -158,20 +169,10 @@ impl Profile {
         }
     }
 
-    /// The same profile with advice. Of the remedies that were `tried`, those that [help](Remedy::helps) are ranked
-    /// by their speedup, then by their cycles, and then by their memory.
+    /// The same profile with [advice](Advice::new).
     pub fn with_advice(self, language: Language, tried: impl IntoIterator<Item = Remedy>) -> Self {
-        let (mut remedies, rejected): (Vec<_>, Vec<_>) = tried.into_iter().partition(Remedy::helps);
-        let speedup = |remedy: &Remedy| remedy.speedup().unwrap_or(0.0);
-        let needs = |remedy: &Remedy| (remedy.after.cycles.unwrap_or(u64::MAX), remedy.after.peak_tile_bytes);
-        remedies.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)).then(needs(a).cmp(&needs(b))));
-        let rejected = rejected.into_iter().map(|remedy| remedy.name).collect();
         Self {
-            advice: Some(Advice {
-                language,
-                remedies,
-                rejected,
-            }),
+            advice: Some(Advice::new(language, tried)),
             ..self
         }
     }

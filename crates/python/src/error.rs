@@ -1,7 +1,7 @@
 //! zellige's errors as Python's exceptions.
 
 use pyo3::exceptions::PyRuntimeError;
-use pyo3::{PyErr, create_exception};
+use pyo3::{create_exception, prelude::*};
 use zellige::OpError;
 
 create_exception!(zellige, Error, PyRuntimeError, "The base of every refusal.");
@@ -15,7 +15,10 @@ pub fn raised(error: impl Into<zellige::Error>) -> PyErr {
     match error {
         zellige::Error::Op { error: OpError::BadValue { argument: zellige_aten::GUARD, op, .. }, .. } => Miss::new_err(op),
         zellige::Error::Op { error: OpError::BadValue { .. }, .. } => BadValue::new_err(message),
-        zellige::Error::OutOfMemory(_) => OutOfMemory::new_err(message),
+        zellige::Error::OutOfMemory(overflow) => Python::attach(|py| {
+            let refusal = OutOfMemory::new_err(message);
+            refusal.value(py).setattr("needed_bytes", overflow.needed).err().unwrap_or(refusal)
+        }),
         _ => Error::new_err(message),
     }
 }

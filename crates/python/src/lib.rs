@@ -2,6 +2,7 @@
 //!
 //! It does not link to torch. It reaches tensors through their Python attributes, and returns them by DLPack.
 
+mod advice;
 mod dlpack;
 mod error;
 mod executable;
@@ -44,6 +45,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("BadValue", py.get_type::<error::BadValue>())?;
     module.add("Miss", py.get_type::<error::Miss>())?;
     module.add("OutOfMemory", py.get_type::<error::OutOfMemory>())?;
+    module.add_class::<advice::Outcome>()?;
+    module.add_class::<advice::Remedy>()?;
     module.add_class::<executable::Executable>()?;
     module.add_class::<executable::Graph>()?;
     module.add_class::<program::Program>()?;
@@ -53,6 +56,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<reports::Profile>()?;
     module.add_class::<reports::Stats>()?;
     module.add_class::<settings::Settings>()?;
+    module.add_function(wrap_pyfunction!(advice::advised, module)?)?;
+    module.add_function(wrap_pyfunction!(advice::remedies, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(log::log, module)?)?;
     module.add_function(wrap_pyfunction!(log::set_log_level, module)?)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use zellige::profile::Format;
 
+use crate::advice::Remedy;
 use crate::error::raised;
 
 /// What a call cost on its target.
@@ -71,6 +72,18 @@ impl Profile {
     #[getter]
     fn cycles(&self) -> Option<u64> {
         self.0.cycles()
+    }
+
+    /// The remedies that were tried and found to help, the best first.
+    #[getter]
+    fn advice(&self) -> Vec<Remedy> {
+        self.0.advice.iter().flat_map(|advice| &advice.remedies).map(Remedy::from).collect()
+    }
+
+    /// What the compiler did to make the model fit, each with the cycles that it added if they are known.
+    #[getter]
+    fn fitting(&self) -> Vec<(String, Option<i64>)> {
+        self.0.fitting.iter().map(|measure| (measure.name.clone(), measure.cycles)).collect()
     }
 
     /// Writes a page (`.html`), all the data (`.json`) or a Chrome trace (`.trace.json`).

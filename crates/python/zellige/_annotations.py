@@ -6,8 +6,10 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from . import _native
+from ._capture import primitives
 from ._capture.recording import running
 from ._native import Error
 from ._options import several_chips
@@ -53,9 +55,20 @@ def setLogLevel(level: str | int) -> None:
     _native.set_log_level({"ERR": "ERROR", "TRACE_ALL": "TRACE", "DEBUG_IR": "DEBUG"}.get(name, name))
 
 
+class _Checkpoint(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Any:
+        return primitives.recomputation_checkpoint(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return gradients
+
+
 def recomputationCheckpoint(*tensors: Any) -> Any:
-    """Returns its arguments. The compiler chooses what to keep."""
-    return tensors[0] if len(tensors) == 1 else tensors
+    """Returns its arguments. If the model must recompute activations to fit, these are kept."""
+    pinned = tree_map_only(Tensor, _Checkpoint.apply, tensors) if running() else tensors
+    return pinned[0] if len(pinned) == 1 else pinned
 
 
 def BeginBlock(layer_to_call: torch.nn.Module, user_id: str | None = None, ipu_id: int | None = None) -> NoReturn:

@@ -23,7 +23,7 @@ from ._annotations import (
 from ._errors import Mismatch
 from ._loader import DataLoader, DataLoaderMode
 from ._model import Model, inferenceModel, trainingModel
-from ._native import Error, OutOfMemory, Profile, Stats, __version__
+from ._native import Error, Outcome, OutOfMemory, Profile, Remedy, Stats, __version__
 from ._options import Options, OutputMode, ReductionType
 from ._points import fps, knn, nearest, radius
 
@@ -40,10 +40,12 @@ __all__ = [
     "NameScope",
     "Options",
     "OutOfMemory",
+    "Outcome",
     "OutputMode",
     "PipelinedExecution",
     "PoplarExecutor",
     "Profile",
+    "Remedy",
     "ReductionType",
     "ShardedExecution",
     "Stats",

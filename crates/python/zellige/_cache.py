@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import Tensor
 
 from . import _native
-from ._native import BadValue, Error, Miss
+from ._native import BadValue, Error, Miss, OutOfMemory
 from ._program import Job, Outputs, Purpose, Recording, record
 from ._progress import progress
 from ._structure import Structure
@@ -83,7 +83,12 @@ class Programs:
         if executable is None:
             if self.compilations:
                 _native.log("compiling again, because the call differs from all before it")
-            executable = _native.Executable(recording.graph, self.job.settings)
+            try:
+                executable = _native.Executable(recording.graph, self.job.settings)
+            except OutOfMemory as refusal:
+                # Remedies are planned on this capture, which is slow to make again for a large model.
+                vars(refusal)["recording"] = recording
+                raise
             self.compilations += 1
         others = [known for known in self._executables if known is not executable]
         self._executables = [executable, *others[: _MOST_PROGRAMS - 1]]

@@ -14,11 +14,12 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
 from . import _check, _native
+from ._advice import Arguments, Subject
 from ._cache import Programs
 from ._capture.recording import running
 from ._native import Error, OutOfMemory, Profile, Stats
 from ._options import Options
-from ._program import Job, Purpose, record
+from ._program import Job, Purpose, Recording, record
 from ._structure import Constant, flatten
 from ._training import Training
 
@@ -51,33 +52,25 @@ class Model:
             # Inside another model, this one's ops are part of that one's program.
             return self.model(*args, **kwargs)
         with self._lock:
-            entry, returned = self._programs.serve(*self._prepare(args, kwargs), _run)
+            try:
+                entry, returned = self._programs.serve(*self._prepare(args, kwargs), _run)
+            except OutOfMemory as refusal:
+                raise self._with_remedies(refusal, (args, kwargs)) from None
             self._executable = entry.executable
             outputs = entry.outputs
             return returned[0] if outputs.is_one_tensor else outputs.deliver(returned)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], list[Tensor]]:
-        job = self._programs.job
-        if job.choices.constant_inputs:
-            args, kwargs = self._with_constants(args, kwargs)
-        tensors: list[Tensor] = []
-        key = [
-            flatten((args, kwargs or None), tensors),
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
-            torch.get_default_dtype(),
-            job.training.refresh() if job.training else torch.is_grad_enabled(),
-        ]
-        return key, tensors
+        return _prepare(self._programs.job, args, kwargs)
 
-    def _with_constants(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        signature = inspect.signature(getattr(self.model, "forward", self.model))
-        bound = signature.bind(*args, **kwargs)
-        for name in self._programs.job.choices.constant_inputs:
-            if name not in signature.parameters:
-                raise Error(f"constantInput names {name!r}, which is not among {list(signature.parameters)}")
-            if name in bound.arguments:
-                bound.arguments[name] = tree_map_only(Tensor, Constant, bound.arguments[name])
-        return bound.args, bound.kwargs
+    def _subject(self, given: Arguments, refusal: OutOfMemory | None = None) -> Subject:
+        job = self._programs.job
+        recording = vars(refusal).pop("recording", None) if refusal else None
+        return Subject(job, given, recording or _record(job, given), _record)
+
+    def _with_remedies(self, refusal: OutOfMemory, given: Arguments) -> OutOfMemory:
+        refusal.args = (f"{refusal}\n{_native.remedies(refusal.needed_bytes, self._subject(given, refusal))}",)
+        return refusal
 
     @property
     def model(self) -> Any:
@@ -103,7 +96,10 @@ class Model:
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compiles for these arguments, without running."""
         with self._lock:
-            self._programs.serve(*self._prepare(args, kwargs), lambda program, tensors: program.admits(tensors) or None)
+            try:
+                self._programs.serve(*self._prepare(args, kwargs), lambda program, given: program.admits(given) or None)
+            except OutOfMemory as refusal:
+                raise self._with_remedies(refusal, (args, kwargs)) from None
 
     def check(self, *args: Any, **kwargs: Any) -> Any:
         """Makes a call, once its results and gradients have been found to match eager torch's.
@@ -123,22 +119,24 @@ class Model:
             return self(*args, **kwargs)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
-        """Where the cycles and the memory of a call would go. It changes nothing.
+        """Where the cycles and the memory of a call would go, with advice. It changes nothing.
 
         A model that does not fit gets a profile of its memory.
         """
-        try:
-            with self._lock:
-                return self._programs.serve(*self._prepare(args, kwargs), _native.Program.profile)[1]
-        except OutOfMemory:
-            return self.inspect(*args, **kwargs)
+        with self._lock:
+            try:
+                profile = self._programs.serve(*self._prepare(args, kwargs), _native.Program.profile)[1]
+                subject = self._subject((args, kwargs))
+            except OutOfMemory as refusal:
+                subject = self._subject((args, kwargs), refusal)
+                profile = subject.trial.graph.inspect(subject.trial.settings)
+            return _native.advised(profile, subject)
 
     def inspect(self, *args: Any, **kwargs: Any) -> Profile:
         """Where the memory of a call would go, whether or not it fits. Nothing runs on the tiles."""
         with self._lock:
             job = self._programs.job
-            key, tensors = self._prepare(args, kwargs)
-            return record(job, key[0], tensors, Purpose.CALL, {}).graph.inspect(job.settings)
+            return _record(job, (args, kwargs)).graph.inspect(job.settings)
 
     def setOptimizer(self, optimizer: Optimizer) -> None:
         """Trains with this optimiser from now on. A change to the current one's settings needs no such call."""
@@ -179,6 +177,36 @@ class Model:
 
     def __repr__(self) -> str:
         return f"zellige.{'training' if self._programs.job.training else 'inference'}Model({self.model!r})"
+
+
+def _prepare(job: Job, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], list[Tensor]]:
+    """What decides a call's program, and the call's tensors."""
+    if job.choices.constant_inputs:
+        args, kwargs = _with_constants(job, args, kwargs)
+    tensors: list[Tensor] = []
+    key = [
+        flatten((args, kwargs or None), tensors),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.get_default_dtype(),
+        job.training.refresh() if job.training else torch.is_grad_enabled(),
+    ]
+    return key, tensors
+
+
+def _with_constants(job: Job, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    signature = inspect.signature(getattr(job.model, "forward", job.model))
+    bound = signature.bind(*args, **kwargs)
+    for name in job.choices.constant_inputs:
+        if name not in signature.parameters:
+            raise Error(f"constantInput names {name!r}, which is not among {list(signature.parameters)}")
+        if name in bound.arguments:
+            bound.arguments[name] = tree_map_only(Tensor, Constant, bound.arguments[name])
+    return bound.args, bound.kwargs
+
+
+def _record(job: Job, given: Arguments) -> Recording:
+    key, tensors = _prepare(job, *given)
+    return record(job, key[0], tensors, Purpose.CALL, {})
 
 
 def _first_seed(seed: int | None) -> Tensor:

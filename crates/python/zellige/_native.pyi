@@ -4,6 +4,7 @@ from typing import Any, final
 
 from torch import Tensor
 
+from ._advice import Subject
 from ._options import Choices
 from ._program import Roles
 from ._training import Weight
@@ -16,6 +17,8 @@ class Error(RuntimeError):
 
 class OutOfMemory(Error):
     """The model does not fit in tile memory."""
+
+    needed_bytes: int
 
 class BadValue(Error): ...
 class Miss(BadValue): ...
@@ -36,11 +39,33 @@ class Stats:
     run_seconds: list[float]
 
 @final
+class Outcome:
+    """What one plan of a model needs."""
+
+    cycles: int | None
+    peak_tile_bytes: int
+    fits: bool
+
+@final
+class Remedy:
+    """A change that was tried, and what the model needs with and without it."""
+
+    name: str
+    line: str
+    caveat: str
+    before: Outcome
+    after: Outcome
+
+def advised(profile: Profile, subject: Subject) -> Profile: ...
+def remedies(needed: int, subject: Subject) -> str: ...
+@final
 class Profile:
     """Where a call's cycles and memory go."""
 
     fits: bool
     cycles: int | None
+    advice: list[Remedy]
+    fitting: list[tuple[str, int | None]]
     def save(self, path: str | PathLike[str]) -> None: ...
     def json(self) -> str: ...
     def _repr_html_(self) -> str: ...

@@ -12,6 +12,7 @@
 //! # Ok::<(), zellige::Error>(())
 //! ```
 
+pub mod advice;
 mod call;
 mod checkpoint;
 mod device;

@@ -127,24 +127,30 @@ impl<'f> Model<'f> {
 
     /// Compiles for these arguments without running.
     pub fn compile<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<()> {
-        self.program_for(&args.into()).map(drop)
+        let args = args.into();
+        self.program_for(&args).map(drop).map_err(|error| self.explained(&args, error))
     }
 
-    /// Where the cycles and the memory of the next call would go. It changes no `out`, weight, optimiser state or
-    /// random state. A model that does not fit is no error here: it gets a profile of its memory.
+    /// Where the cycles and the memory of the next call would go, with [advice](crate::advice). It changes no `out`,
+    /// weight, optimiser state or random state. A model that does not fit is no error here: it gets a profile of its
+    /// memory.
     pub fn profile<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<Profile> {
         let args = args.into();
-        match self.program_for(&args) {
-            Err(Error::OutOfMemory(_)) => self.profile_memory(args),
+        let profile = match self.program_for(&args) {
+            Err(Error::OutOfMemory(_)) => self.memory_of(&args),
             program => program?.profile(&args.tensors()),
-        }
+        };
+        self.advise(args, profile?)
     }
 
     /// Where the memory of a call would go, whether or not it fits. Nothing runs.
     pub fn profile_memory<'a>(&self, args: impl Into<Args<'a>>) -> Result<Profile> {
-        let args = args.into();
+        self.memory_of(&args.into())
+    }
+
+    fn memory_of(&self, args: &Args<'_>) -> Result<Profile> {
         let tensors = args.tensors();
-        let traced = self.trace(Arity::of(&args), &with_values(&self.parts(&tensors)?.first()))?;
+        let traced = self.trace(Arity::of(args), &with_values(&self.parts(&tensors)?.first()))?;
         Program::profile_memory(traced, &self.options)
     }
 
@@ -168,12 +174,7 @@ impl<'f> Model<'f> {
     /// Plans the model and allocates its memory, whether or not it fits. An input needs a value only if that
     /// decides a shape.
     pub fn inspect(&self, inputs: &[(Type, Option<Tensor>)]) -> Result<Placed> {
-        let arity = Arity {
-            inputs: inputs.len(),
-            outs: 0,
-            has_upstream: false,
-        };
-        Program::inspect(self.trace(arity, inputs)?, &self.options)
+        Program::inspect(self.trace(Arity::of_inputs(inputs.len()), inputs)?, &self.options)
     }
 
     /// Runs this many supersteps of a call and stops, so that the tiles' memory can be read. It changes no state.
@@ -261,8 +262,10 @@ impl<'f> Model<'f> {
         let hosts = self.options.hosts.clone();
         let announced = |error| hosts.announce(error);
         let parts = self.parts(&tensors).map_err(announced)?;
-        let program = self.select(arity, &parts.first()).map_err(announced)?;
-        let mut outputs = program.call_parts(&parts, watch)?;
+        let mut outputs = match self.select(arity, &parts.first()) {
+            Ok(program) => program.call_parts(&parts, watch)?,
+            Err(error) => return Err(announced(self.explained(&args, error))),
+        };
         for (position, tensor) in outputs.outs() {
             *args.outs[position - arity.inputs] = tensor.clone();
         }

@@ -6,6 +6,7 @@ use zellige_lowering::Settings;
 use zellige_machine::RunOptions;
 
 use crate::iterations::Parts;
+use crate::profile::Language;
 use crate::system::Hosts;
 use crate::{Error, Executor, LossScaling, Numerics, Overflow, Parameter, Passes, Plan, Result, Target, Tensor};
 
@@ -43,6 +44,7 @@ pub struct Options {
     pub(crate) constants: Vec<usize>,
     pub(crate) fetched: Vec<String>,
     pub(crate) gradients: Vec<String>,
+    pub(crate) language: Language,
 }
 
 impl Default for Options {
@@ -63,6 +65,7 @@ impl Default for Options {
             constants: Vec::new(),
             fetched: Vec::new(),
             gradients: Vec::new(),
+            language: Language::Rust,
         }
     }
 }
@@ -181,6 +184,11 @@ impl Options {
     pub fn gradient_of(mut self, name: impl Into<String>) -> Self {
         self.gradients.push(name.into());
         self
+    }
+
+    /// For a front end that is built on [`Model`](crate::Model), the language that advice gives its lines in.
+    pub fn advice_language(self, language: Language) -> Self {
+        Self { language, ..self }
     }
 
     /// The parts that each argument of a call is cut into: iterations × accumulation × this process's replicas.

@@ -1,8 +1,11 @@
 //! Traces a model for some arguments: its function, its outputs, its gradients and its update.
 
+use std::collections::HashMap;
+
 use zellige_graph::{Role, Trace, output, overwritten, refuse, scope_at};
 
-use crate::{Args, Error, Model, Parameter, Result, Tensor, Traced, Type, Value, gradients};
+use crate::train::TrainingStep;
+use crate::{Args, Error, Model, Optimizer, Options, Parameter, Result, Tensor, Traced, Type, Value, gradients};
 
 /// How a call's tensors divide into inputs, `out` tensors and an upstream gradient.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +22,11 @@ impl Arity {
             outs: args.outs.len(),
             has_upstream: args.upstream.is_some(),
         }
+    }
+
+    /// Inputs, and nothing else.
+    pub fn of_inputs(inputs: usize) -> Self {
+        Self { inputs, outs: 0, has_upstream: false }
     }
 
     /// The tensors that the model's function takes.
@@ -38,13 +46,45 @@ fn find(name: &str) -> Value {
     Value::find(name).unwrap_or_else(|| refuse(format!("no tensor is named {name:?}; name it with Value::named")))
 }
 
+/// All of a model that decides its graphs. Advice changes a copy.
+#[derive(Clone)]
+pub(crate) struct Tracing<'m> {
+    forward: &'m dyn Fn(&[Value]) -> Vec<Value>,
+    arity: Option<usize>,
+    seed: &'m Parameter,
+    pub optimizer: Option<Optimizer>,
+    pub options: Options,
+    pub step: TrainingStep,
+    /// For some weights, another that the function gets in its place.
+    pub stand_ins: HashMap<Parameter, Parameter>,
+}
+
 impl Model<'_> {
+    pub(crate) fn tracing(&self) -> Tracing<'_> {
+        Tracing {
+            forward: &self.forward,
+            arity: self.arity,
+            seed: &self.seed,
+            optimizer: self.optimizer.clone(),
+            options: self.options.clone(),
+            step: self.step.clone(),
+            stand_ins: HashMap::new(),
+        }
+    }
+
     pub(crate) fn trace(&self, arity: Arity, tensors: &[(Type, Option<Tensor>)]) -> Result<Traced> {
+        self.tracing().trace(arity, tensors)
+    }
+}
+
+impl Tracing<'_> {
+    pub fn trace(&self, arity: Arity, tensors: &[(Type, Option<Tensor>)]) -> Result<Traced> {
         self.accept(arity)?;
-        let mut trace = Trace::begin(self.options.tracing(self.optimizer.is_some(), &self.seed));
+        let mut trace = Trace::begin(self.options.tracing(self.optimizer.is_some(), self.seed));
         let inputs = tensors.iter().map(|(ty, value)| trace.input(ty.clone(), value.clone()));
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
         let trained = trace.enter(|| {
+            self.stand_ins.iter().for_each(|(weight, stand_in)| weight.replace_by(stand_in));
             let (given, upstream) = inputs.split_at(arity.given());
             let root = self.record_forward(arity, given);
             self.record_backward(root, upstream.first().copied())

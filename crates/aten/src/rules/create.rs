@@ -1,7 +1,7 @@
 //! Ops that make tensors, copy them, or join them.
 
 use zellige_data::DType;
-use zellige_graph::ops::{concat, uniform};
+use zellige_graph::ops::{concat, recomputation_checkpoint, uniform};
 
 use super::Rule::Single;
 use super::Table;
@@ -16,11 +16,17 @@ pub(super) const RULES: Table = &[
     ("flip", Single(flip)),
     ("full", Single(|call| call.tensor("fill_value").conformed(call.sizes, &dims(call)))),
     ("zellige_iota", Single(iota)),
+    ("zellige_recomputation_checkpoint", Single(checkpoint)),
     ("zellige_uniform", Single(random)),
 ];
 
 fn dims(call: &Call<'_>) -> Vec<Dim> {
     call.size_list("size").iter().map(|size| call.sizes.dim(size)).collect()
+}
+
+fn checkpoint(call: &Call<'_>) -> Traced {
+    let tensor = call.this();
+    Traced::new(recomputation_checkpoint(tensor.value), tensor.dims)
 }
 
 fn iota(call: &Call<'_>) -> Traced {

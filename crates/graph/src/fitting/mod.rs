@@ -8,12 +8,14 @@ mod order;
 mod recompute;
 mod slices;
 
+use std::collections::HashMap;
+
 pub use order::ordered;
 pub use recompute::{Recomputed, recomputation_checkpoint, recomputed};
 pub use slices::sliced;
 
 use crate::passes::Optimized;
-use crate::{Graph, Node, NodeId, Op, Role};
+use crate::{Graph, Node, NodeId, Op, Origin, Role};
 
 /// About the most bytes of tensors that are live at once, if every node but a view is stored.
 pub fn peak_bytes(graph: &Graph) -> usize {
@@ -70,10 +72,22 @@ fn replayed(graph: &Graph, schedule: &[NodeId]) -> Optimized {
     let mut latest: Vec<Option<NodeId>> = vec![None; graph.nodes.len()];
     let mut node_of = latest.clone();
     let copy_of = |latest: &[Option<NodeId>], id: &NodeId| latest[id.index()].expect("a node follows its inputs");
+    let mut repeated_origins = HashMap::new();
+    let mut backward = false;
     for &id in schedule {
         let inputs = graph[id].inputs.iter().map(|input| copy_of(&latest, input)).collect();
+        let mut origin = graph[id].origin;
+        let call = &graph.origins[origin];
+        backward |= call.backward;
+        if latest[id.index()].is_some() {
+            origin = *repeated_origins.entry(origin).or_insert_with(|| {
+                let op = format!("recomputed {}", call.op).into();
+                replay.origins.push(Origin { op, backward, ..call.clone() });
+                replay.origins.len() - 1
+            });
+        }
         let copy = NodeId(replay.nodes.len() as u32);
-        replay.nodes.push(Node { inputs, ..graph[id].clone() });
+        replay.nodes.push(Node { inputs, origin, ..graph[id].clone() });
         node_of[id.index()] = latest[id.index()].replace(copy).is_none().then_some(copy);
     }
     replay.outputs = graph.outputs.iter().map(|(role, id)| (role.clone(), copy_of(&latest, id))).collect();

@@ -2,6 +2,8 @@
 
 mod attempt;
 
+use std::ops::RangeInclusive;
+
 use zellige_graph::Graph;
 use zellige_graph::passes::Context;
 
@@ -17,17 +19,19 @@ const UNCHANGED: Recipe = Recipe {
 /// Each slice has steps of its own, which take tile memory too, so more would lose more than they save.
 const MOST_SLICES: usize = 32;
 /// The share of the chip that tensors should take, beside buffers, tables and vertex state.
-const TENSOR_SHARE: f64 = 0.6;
+const TENSOR_SHARE: f64 = 0.5;
 /// More slices are not worth their cycles once the tensors are within this factor of the least that slices can give.
 const NEAR_THE_LEAST: f64 = 1.15;
-/// Recomputation aims to free this many times the bytes that are missing, since it works from an estimate.
+/// A measure aims to free this many times the bytes that are missing, since it works from an estimate.
 const OVERSHOOT: f64 = 1.25;
 /// A measure that frees one peak may leave another as it was. It is kept unless the tile needs this factor more.
 const NO_WORSE: f64 = 1.01;
-/// Smaller buffers cannot save a tile that needs more than this many times its size.
-const WITHIN_REACH_OF_BUFFERS: f64 = 1.75;
-/// Nor can a second round of the measures save this.
-const WITHIN_REACH_OF_A_ROUND: f64 = 1.4;
+/// Once each measure has been taken, more of them cannot save a tile that needs this many times its size.
+const WITHIN_REACH: f64 = 1.5;
+/// The hungriest steps take this many times a vertex's usual buffers.
+const BUFFERS_IN_A_STEP: f64 = 3.0;
+/// One round divides the buffers by a factor in this range. Small buffers cost far more cycles than recomputation.
+const BUFFER_CUTS: RangeInclusive<f64> = 1.5..=2.5;
 
 /// Something that the compiler did to make a program fit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,8 +62,8 @@ pub fn fit(traced: &[&Graph], settings: &Settings, context: &Context) -> Result<
     for kind in [Kind::Order, Kind::Slices, Kind::Buffers, Kind::Recomputation] {
         search.take(kind)?;
     }
-    for kind in [Kind::Slices, Kind::Recomputation, Kind::Buffers] {
-        if search.fullness() <= WITHIN_REACH_OF_A_ROUND {
+    for kind in [Kind::Slices, Kind::Buffers, Kind::Recomputation, Kind::Buffers] {
+        if search.fullness() <= WITHIN_REACH {
             search.take(kind)?;
         }
     }
@@ -98,7 +102,7 @@ impl Search<'_> {
         }
         let graphs = self.graphs.rewritten(recipe, self.context)?;
         let name = match kind {
-            Kind::Order => "Ordered the ops for least memory".into(),
+            Kind::Order => "Balanced the tiles, and ordered the ops for least memory".into(),
             Kind::Buffers => format!("Held each vertex's buffers to 1/{} of a tile", recipe.buffer_share),
             Kind::Slices if graphs.is_sliced => format!("Ran the chains over edges in {} slices", recipe.slices),
             Kind::Recomputation if graphs.peak_bytes() < self.best.peak_bytes() => match graphs.recomputed {
@@ -133,16 +137,18 @@ impl Search<'_> {
     /// The best recipe so far, with more of one measure if there is more to be had.
     fn further(&self, kind: Kind) -> Result<Recipe, Error> {
         let mut recipe = self.best.recipe;
+        let missing = OVERSHOOT * (self.fullness() - 1.0);
         match kind {
             Kind::Order => recipe.is_ordered = true,
-            Kind::Buffers if self.fullness() > WITHIN_REACH_OF_BUFFERS => {}
-            Kind::Buffers => recipe.buffer_share *= 4,
+            Kind::Buffers => {
+                let buffers = BUFFERS_IN_A_STEP / recipe.buffer_share as f64;
+                let cut = buffers / (buffers - missing).max(0.0);
+                let cut = cut.clamp(*BUFFER_CUTS.start(), *BUFFER_CUTS.end());
+                recipe.buffer_share = (recipe.buffer_share as f64 * cut).ceil() as usize;
+            }
             Kind::Slices if recipe.slices == 1 => recipe.slices = self.enough_slices()?,
             Kind::Slices => recipe.slices = MOST_SLICES.min(2 * recipe.slices),
-            Kind::Recomputation => {
-                let missing = (self.fullness() - 1.0) * self.chip_bytes();
-                recipe.goal = Some((self.best.peak_bytes() as f64 - OVERSHOOT * missing) as usize);
-            }
+            Kind::Recomputation => recipe.goal = Some((self.best.peak_bytes() as f64 - missing * self.chip_bytes()) as usize),
         }
         Ok(recipe)
     }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use zellige_machine::{Mapping, Target, Var};
 
+use crate::planning::Chip;
+
 /// Less than this on a tile is not worth a message of its own. Graphcore's library has the same rule.
 pub const LEAST_SHARD_BYTES: usize = 128;
 /// Each step leaves its vertex state and its tables on its tiles for good. Once those could be this part of a tile,
@@ -12,6 +14,10 @@ pub const LEAST_SHARD_BYTES: usize = 128;
 const MOST_LEFT_BEHIND: usize = 16;
 /// About what one step leaves.
 const STEP_BYTES: usize = 96;
+/// A balanced tile may hold this part more than its share of a variable.
+const UNEVENNESS: usize = 16;
+/// And this part of a tile more, so that small variables need not be spread over the whole chip.
+const NEGLIGIBLE: usize = 512;
 
 /// Hands out tiles in turn, round the chip.
 pub struct Placer {
@@ -103,4 +109,13 @@ impl Placer {
 /// The tiles that a variable is spread over.
 pub fn holders(tiles: usize, bytes: usize) -> usize {
     (bytes / LEAST_SHARD_BYTES).clamp(1, tiles)
+}
+
+/// The most bytes of a new variable that one tile may hold. If memory is tight, that is little more than its share.
+pub fn most_on_a_tile(chip: &Chip<'_>, bytes: usize) -> usize {
+    if !chip.is_tight {
+        return usize::MAX;
+    }
+    let share = bytes.div_ceil(chip.tiles());
+    share + share / UNEVENNESS + chip.target.tile_bytes / NEGLIGIBLE
 }

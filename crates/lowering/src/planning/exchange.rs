@@ -21,6 +21,8 @@ pub struct Holders {
     pub even: Option<(Arc<[usize]>, usize)>,
     /// It has no mapping yet, and can take the one that suits its first user.
     pub is_free: bool,
+    /// The most elements that such a mapping may put on one tile.
+    pub most_each: usize,
 }
 
 /// One operand or result of every vertex of a grid.
@@ -94,14 +96,16 @@ impl Transfer {
             .any(|&follow| follow == Follow::Axis(axis) || follow == Follow::Piece(axis))
     }
 
-    /// Whether the vertices, in order, take the whole variable in order, each its own stretch.
+    /// Whether the vertices, in order, take the whole variable in order, each its own stretch, and it may lie so.
     pub fn is_in_order(&self, grid: &Grid) -> bool {
         let axes = self.pattern.follows.iter().filter_map(|&follow| match follow {
             Follow::Axis(axis) | Follow::Piece(axis) => Some(axis).filter(|&axis| grid.pieces(axis) > 1),
             Follow::Whole(_) => None,
         });
+        let block = self.block(&grid.sizes);
         self.picking == Picking::Direct
-            && self.block(&grid.sizes).span().is_some()
+            && block.span().is_some()
+            && block.len() * grid.supersteps() <= self.holders.most_each
             && (0..AXES).all(|axis| grid.pieces(axis) == 1 || self.follows(axis))
             && self.union(grid).span() == Some(0..self.elements)
             && axes.is_sorted()

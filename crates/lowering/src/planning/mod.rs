@@ -24,7 +24,7 @@ pub struct Chip<'a> {
     pub execution: Execution,
     /// The bytes that one vertex's buffers may take.
     pub budget: usize,
-    /// Memory comes before fusion.
+    /// Variables are spread evenly, and memory comes before fusion.
     pub is_tight: bool,
     meter: RefCell<Meter>,
 }

@@ -128,7 +128,7 @@ fn annotated() -> Profile {
     let measures = [("Recomputed 3 activations", 12_000), (HOSTILE, -1)];
     let measures = measures.map(|(name, cycles)| Measure {
         name: name.into(),
-        cycles,
+        cycles: Some(cycles),
     });
     profile.with_advice(Language::Python, tried).with_fitting(measures)
 }

@@ -42,6 +42,11 @@ def position(index: torch.Tensor, size: int, wraps: bool, checked: bool) -> torc
     return torch.where(index < 0, index + size, index).long()
 
 
+@_primitive("(Tensor self) -> Tensor")
+def recomputation_checkpoint(self: torch.Tensor) -> torch.Tensor:
+    return self.clone()
+
+
 def _segment_shape(src: torch.Tensor, dim: int, size: int) -> list[int]:
     shape = list(src.shape)
     shape[dim] = size

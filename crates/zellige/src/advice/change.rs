@@ -2,6 +2,7 @@
 
 use super::sorted::Sorting;
 use super::{Adviser, MOST_CHIPS, Trial, reading};
+use crate::machine::Execution;
 use crate::{DType, Graph, Target};
 
 /// A change that needs the model to be traced again.
@@ -47,7 +48,7 @@ impl Adviser<'_> {
                 options.target(chip.with_tiles(tiles))
             }
             Change::Chips(chips) => options.chips(chips),
-            Change::Pipeline => options.execution(crate::Execution::Pipelined),
+            Change::Pipeline => options.execution(Execution::Pipelined),
         };
         Some(Trial { options, ..self.trial.clone() })
     }
@@ -132,7 +133,7 @@ impl Adviser<'_> {
     }
 
     pub(super) fn pipeline(&self) -> Option<Change> {
-        let is_in_turn = self.trial.options.execution == crate::Execution::Sharded;
+        let is_in_turn = self.trial.options.settings.execution == Execution::Sharded;
         (is_in_turn && self.graph().stages().len() > 1).then_some(Change::Pipeline)
     }
 }

@@ -49,7 +49,12 @@ pub trait Subject {
 
 /// The profile of a trial, with the remedies that make it faster, or else those that make it fit.
 pub fn advised(profile: Profile, trial: &Trial, subject: &dyn Subject) -> Profile {
-    let adviser = Adviser { trial, subject, before: profile.outcome(), runs: true };
+    // A trial run would wait for the other processes of a job.
+    let runs = trial.inputs.is_some() && trial.options.hosts.processes() == 1;
+    if profile.fits() && !runs {
+        return profile;
+    }
+    let adviser = Adviser { trial, subject, before: profile.outcome(), runs };
     let tried = if profile.fits() { adviser.for_speed() } else { adviser.for_memory() };
     profile.with_advice(subject.language(), tried)
 }

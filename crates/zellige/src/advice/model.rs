@@ -6,11 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use zellige_graph::Op;
 
 use super::{Retrace, Subject, Trial, advised, remedies};
-use crate::machine::OutOfMemory;
 use crate::profile::{Language, Profile};
 use crate::recording::{Arity, Tracing, with_values};
 use crate::train::TrainingStep;
-use crate::{Args, DType, Error, LossScaling, Model, Parameter, Result, Tensor, Type};
+use crate::{Args, DType, Error, LossScaling, Model, Parameter, Program, Result, Tensor, Type};
 
 /// The type of each of a call's tensors, and its value if that is known.
 type Described = Vec<(Type, Option<Tensor>)>;
@@ -27,29 +26,32 @@ impl Model<'_> {
     /// A profile of this model on these arguments, with [advice](crate::advice). [`profile`](Self::profile) has it
     /// already.
     pub fn advise<'a>(&self, args: impl Into<Args<'a>>, profile: Profile) -> Result<Profile> {
-        let args = args.into();
-        let called = self.called(Arity::of(&args), with_values(&args.tensors()))?;
+        let called = self.called(&args.into())?;
         Ok(advised(profile, &called.trial, &called))
     }
 
-    /// What [`inspect`](Self::inspect) found for these inputs, with the remedies that were planned and found to fit.
-    pub fn with_remedies(&self, inputs: &[(Type, Option<Tensor>)], overflow: OutOfMemory) -> Result<OutOfMemory> {
-        self.remedied(Arity::of_inputs(inputs.len()), inputs.to_vec(), overflow)
+    /// What [`inspect`](Self::inspect) plans, as a profile. If it does not fit, that has the remedies that would.
+    pub fn profile_types(&self, inputs: &[(Type, Option<Tensor>)]) -> Result<Profile> {
+        let arity = Arity::of_inputs(inputs.len());
+        let trial = Trial { traced: self.trace(arity, inputs)?, options: self.options.clone(), inputs: None };
+        let profile = Program::profile_memory(trial.traced.clone(), &self.options)?;
+        let called = Called { tracing: self.tracing(), arity, tensors: inputs.to_vec(), trial };
+        Ok(advised(profile, &called.trial, &called))
     }
 
     /// Adds remedies to a refusal for want of memory.
-    pub(crate) fn explained(&self, args: &Args<'_>, error: Error) -> Error {
-        let Error::OutOfMemory(overflow) = error else { return error };
-        let remedied = self.remedied(Arity::of(args), with_values(&args.tensors()), *overflow);
-        remedied.map_or_else(|error| error, |overflow| Error::OutOfMemory(overflow.into()))
+    pub(crate) fn explained(&self, args: &Args<'_>, mut error: Error) -> Error {
+        if let Error::OutOfMemory(overflow) = &mut error
+            && let Ok(called) = self.called(args)
+        {
+            overflow.advice = remedies(overflow.needed, &called.trial, &called);
+        }
+        error
     }
 
-    fn remedied(&self, arity: Arity, tensors: Described, overflow: OutOfMemory) -> Result<OutOfMemory> {
-        let called = self.called(arity, tensors)?;
-        Ok(OutOfMemory { advice: remedies(overflow.needed, &called.trial, &called), ..overflow })
-    }
-
-    fn called(&self, arity: Arity, tensors: Described) -> Result<Called<'_>> {
+    fn called(&self, args: &Args<'_>) -> Result<Called<'_>> {
+        let arity = Arity::of(args);
+        let tensors = with_values(&args.tensors());
         let tracing = self.tracing();
         Ok(Called { trial: trial(&tracing, arity, &tensors)?, tracing, arity, tensors })
     }
@@ -105,6 +107,8 @@ impl Subject for Called<'_> {
         let options = &mut tracing.options;
         match *change {
             Retrace::Constants(ref inputs) => options.constants.extend(inputs),
+            // Types alone are those of one part, and would not be cut again.
+            Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_) if self.trial.inputs.is_none() => return None,
             Retrace::DeviceIterations(parts) => options.device_iterations = parts,
             Retrace::GradientAccumulation(parts) => options.gradient_accumulation = parts,
             Retrace::Half => {

@@ -258,6 +258,17 @@ impl Optimizer {
         }
     }
 
+    /// The same rule with no state, for a trace in which other weights stand in for some of its own.
+    pub(crate) fn for_stand_ins(&self, stand_ins: &HashMap<Parameter, Parameter>) -> Self {
+        let weights = self.weights.trainable().into_iter();
+        Self {
+            weights: weights.map(|weight| stand_ins.get(&weight).cloned().unwrap_or(weight)).collect(),
+            slots: Weights::seeded(0),
+            masters: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     fn slot(&self, weight: &Parameter, slot: Slot) -> Parameter {
         let name = format!("optimizer.{}.{}", slot.name(), weight.name());
         let ty = weight.ty();
