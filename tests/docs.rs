@@ -12,6 +12,7 @@ pages! {
     readme "../README.md"
     coming_from "../docs/coming-from.md"
     debugging "../docs/debugging.md"
+    fitting "../docs/fitting.md"
     models "../docs/models.md"
     numerics "../docs/numerics.md"
     profiling "../docs/profiling.md"

@@ -114,6 +114,18 @@ fn a_model_that_does_not_fit_is_refused_and_gets_its_profile() {
 }
 
 #[test]
+fn advice_is_printed_as_flags_that_keep_their_promise() {
+    let command = "train gcn graph.npz --epochs 1 --tiles 2";
+    let folder = Folder::new();
+    let text = folder.run(0, &format!("{command} --profile p.json"));
+    assert!(text.contains("--chips 2"), "{text}");
+    for remedy in folder.profile("p.json").advice.unwrap().remedies {
+        let real = folder.json(&format!("{command} {}", remedy.line))["cycles"].as_f64().unwrap();
+        assert!((real / remedy.after.cycles.unwrap() as f64 - 1.0).abs() <= 0.05, "{real}: {remedy:?}");
+    }
+}
+
+#[test]
 fn inspect_profiles_memory_alone() {
     let folder = Folder::new();
     for (target, fits) in [("mk2", true), ("tiny.toml", false)] {

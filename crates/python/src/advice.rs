@@ -1,5 +1,7 @@
 //! Advice for a Python model, which is captured again for each remedy that needs it.
 
+use std::sync::OnceLock;
+
 use pyo3::prelude::*;
 use zellige::advice::{self, Retrace, Subject};
 use zellige::profile::{self, Language};
@@ -33,11 +35,13 @@ struct Model {
     subject: Py<PyAny>,
     /// For each input of the graph, the argument of `forward` that it is in.
     arguments: Vec<Option<String>>,
+    /// What a capture raised other than a refusal, such as Ctrl-C.
+    raised: OnceLock<PyErr>,
 }
 
 impl Model {
     fn new(subject: &Bound<'_, PyAny>) -> PyResult<(Self, advice::Trial)> {
-        let model = Self { subject: subject.clone().unbind(), arguments: subject.getattr("arguments")?.extract()? };
+        let model = Self { subject: subject.clone().unbind(), arguments: subject.getattr("arguments")?.extract()?, raised: OnceLock::new() };
         Ok((model, subject.getattr("trial")?.extract::<Trial<'_>>()?.lent()?))
     }
 
@@ -63,7 +67,10 @@ impl Subject for Model {
     }
 
     fn retraced(&self, change: &Retrace) -> Option<advice::Trial> {
-        Python::attach(|py| self.captured(py, change).ok().flatten())
+        if self.raised.get().is_some() {
+            return None;
+        }
+        Python::attach(|py| self.captured(py, change)).map_err(|error| self.raised.set(error)).ok()?
     }
 }
 
@@ -71,18 +78,20 @@ impl Subject for Model {
 #[pyfunction]
 pub fn advised(py: Python<'_>, profile: &Profile, subject: &Bound<'_, PyAny>) -> PyResult<Profile> {
     let (model, trial) = Model::new(subject)?;
-    Ok(Profile(py.detach(|| advice::advised(profile.0.clone(), &trial, &model))))
+    let advised = py.detach(|| advice::advised(profile.0.clone(), &trial, &model));
+    model.raised.into_inner().map_or(Ok(Profile(advised)), Err)
 }
 
 /// The text that ends a refusal.
 #[pyfunction]
 pub fn remedies(py: Python<'_>, needed: usize, subject: &Bound<'_, PyAny>) -> PyResult<String> {
     let (model, trial) = Model::new(subject)?;
-    Ok(py.detach(|| advice::remedies(needed, &trial, &model)))
+    let text = py.detach(|| advice::remedies(needed, &trial, &model));
+    model.raised.into_inner().map_or(Ok(text), Err)
 }
 
 /// What one plan of a model needs.
-#[pyclass(frozen, get_all, skip_from_py_object, module = "zellige")]
+#[pyclass(frozen, get_all, module = "zellige")]
 #[derive(Clone, Debug)]
 pub struct Outcome {
     cycles: Option<u64>,

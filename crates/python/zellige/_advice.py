@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
 
 from . import _native
 from ._program import Job, Recording
@@ -67,19 +68,12 @@ class Subject:
 
 
 def _argument_names(model: Callable[..., Any], given: Arguments) -> dict[int, str]:
-    """For the `id` of each tensor in a call, the parameter of `forward` that it is in."""
+    """For the `id` of each tensor that `constantInput` can reach, the parameter of `forward` that it is in."""
     try:
         bound = inspect.signature(getattr(model, "forward", model)).bind(*given[0], **given[1])
     except (TypeError, ValueError):
         return {}
-    names: dict[int, str] = {}
-    for name, value in bound.arguments.items():
-        tensors: list[Tensor] = []
-        flatten(value, tensors)
-        # `constantInput` looks into lists and dicts, and not into other objects.
-        if len(torch.utils._pytree.tree_leaves(value)) == len(tensors) and not hasattr(value, "stores"):
-            names |= dict.fromkeys(map(id, tensors), name)
-    return names
+    return {id(leaf): name for name, value in bound.arguments.items() for leaf in tree_leaves(value)}
 
 
 def _half_arguments(given: Arguments) -> Arguments:

@@ -113,9 +113,9 @@ impl Search<'_> {
         };
         let attempt = Attempt::new(graphs, recipe, self.settings)?;
         tracing::debug!("{name}: the fullest tile goes from {} to {} bytes", self.best.needed(), attempt.needed());
-        // A plan shows more than the one tensor that made the graph too large to plan.
-        let is_first_plan = self.best.cycles.is_none();
-        if is_first_plan || attempt.needed() as f64 <= NO_WORSE * self.best.needed() as f64 {
+        // The later measures rely on the first. And any plan is better than the one tensor that was too large to plan.
+        let is_needed = kind == Kind::Order || self.best.cycles.is_none();
+        if is_needed || attempt.needed() as f64 <= NO_WORSE * self.best.needed() as f64 {
             let cycles = attempt.cycles.zip(self.best.cycles).map(|(after, before)| (after - before) as i64);
             self.note(kind, Measure { name, cycles });
             self.best = attempt;
@@ -140,6 +140,7 @@ impl Search<'_> {
         let missing = OVERSHOOT * (self.fullness() - 1.0);
         match kind {
             Kind::Order => recipe.is_ordered = true,
+            Kind::Buffers if self.best.cycles.is_none() => {}
             Kind::Buffers => {
                 let buffers = BUFFERS_IN_A_STEP / recipe.buffer_share as f64;
                 let cut = buffers / (buffers - missing).max(0.0);

@@ -1,7 +1,7 @@
 //! The changes that can be tried, and when each applies.
 
 use super::sorted::Sorting;
-use super::{Adviser, MOST_CHIPS, Trial, reading};
+use super::{Adviser, MOST_CHIPS, MOST_TILES, Trial, reading};
 use crate::machine::Execution;
 use crate::{DType, Graph, Target};
 
@@ -127,9 +127,10 @@ impl Adviser<'_> {
 
     /// Stages have the chips that the model gave them.
     pub(super) fn chips(&self, factor: f64) -> Option<Change> {
-        let wanted = (self.trial.options.system().chips as f64 * factor).ceil();
-        let applies = wanted <= MOST_CHIPS as f64 && self.graph().stages().is_empty();
-        applies.then(|| Change::Chips((wanted as usize).next_power_of_two()))
+        let system = self.trial.options.system();
+        let chips = ((system.chips as f64 * factor).ceil() as usize).checked_next_power_of_two()?;
+        let is_in_reach = chips <= MOST_CHIPS && chips * system.chip.tiles <= MOST_TILES;
+        (is_in_reach && self.graph().stages().is_empty()).then_some(Change::Chips(chips))
     }
 
     pub(super) fn pipeline(&self) -> Option<Change> {

@@ -17,6 +17,10 @@ use change::Change;
 
 /// A remedy that needs more chips than this is not tried.
 const MOST_CHIPS: usize = 64;
+/// Nor is one that needs more tiles than this, since a refusal should not be long in coming.
+const MOST_TILES: usize = 12_000;
+/// A model that does not fit, and that may need more host memory than this, is planned and not run.
+const MOST_RUN_BYTES: usize = 2 << 30;
 /// The sizes of machine, or of micro-batch, that are tried before giving up.
 const MOST_GUESSES: usize = 3;
 /// Not everything on a tile shrinks as the tiles grow in number, so a guess has this margin.
@@ -49,8 +53,9 @@ pub trait Subject {
 
 /// The profile of a trial, with the remedies that make it faster, or else those that make it fit.
 pub fn advised(profile: Profile, trial: &Trial, subject: &dyn Subject) -> Profile {
+    let is_small = profile.fits() || profile.memory.peak_tile_bytes.saturating_mul(profile.target.tiles) <= MOST_RUN_BYTES;
     // A trial run would wait for the other processes of a job.
-    let runs = trial.inputs.is_some() && trial.options.hosts.processes() == 1;
+    let runs = is_small && trial.inputs.is_some() && trial.options.hosts.processes() == 1;
     if profile.fits() && !runs {
         return profile;
     }

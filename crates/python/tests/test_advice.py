@@ -1,0 +1,98 @@
+"""Fitting and advice. Each remedy is applied by running its line."""
+
+import copy
+
+import pytest
+import torch
+from support import close
+from torch.nn import functional as F
+
+import zellige
+
+
+class Graph(torch.nn.Module):
+    def __init__(self, features, width):
+        super().__init__()
+        self.embed = torch.nn.Linear(features, width)
+        self.message = torch.nn.Linear(width, width)
+
+    def forward(self, x, edges, y):
+        hidden = self.embed(x)
+        messages = self.message(hidden[edges[0]]).tanh()
+        return F.cross_entropy(hidden.index_add(0, edges[1], messages), y)
+
+
+class Stack(torch.nn.Module):
+    def __init__(self, depth, width, pin=lambda x: x):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(width, width) for _ in range(depth))
+        self.pin = pin
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = self.pin(layer(x).tanh())
+        return x.sin().mean()
+
+
+def graph(nodes, edges, features):
+    return torch.randn(nodes, features), torch.randint(nodes, (2, edges)), torch.randint(4, (nodes,))
+
+
+def trained(module, options):
+    return zellige.trainingModel(module, options, torch.optim.SGD(module.parameters(), lr=1))
+
+
+def follow(module, options, batch):
+    """The profile, once each of its remedies has been found to give what it promised."""
+    before = copy.deepcopy(module.state_dict())
+    model = trained(module, options)
+    profile = model.profile(*batch)
+    close(module.state_dict(), before, 0)
+    assert model.compilations == profile.fits
+    for remedy in profile.advice:
+        names = {"model": copy.deepcopy(module), "options": options.clone(), "torch": torch, "zellige": zellige}
+        exec(remedy.line, names)
+        changed = trained(names["model"], names["options"])
+        changed(*(x.half() if "half()" in remedy.line and x.is_floating_point() else x for x in batch))
+        assert changed.stats.cycles == pytest.approx(remedy.after.cycles, rel=0.05), remedy
+        assert remedy.line.splitlines()[0] in repr(profile)
+    return profile
+
+
+def test_a_run_time_graph_is_advised_to_be_a_constant():
+    profile = follow(Graph(16, 16), zellige.Options().tiles(128), graph(2000, 8000, 16))
+    assert profile.advice[0].line == 'options.constantInput("edges")'
+    assert profile.advice[0].before.cycles == profile.cycles
+
+
+def test_each_remedy_for_memory_fits_and_the_refusal_has_them():
+    module, options, batch = Stack(2, 128), zellige.Options().tiles(4), [torch.randn(2560, 128)]
+    profile = follow(module, options, batch)
+    assert not profile.fits
+    with pytest.raises(zellige.OutOfMemory, match=r"misses by \d+ bytes") as refusal:
+        trained(module, options)(*batch)
+    for words in ("options.tiles(", "gradientAccumulation(", "model.half()"):
+        assert words in str(refusal.value) and any(words in remedy.line for remedy in profile.advice)
+
+
+@pytest.mark.parametrize(
+    ("make", "measure"),
+    [
+        (lambda: (Graph(8, 64), graph(100, 12_000, 8)), "slices"),
+        (lambda: (Stack(24, 32), [torch.randn(1024, 32)]), "Recomputed"),
+    ],
+)
+def test_a_measure_keeps_the_step(make, measure):
+    module, batch = make()
+    eager = copy.deepcopy(module)
+    model = trained(module, zellige.Options().tiles(4))
+    assert any(measure in name for name, _ in model.inspect(*batch).fitting)
+    model(*batch)
+    eager(*batch).backward()
+    close(list(module.parameters()), [weight - weight.grad for weight in eager.parameters()])
+
+
+def test_a_checkpoint_is_kept_and_passes_its_gradient():
+    module, x = Stack(24, 32, zellige.recomputationCheckpoint), torch.randn(1024, 32)
+    assert not trained(module, zellige.Options().tiles(4)).inspect(x).fits
+    trained(module, zellige.Options().tiles(4)).check(x[:8])
