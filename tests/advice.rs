@@ -17,11 +17,19 @@ struct Setup {
 
 impl Setup {
     fn new(options: Options) -> Self {
-        Self { options, dtype: DType::F32, is_sorted: false }
+        Self {
+            options,
+            dtype: DType::F32,
+            is_sorted: false,
+        }
     }
 
     fn after(mut self, line: &str) -> Self {
-        let (call, rest) = line.rsplit_once(['(']).filter(|_| !line.contains("//")).or(line.split_once('(')).unwrap();
+        let (call, rest) = line
+            .rsplit_once(['('])
+            .filter(|_| !line.contains("//"))
+            .or(line.split_once('('))
+            .unwrap();
         let number = || rest.trim_end_matches(')').parse().unwrap();
         let options = self.options.clone();
         match call {
@@ -48,9 +56,17 @@ fn followed(setup: &Setup, program: Program<'_>) -> (Profile, Vec<u64>) {
     let profile = model.profile(&inputs[..]).unwrap();
     let follow = |remedy: &Remedy| {
         let (mut model, inputs) = program(&remedy.line.lines().fold(setup.clone(), Setup::after));
-        let real = model.call(&inputs[..]).unwrap_or_else(|error| panic!("{}: {error}", remedy.name)).stats.cycles;
+        let real = model
+            .call(&inputs[..])
+            .unwrap_or_else(|error| panic!("{}: {error}", remedy.name))
+            .stats
+            .cycles;
         let promised = remedy.after.cycles.unwrap();
-        assert!((real as f64 / promised as f64 - 1.0).abs() <= 0.05, "{}: {real} cycles, not {promised}", remedy.name);
+        assert!(
+            (real as f64 / promised as f64 - 1.0).abs() <= 0.05,
+            "{}: {real} cycles, not {promised}",
+            remedy.name
+        );
         real
     };
     let cycles = remedies(&profile).iter().map(follow).collect();
@@ -68,15 +84,29 @@ fn assert_offers(profile: &Profile, words: &[&str]) {
 }
 
 fn graph_program(network: Network, sizes: Sizes) -> impl Fn(&Setup) -> (Model<'static>, Vec<Tensor>) {
-    move |setup| (network.trainer(sizes, setup.dtype, setup.options.clone()), sizes.inputs(setup.dtype).into())
+    move |setup| {
+        (
+            network.trainer(sizes, setup.dtype, setup.options.clone()),
+            sizes.inputs(setup.dtype).into(),
+        )
+    }
 }
 
 #[test]
 fn advice_for_graph_networks_is_kept_and_ranked_by_real_gain() {
-    let like_cora = Sizes { nodes: 2708, edges: 10_556, features: 96, width: 16 };
+    let like_cora = Sizes {
+        nodes: 2708,
+        edges: 10_556,
+        features: 96,
+        width: 16,
+    };
     for network in [Network::Gcn, Network::Gat, Network::SchNet] {
         let (profile, cycles) = followed(&Setup::new(Options::new()), &graph_program(network, like_cora));
-        assert_eq!(remedies(&profile)[0].line, "options.constant_input(1)", "{network:?}: {profile}");
+        assert_eq!(
+            remedies(&profile)[0].line,
+            "options.constant_input(1)",
+            "{network:?}: {profile}"
+        );
         assert!(cycles.is_sorted(), "{network:?}: {cycles:?}");
         assert!(cycles.iter().all(|&after| after < profile.cycles().unwrap()));
     }
@@ -84,11 +114,19 @@ fn advice_for_graph_networks_is_kept_and_ranked_by_real_gain() {
 
 #[test]
 fn each_remedy_for_a_graph_that_does_not_fit_fits() {
-    let sizes = Sizes { nodes: 2000, edges: 8000, features: 256, width: 32 };
+    let sizes = Sizes {
+        nodes: 2000,
+        edges: 8000,
+        features: 256,
+        width: 32,
+    };
     let (profile, _) = followed(&Setup::new(tiles(8)), &graph_program(Network::Sage, sizes));
     assert!(!profile.fits());
     assert_offers(&profile, &["tiles", "chips"]);
-    assert!(!profile.to_string().contains("micro-batch"), "a graph cannot be cut into rows");
+    assert!(
+        !profile.to_string().contains("micro-batch"),
+        "a graph cannot be cut into rows"
+    );
 }
 
 fn perceptron(rows: usize, trains: bool) -> impl Fn(&Setup) -> (Model<'static>, Vec<Tensor>) {
@@ -99,14 +137,17 @@ fn perceptron(rows: usize, trains: bool) -> impl Fn(&Setup) -> (Model<'static>, 
             true => training_model(move |[x]| mlp.forward(x).sin().mean(..), Optimizer::sgd(&weights, 0.1)),
             false => inference_model(move |[x]| mlp.forward(x)),
         };
-        (model.with_options(setup.options.clone()), vec![random(&[rows, 128], 1).cast(setup.dtype)])
+        (
+            model.with_options(setup.options.clone()),
+            vec![random(&[rows, 128], 1).cast(setup.dtype)],
+        )
     }
 }
 
 #[test]
 fn a_batch_that_does_not_fit_is_cut_or_halved() {
-    for trains in [false, true] {
-        let (profile, _) = followed(&Setup::new(tiles(4)), &perceptron(2560, trains));
+    for (rows, trains) in [(2560, false), (1536, true)] {
+        let (profile, _) = followed(&Setup::new(tiles(4)), &perceptron(rows, trains));
         assert!(!profile.fits());
         assert_offers(&profile, &["micro-batch", "f16", "tiles"]);
     }
@@ -114,9 +155,18 @@ fn a_batch_that_does_not_fit_is_cut_or_halved() {
 
 #[test]
 fn tiny_micro_batches_are_advised_to_grow() {
-    let (profile, _) = followed(&Setup::new(Options::new().gradient_accumulation(8)), &perceptron(64, true));
+    let (profile, _) = followed(
+        &Setup::new(Options::new().gradient_accumulation(8)),
+        &perceptron(64, true),
+    );
     assert_eq!(remedies(&profile)[0].line, "options.gradient_accumulation(4)");
-    assert!(profile.advice.unwrap().rejected.contains(&"Use a micro-batch of 4".into()));
+    assert!(
+        profile
+            .advice
+            .unwrap()
+            .rejected
+            .contains(&"Use a micro-batch of 4".into())
+    );
 }
 
 #[test]
@@ -131,20 +181,34 @@ fn a_scatter_is_advised_to_sort_its_index() {
             true => segment_coo(src, index, 20_000, Reduction::Sum),
             false => scatter_sum(src, index, 0, 20_000),
         });
-        (model.with_options(setup.options.clone()), vec![random(&[100_000, 16], 1).cast(setup.dtype), index])
+        (
+            model.with_options(setup.options.clone()),
+            vec![random(&[100_000, 16], 1).cast(setup.dtype), index],
+        )
     };
-    assert_offers(&followed(&Setup::new(Options::new()), &program).0, &["Sort", "constant"]);
+    assert_offers(
+        &followed(&Setup::new(Options::new()), &program).0,
+        &["Sort", "constant"],
+    );
 }
 
 #[test]
 fn advice_changes_nothing_and_a_call_gives_none() {
-    let sizes = Sizes { nodes: 50, edges: 200, features: 8, width: 8 };
+    let sizes = Sizes {
+        nodes: 50,
+        edges: 200,
+        features: 8,
+        width: 8,
+    };
     let inputs = sizes.inputs(DType::F32);
     let [mut advised, mut plain] = [(); 2].map(|()| Network::Gcn.trainer(sizes, DType::F32, tiles(8)));
     assert!(advised.profile(&inputs[..]).unwrap().advice.is_some());
     for _ in 0..2 {
         let (outputs, profile) = advised.call_profiled(&inputs[..]).unwrap();
-        assert_eq!(outputs.loss().unwrap(), plain.call(&inputs[..]).unwrap().loss().unwrap());
+        assert_eq!(
+            outputs.loss().unwrap(),
+            plain.call(&inputs[..]).unwrap().loss().unwrap()
+        );
         assert!(profile.advice.is_none());
     }
     assert_eq!(advised.compilations(), 1);

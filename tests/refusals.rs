@@ -167,13 +167,8 @@ fn a_failed_call_changes_neither_out_nor_weights() {
 #[test]
 fn huge_constants_are_not_computed_on_the_host() {
     let model = inference_model(|[x]| x + (arange(DType::F32, 1_000_000_000) * 2.0).sum(..));
-    assert!(
-        model
-            .inspect(&[(zellige::Type::new(DType::F32, &[]), None)])
-            .unwrap()
-            .overflow()
-            .is_some()
-    );
+    let placed = model.inspect(&[(zellige::Type::new(DType::F32, &[]), None)]).unwrap();
+    assert!(placed.tiles_used() > 1000, "the sum is left to the tiles");
     let repeated =
         inference_model(|[src, ptr]| gather_csr(src, ptr)).call([&floats(&[1.]), &index(&[0, 2_000_000_000])]);
     assert!(matches!(repeated, Err(Error::OutOfMemory(_))));

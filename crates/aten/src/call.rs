@@ -51,7 +51,10 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     fn find(&self, name: &str) -> Option<&Argument<Traced>> {
-        self.arguments.iter().find(|(own, _)| own == name).map(|(_, argument)| argument)
+        self.arguments
+            .iter()
+            .find(|(own, _)| own == name)
+            .map(|(_, argument)| argument)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -114,7 +117,8 @@ impl Call<'_> {
     }
 
     pub fn size_or(&self, name: &str, default: i64) -> Size {
-        self.find(name).map_or(default.into(), |argument| as_size(name, argument))
+        self.find(name)
+            .map_or(default.into(), |argument| as_size(name, argument))
     }
 
     pub fn size_list(&self, name: &str) -> Vec<Size> {
@@ -130,7 +134,9 @@ impl Call<'_> {
     }
 
     pub fn float(&self, name: &str) -> f64 {
-        self.tensor(name).filling().unwrap_or_else(|| refuse(format!("{name} must be a plain number")))
+        self.tensor(name)
+            .filling()
+            .unwrap_or_else(|| refuse(format!("{name} must be a plain number")))
     }
 
     /// A flag, which is off if it is missing.
@@ -139,12 +145,16 @@ impl Call<'_> {
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        let Argument::Text(text) = self.find(name)? else { refuse(format!("{name} must be a string")) };
+        let Argument::Text(text) = self.find(name)? else {
+            refuse(format!("{name} must be a string"))
+        };
         Some(text)
     }
 }
 
 fn as_size(name: &str, argument: &Argument<Traced>) -> Size {
-    let Argument::Int(size) = argument else { refuse(format!("{name} must be an integer")) };
+    let Argument::Int(size) = argument else {
+        refuse(format!("{name} must be an integer"))
+    };
     size.clone()
 }

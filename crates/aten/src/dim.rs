@@ -138,7 +138,13 @@ impl Dim {
             let own = first..first + part.capacity();
             first = own.end;
             let kept = (own.start.max(rows.start)..own.end.min(rows.end)).len();
-            (kept > 0).then(|| if part.is_static() { Self::Static(kept) } else { part.clone() })
+            (kept > 0).then(|| {
+                if part.is_static() {
+                    Self::Static(kept)
+                } else {
+                    part.clone()
+                }
+            })
         });
         let inside: Vec<Self> = inside.collect();
         Some((rows, sizes.joined(&inside)))
@@ -167,7 +173,12 @@ impl Sizes {
         }
         let (size, alive) = make();
         let capacity = alive.size(0);
-        let dim = Dim::Bounded(Arc::new(Bound { recipe: recipe.clone(), size: size.clone(), capacity, alive }));
+        let dim = Dim::Bounded(Arc::new(Bound {
+            recipe: recipe.clone(),
+            size: size.clone(),
+            capacity,
+            alive,
+        }));
         self.by_recipe.borrow_mut().insert(recipe, dim.clone());
         self.by_size.borrow_mut().entry(size).or_insert_with(|| dim.clone());
         dim
@@ -192,7 +203,10 @@ impl Sizes {
         }
         self.bounded(Recipe::Packed(size.clone()), || {
             let capacity = (*self.range(size).end()).max(0) as usize;
-            (size.clone(), arange(DType::I32, capacity).lt(self.value(size).cast(DType::I32)))
+            (
+                size.clone(),
+                arange(DType::I32, capacity).lt(self.value(size).cast(DType::I32)),
+            )
         })
     }
 
@@ -231,10 +245,17 @@ impl Sizes {
         if copies == 0 || base.is_static() {
             return Dim::Static(copies * base.capacity());
         }
-        self.bounded(Recipe::Tiled { before, base: base.clone(), after }, || {
-            let alive = base.alive().unsqueeze(1).expand(&[before, base.capacity(), after]);
-            (&base.size() * copies as i64, alive.flatten(0))
-        })
+        self.bounded(
+            Recipe::Tiled {
+                before,
+                base: base.clone(),
+                after,
+            },
+            || {
+                let alive = base.alive().unsqueeze(1).expand(&[before, base.capacity(), after]);
+                (&base.size() * copies as i64, alive.flatten(0))
+            },
+        )
     }
 
     /// The static axis that `dim` is in this capture.
@@ -253,7 +274,9 @@ pub(crate) fn along(vector: Value, axis: usize, rank: usize) -> Value {
 /// Where an element is alive along all of `axes`, unless all are static.
 pub(crate) fn alive_along(dims: &[Dim], axes: impl IntoIterator<Item = usize>) -> Option<Value> {
     let bounded = axes.into_iter().filter(|&axis| !dims[axis].is_static());
-    bounded.map(|axis| along(dims[axis].alive(), axis, dims.len())).reduce(|a, b| where_(a, b, a))
+    bounded
+        .map(|axis| along(dims[axis].alive(), axis, dims.len()))
+        .reduce(|a, b| where_(a, b, a))
 }
 
 /// The shape on the device.

@@ -24,7 +24,12 @@ pub(crate) struct Keys {
 impl Keys {
     /// A user's index, all of which must be in range.
     pub fn checked(index: Value, limit: usize) -> Self {
-        Self { index, limit, skips: false }.in_range()
+        Self {
+            index,
+            limit,
+            skips: false,
+        }
+        .in_range()
     }
 
     /// A user's index, whose live elements must be in range.
@@ -35,7 +40,11 @@ impl Keys {
 
     /// Positions that are known to be in range where they are alive.
     pub fn of_live(positions: Value, alive: Value, limit: usize) -> Self {
-        Self { index: where_(alive, positions, -1), limit, skips: true }
+        Self {
+            index: where_(alive, positions, -1),
+            limit,
+            skips: true,
+        }
     }
 
     /// Checks the index even if no op uses it.
@@ -48,19 +57,28 @@ impl Keys {
     pub fn stretched(self, axis: usize, len: usize) -> Self {
         let mut shape = self.index.shape();
         shape[axis] = len;
-        Self { index: self.index.expand(&shape), ..self }
+        Self {
+            index: self.index.expand(&shape),
+            ..self
+        }
     }
 
     /// The entries of a vector of rows that the keys name.
     pub fn through(self, rows: Value) -> Self {
         let flat = self.index.reshape(&[self.index.ty().elements()]);
-        let found = ops::Keys::skipping(flat).index_select(rows, 0).reshape(&self.index.shape());
+        let found = ops::Keys::skipping(flat)
+            .index_select(rows, 0)
+            .reshape(&self.index.shape());
         Self::of_live(found, self.index.ge(0), self.limit)
     }
 
     fn over(self, shape: &[usize]) -> ops::Keys {
         let index = self.index.expand(shape);
-        if self.skips { ops::Keys::skipping(index) } else { ops::Keys::new(index) }
+        if self.skips {
+            ops::Keys::skipping(index)
+        } else {
+            ops::Keys::new(index)
+        }
     }
 
     /// A tensor, stretched to the keys along every axis where they are longer but `except`.
@@ -80,11 +98,13 @@ impl Keys {
 
     pub fn reduce(self, reduction: Reduction, members: Value, axis: usize) -> Value {
         let members = self.beside(members, None);
-        self.over(&members.shape()).scatter(members, axis as isize, self.limit, reduction)
+        self.over(&members.shape())
+            .scatter(members, axis as isize, self.limit, reduction)
     }
 
     pub fn add_onto(self, target: Value, members: Value, axis: usize) -> Value {
-        self.over(&members.shape()).scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
+        self.over(&members.shape())
+            .scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
     }
 
     pub fn softmax(self, members: Value, axis: usize) -> Value {

@@ -22,7 +22,11 @@ pub(crate) struct Derivation {
 
 impl Derivation {
     fn call<'a>(&'a self, sizes: &'a Sizes) -> Call<'a> {
-        Call { sizes, arguments: self.arguments.clone(), results: &self.results }
+        Call {
+            sizes,
+            arguments: self.arguments.clone(),
+            results: &self.results,
+        }
     }
 }
 
@@ -44,7 +48,12 @@ impl Memory {
     /// Adds a tensor with elements of its own.
     pub fn add(&mut self, tensor: Traced) -> Slot {
         let owner = Slot(self.entries.len());
-        self.entries.push(Entry { tensor, owner, writes: 0, derivation: None });
+        self.entries.push(Entry {
+            tensor,
+            owner,
+            writes: 0,
+            derivation: None,
+        });
         owner
     }
 
@@ -52,7 +61,12 @@ impl Memory {
         let parent = self.read(sizes, derivation.parent);
         let tensor = derivation.view.read(&derivation.call(sizes), &parent);
         let Entry { owner, writes, .. } = self.entries[derivation.parent.0];
-        self.entries.push(Entry { tensor, owner, writes, derivation: Some(Arc::new(derivation)) });
+        self.entries.push(Entry {
+            tensor,
+            owner,
+            writes,
+            derivation: Some(Arc::new(derivation)),
+        });
         Slot(self.entries.len() - 1)
     }
 

@@ -8,6 +8,7 @@ use zellige_graph::{
     Origin, Parameter, Result, Role, Tensor, Trace, Type, Value, attributed, ensure, input, output, refuse,
 };
 
+use crate::ScalarType;
 use crate::call::{Arguments, Call, TensorType};
 use crate::dim::{Dim, capacities};
 use crate::keys::guard;
@@ -15,7 +16,6 @@ use crate::memory::{Derivation, Memory, Slot};
 use crate::rules::{self, Rule};
 use crate::size::{Arithmetic, Relation, Size, Sizes};
 use crate::traced::Traced;
-use crate::ScalarType;
 
 static RULES: LazyLock<HashMap<&str, Rule>> = LazyLock::new(|| rules::all().collect());
 
@@ -37,13 +37,20 @@ pub struct Recorder {
 impl Recorder {
     /// A recorder that adds to a trace.
     pub fn new(trace: Trace) -> Self {
-        Self { trace: Some(trace), recording: Recording::default() }
+        Self {
+            trace: Some(trace),
+            recording: Recording::default(),
+        }
     }
 
     /// Runs one step of the capture, and puts the nodes that it makes down to `origin`. A finished capture
     /// runs none.
     pub fn step<R>(&mut self, origin: Origin, step: impl FnOnce(&mut Recording) -> R) -> Option<Result<R>> {
-        Some(self.trace.as_mut()?.enter(|| attributed(origin, || step(&mut self.recording))))
+        Some(
+            self.trace
+                .as_mut()?
+                .enter(|| attributed(origin, || step(&mut self.recording))),
+        )
     }
 
     /// What a size was in this capture. Nothing is guarded.
@@ -88,7 +95,10 @@ pub struct Recording {
 
 impl Recording {
     fn add(&mut self, value: Value, dtype: ScalarType) -> Slot {
-        self.memory.add(Traced { dtype, ..Traced::of(value) })
+        self.memory.add(Traced {
+            dtype,
+            ..Traced::of(value)
+        })
     }
 
     fn read(&mut self, slot: Slot) -> Traced {
@@ -122,28 +132,55 @@ impl Recording {
 
     /// Translates an op, given the types that eager torch returned. Without them, the op's own types stand.
     pub fn call(&mut self, op: &str, arguments: &Arguments<Slot>, results: &[TensorType]) -> Vec<Slot> {
-        let Some(&rule) = RULES.get(op) else { refuse("the op is not supported".into()) };
-        let read = arguments.iter().map(|(name, argument)| (name.clone(), argument.map(&mut |&slot| self.read(slot))));
-        let call = Call { arguments: read.collect(), sizes: &self.sizes, results };
+        let Some(&rule) = RULES.get(op) else {
+            refuse("the op is not supported".into())
+        };
+        let read = arguments
+            .iter()
+            .map(|(name, argument)| (name.clone(), argument.map(&mut |&slot| self.read(slot))));
+        let call = Call {
+            arguments: read.collect(),
+            sizes: &self.sizes,
+            results,
+        };
         let translate = |call: &Call<'_>| match rule {
             Rule::Single(translate) => vec![translate(call)],
             Rule::Pair(translate) => translate(call).into(),
             Rule::View(_) => unreachable!("a view is kept with its parent"),
         };
         let slots = if let Rule::View(view) = rule {
-            let Some((_, crate::Argument::Tensor(parent))) = arguments.iter().find(|(name, _)| name == "self") else { refuse("self is missing".into()) };
-            let derivation = Derivation { parent: *parent, view, arguments: call.arguments, results: results.to_vec() };
+            let Some((_, crate::Argument::Tensor(parent))) = arguments.iter().find(|(name, _)| name == "self") else {
+                refuse("self is missing".into())
+            };
+            let derivation = Derivation {
+                parent: *parent,
+                view,
+                arguments: call.arguments,
+                results: results.to_vec(),
+            };
             vec![self.memory.add_view(&self.sizes, derivation)]
         } else {
             let tensors = match op {
                 RANDOM => finished(&call, translate(&call)),
-                _ => self.seen.entry(signature(op, &call)).or_insert_with(|| finished(&call, translate(&call))).clone(),
+                _ => self
+                    .seen
+                    .entry(signature(op, &call))
+                    .or_insert_with(|| finished(&call, translate(&call)))
+                    .clone(),
             };
             tensors.into_iter().map(|tensor| self.memory.add(tensor)).collect()
         };
         for (&slot, expected) in slots.iter().zip(results) {
-            let shape: Vec<usize> = self.shape(slot).iter().map(|size| self.sizes.hint(size) as usize).collect();
-            ensure!(shape == expected.shape, "the result has the shape {shape:?}, and torch's {:?}", expected.shape);
+            let shape: Vec<usize> = self
+                .shape(slot)
+                .iter()
+                .map(|size| self.sizes.hint(size) as usize)
+                .collect();
+            ensure!(
+                shape == expected.shape,
+                "the result has the shape {shape:?}, and torch's {:?}",
+                expected.shape
+            );
         }
         slots
     }
@@ -185,7 +222,11 @@ impl Recording {
         let value = self.value(slot);
         let expected = constant(elements);
         let equal = value.eq(expected);
-        guard(if value.dtype().is_float() { equal | (value.is_nan() & expected.is_nan()) } else { equal });
+        guard(if value.dtype().is_float() {
+            equal | (value.is_nan() & expected.is_nan())
+        } else {
+            equal
+        });
     }
 
     /// Guards that every element of a tensor is true.
@@ -207,8 +248,12 @@ impl Recording {
     /// of its own, after the tensor. Returns those axes.
     pub fn result(&mut self, slot: Slot) -> Vec<usize> {
         let tensor = self.read(slot);
-        let bounded: Vec<usize> = (0..tensor.rank()).filter(|&axis| !tensor.dims[axis].is_static()).collect();
-        let packed = bounded.iter().fold(tensor, |tensor, &axis| tensor.packed(&self.sizes, axis));
+        let bounded: Vec<usize> = (0..tensor.rank())
+            .filter(|&axis| !tensor.dims[axis].is_static())
+            .collect();
+        let packed = bounded
+            .iter()
+            .fold(tensor, |tensor, &axis| tensor.packed(&self.sizes, axis));
         let counts = bounded.iter().map(|&axis| self.sizes.value(&packed.dims[axis].size()));
         // Dead rows hold whatever a plan left there, which no two evaluations need agree on.
         for value in std::iter::once(packed.cleaned(&bounded, 0.0)).chain(counts) {
@@ -235,7 +280,11 @@ fn signature(op: &str, call: &Call<'_>) -> String {
         let layouts: Vec<_> = tensor.dims.iter().map(|dim| (dim.capacity(), dim.address())).collect();
         (tensor.identity, tensor.dtype, tensor.narrow().shape(), layouts)
     };
-    let arguments: Vec<_> = call.arguments.iter().map(|(name, value)| (name, value.map(&mut describe))).collect();
+    let arguments: Vec<_> = call
+        .arguments
+        .iter()
+        .map(|(name, value)| (name, value.map(&mut describe)))
+        .collect();
     format!("{op} {arguments:?} {:?}", call.results)
 }
 

@@ -33,14 +33,23 @@ impl Size {
     /// The quotient, if every part of the size is a multiple of `divisor`.
     fn divided(&self, divisor: i64) -> Option<Self> {
         let divide = |number: i64| (number.checked_rem(divisor)? == 0).then(|| number / divisor);
-        let terms = self.terms.iter().map(|(&unknown, &factor)| Some((unknown, divide(factor)?)));
-        Some(Self { terms: terms.collect::<Option<_>>()?, constant: divide(self.constant)? })
+        let terms = self
+            .terms
+            .iter()
+            .map(|(&unknown, &factor)| Some((unknown, divide(factor)?)));
+        Some(Self {
+            terms: terms.collect::<Option<_>>()?,
+            constant: divide(self.constant)?,
+        })
     }
 }
 
 impl From<i64> for Size {
     fn from(constant: i64) -> Self {
-        Self { terms: BTreeMap::new(), constant }
+        Self {
+            terms: BTreeMap::new(),
+            constant,
+        }
     }
 }
 
@@ -59,7 +68,10 @@ impl Add<&Size> for &Size {
             *terms.entry(unknown).or_default() += factor;
         }
         terms.retain(|_, factor| *factor != 0);
-        Size { terms, constant: self.constant.saturating_add(other.constant) }
+        Size {
+            terms,
+            constant: self.constant.saturating_add(other.constant),
+        }
     }
 }
 
@@ -68,8 +80,13 @@ impl Mul<i64> for &Size {
 
     fn mul(self, scale: i64) -> Size {
         let terms = self.terms.iter().filter(|_| scale != 0);
-        let terms = terms.map(|(&unknown, factor)| (unknown, factor.saturating_mul(scale))).collect();
-        Size { terms, constant: self.constant.saturating_mul(scale) }
+        let terms = terms
+            .map(|(&unknown, factor)| (unknown, factor.saturating_mul(scale)))
+            .collect();
+        Size {
+            terms,
+            constant: self.constant.saturating_mul(scale),
+        }
     }
 }
 
@@ -151,12 +168,18 @@ impl Sizes {
     pub fn unknown(&self, value: Value, hint: i64, range: RangeInclusive<i64>) -> Size {
         let mut unknowns = self.unknowns.borrow_mut();
         unknowns.push(Unknown { value, hint, range });
-        Size { terms: BTreeMap::from([(unknowns.len() - 1, 1)]), constant: 0 }
+        Size {
+            terms: BTreeMap::from([(unknowns.len() - 1, 1)]),
+            constant: 0,
+        }
     }
 
     fn evaluate(&self, size: &Size, term: impl Fn(&Unknown, i64) -> i64) -> i64 {
         let unknowns = self.unknowns.borrow();
-        let terms = size.terms.iter().map(|(&unknown, &factor)| term(&unknowns[unknown], factor).saturating_mul(factor));
+        let terms = size
+            .terms
+            .iter()
+            .map(|(&unknown, &factor)| term(&unknowns[unknown], factor).saturating_mul(factor));
         terms.fold(size.constant, i64::saturating_add)
     }
 
@@ -202,8 +225,14 @@ impl Sizes {
             (Arithmetic::Mul, _, scale) => scale.map(|scale| a * scale),
             (Arithmetic::FloorDiv, _, Some(divisor)) => a.divided(divisor),
             (Arithmetic::FloorDiv, _, None) => self.ratio(a, b),
-            (Arithmetic::Min, ..) => [(a, b), (b, a)].into_iter().find(|(a, b)| is_at_most(a, b)).map(|(a, _)| a.clone()),
-            (Arithmetic::Max, ..) => [(a, b), (b, a)].into_iter().find(|(a, b)| is_at_most(b, a)).map(|(a, _)| a.clone()),
+            (Arithmetic::Min, ..) => [(a, b), (b, a)]
+                .into_iter()
+                .find(|(a, b)| is_at_most(a, b))
+                .map(|(a, _)| a.clone()),
+            (Arithmetic::Max, ..) => [(a, b), (b, a)]
+                .into_iter()
+                .find(|(a, b)| is_at_most(b, a))
+                .map(|(a, _)| a.clone()),
         };
         linear.unwrap_or_else(|| self.derive(function, a, b))
     }

@@ -82,7 +82,11 @@ impl Traced {
                 Known::Nothing
             }
         };
-        Self { dtype: self.dtype, known, ..Self::new(value, dims) }
+        Self {
+            dtype: self.dtype,
+            known,
+            ..Self::new(value, dims)
+        }
     }
 
     /// The same elements in the same order, reshaped or expanded.
@@ -94,7 +98,12 @@ impl Traced {
             Known::Sums(_) if dims != self.dims => Known::Nothing,
             known => known.clone(),
         };
-        Self { dtype: self.dtype, known, identity: self.identity, ..Self::new(value, dims) }
+        Self {
+            dtype: self.dtype,
+            known,
+            identity: self.identity,
+            ..Self::new(value, dims)
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -147,7 +156,10 @@ impl Traced {
         match &self.known {
             _ if dtype == self.dtype => self.clone(),
             Known::Fill(scalar) if dtype.is_native() => Self::fill(scalar.cast(dtype.stored()), self.dims.clone()),
-            _ => Self { dtype, ..Self::new(dtype.convert(self.narrow()), self.dims.clone()) },
+            _ => Self {
+                dtype,
+                ..Self::new(dtype.convert(self.narrow()), self.dims.clone())
+            },
         }
     }
 
@@ -155,7 +167,9 @@ impl Traced {
     pub fn cleaned(&self, axes: &[usize], neutral: f64) -> Value {
         let neutral = || constant(Tensor::full(self.value.dtype(), &[], neutral));
         let alive = alive_along(&self.dims, axes.iter().copied());
-        alive.map_or(self.value, |alive| where_(alive, self.narrow(), neutral()).expand(&self.value.shape()))
+        alive.map_or(self.value, |alive| {
+            where_(alive, self.narrow(), neutral()).expand(&self.value.shape())
+        })
     }
 
     /// Guards that every live element of a bool tensor is true.
@@ -206,7 +220,9 @@ impl Traced {
             refuse(format!("{} does not broadcast to {} axes", self.value.ty(), dims.len()))
         };
         let padded = self.relabelled(self.value, [&vec![Dim::ONE; missing][..], &self.dims].concat());
-        dims.iter().enumerate().fold(padded, |tensor, (axis, dim)| tensor.moved_to(sizes, axis, dim))
+        dims.iter()
+            .enumerate()
+            .fold(padded, |tensor, (axis, dim)| tensor.moved_to(sizes, axis, dim))
     }
 
     /// The tensor, with its live rows first along `axis`.
@@ -216,7 +232,10 @@ impl Traced {
 
     /// The tensor with the static sizes that it has in this capture, which are then guarded.
     pub fn exact(&self, sizes: &Sizes) -> Self {
-        self.conformed(sizes, &self.dims.iter().map(|dim| sizes.exact_dim(dim)).collect::<Vec<_>>())
+        self.conformed(
+            sizes,
+            &self.dims.iter().map(|dim| sizes.exact_dim(dim)).collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -225,7 +244,11 @@ pub(crate) fn common_dim<'a>(sizes: &Sizes, axes: impl IntoIterator<Item = (&'a 
     let candidates = axes.into_iter().filter(|(tensor, axis)| tensor.dims[*axis] != Dim::ONE);
     let best = candidates.min_by_key(|&(tensor, axis)| {
         let dim = &tensor.dims[axis];
-        (sizes.hint(&dim.size()) == 1, !dim.is_static(), tensor.repeats_along(axis))
+        (
+            sizes.hint(&dim.size()) == 1,
+            !dim.is_static(),
+            tensor.repeats_along(axis),
+        )
     });
     best.map_or(Dim::ONE, |(tensor, axis)| tensor.dims[axis].clone())
 }
@@ -234,7 +257,9 @@ pub(crate) fn common_dim<'a>(sizes: &Sizes, axes: impl IntoIterator<Item = (&'a 
 pub(crate) fn aligned<const N: usize>(sizes: &Sizes, tensors: [&Traced; N]) -> [Traced; N] {
     let rank = tensors.iter().map(|tensor| tensor.rank()).max().unwrap_or(0);
     let dim = |axis: usize| {
-        let own_axes = tensors.iter().filter_map(|&tensor| Some((tensor, (axis + tensor.rank()).checked_sub(rank)?)));
+        let own_axes = tensors
+            .iter()
+            .filter_map(|&tensor| Some((tensor, (axis + tensor.rank()).checked_sub(rank)?)));
         common_dim(sizes, own_axes)
     };
     let dims: Vec<Dim> = (0..rank).map(dim).collect();

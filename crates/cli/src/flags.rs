@@ -69,7 +69,10 @@ impl Machine {
             PlanName::Best => Plan::Best,
             PlanName::Poplibs => Plan::Poplibs,
         };
-        let options = Options::new().target(self.chip()?).plan(plan).advice_language(Language::Command);
+        let options = Options::new()
+            .target(self.chip()?)
+            .plan(plan)
+            .advice_language(Language::Command);
         let options = options.chips(self.chips.get()).replicas(self.replicas.get());
         options.system().validate()?;
         Ok(options)

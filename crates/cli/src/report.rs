@@ -75,7 +75,10 @@ impl Figures {
     }
 
     pub fn with_advice_of(self, profile: Option<&Profile>) -> Self {
-        Self { advice: profile.map_or_else(String::new, advice), ..self }
+        Self {
+            advice: profile.map_or_else(String::new, advice),
+            ..self
+        }
     }
 
     /// The JSON object, or else `rows` and the figures as a table.
@@ -123,7 +126,9 @@ impl Figures {
 pub fn advice(profile: &Profile) -> String {
     let measures: String = profile.fitting.iter().map(|measure| format!("{measure}\n")).collect();
     let remedies = profile.advice.iter().map(|advice| format!("{advice}\n"));
-    let paragraphs = std::iter::once(measures).chain(remedies).filter(|paragraph| !paragraph.is_empty());
+    let paragraphs = std::iter::once(measures)
+        .chain(remedies)
+        .filter(|paragraph| !paragraph.is_empty());
     paragraphs.map(|paragraph| format!("\n{paragraph}")).collect()
 }
 

@@ -120,8 +120,13 @@ fn advice_is_printed_as_flags_that_keep_their_promise() {
     let text = folder.run(0, &format!("{command} --profile p.json"));
     assert!(text.contains("--chips 2"), "{text}");
     for remedy in folder.profile("p.json").advice.unwrap().remedies {
-        let real = folder.json(&format!("{command} {}", remedy.line))["cycles"].as_f64().unwrap();
-        assert!((real / remedy.after.cycles.unwrap() as f64 - 1.0).abs() <= 0.05, "{real}: {remedy:?}");
+        let real = folder.json(&format!("{command} {}", remedy.line))["cycles"]
+            .as_f64()
+            .unwrap();
+        assert!(
+            (real / remedy.after.cycles.unwrap() as f64 - 1.0).abs() <= 0.05,
+            "{real}: {remedy:?}"
+        );
     }
 }
 

@@ -201,7 +201,10 @@ pub enum Op {
 impl Op {
     /// Whether it only rearranges its input.
     pub fn is_view(&self) -> bool {
-        matches!(self, Self::Reshape | Self::Detach | Self::Permute(_) | Self::Expand | Self::Slice(..))
+        matches!(
+            self,
+            Self::Reshape | Self::Detach | Self::Permute(_) | Self::Expand | Self::Slice(..)
+        )
     }
 
     /// For an op that only rearranges its input, where its elements lie, given where the input's do.
@@ -262,7 +265,8 @@ pub struct Node {
 impl Node {
     /// The index of an op that has one, and its segments.
     pub fn index(&self) -> Option<(NodeId, Grouping)> {
-        let (Op::Gather(by) | Op::Reduce(_, by) | Op::Arg(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = self.op else {
+        let (Op::Gather(by) | Op::Reduce(_, by) | Op::Arg(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = self.op
+        else {
             return None;
         };
         Some((*self.inputs.get(1)?, by))

@@ -9,8 +9,8 @@ use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Phase, Program
 
 use crate::formula::{Operand, Owner};
 use crate::placement::{self, Placer};
-use crate::planning::{Chip, Cost, Estimates};
 use crate::planning::exchange::{self, Holders, Picking, Transfer};
+use crate::planning::{Chip, Cost, Estimates};
 
 pub struct Builder<'a> {
     chip: Chip<'a>,

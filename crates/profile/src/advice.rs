@@ -102,7 +102,11 @@ impl Advice {
         let needs = |remedy: &Remedy| (remedy.after.cycles.unwrap_or(u64::MAX), remedy.after.peak_tile_bytes);
         remedies.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)).then(needs(a).cmp(&needs(b))));
         let rejected = rejected.into_iter().map(|remedy| remedy.name).collect();
-        Self { language, remedies, rejected }
+        Self {
+            language,
+            remedies,
+            rejected,
+        }
     }
 
     /// What to make of the list.

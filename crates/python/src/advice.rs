@@ -41,7 +41,11 @@ struct Model {
 
 impl Model {
     fn new(subject: &Bound<'_, PyAny>) -> PyResult<(Self, advice::Trial)> {
-        let model = Self { subject: subject.clone().unbind(), arguments: subject.getattr("arguments")?.extract()?, raised: OnceLock::new() };
+        let model = Self {
+            subject: subject.clone().unbind(),
+            arguments: subject.getattr("arguments")?.extract()?,
+            raised: OnceLock::new(),
+        };
         Ok((model, subject.getattr("trial")?.extract::<Trial<'_>>()?.lent()?))
     }
 
@@ -51,7 +55,9 @@ impl Model {
             Retrace::Constants(inputs) => subject.call_method1("with_constants", (inputs,)),
             Retrace::Half => subject.call_method0("in_half"),
             Retrace::DeviceIterations(parts) => subject.call_method1("with_choice", ("device_iterations", parts)),
-            Retrace::GradientAccumulation(parts) => subject.call_method1("with_choice", ("gradient_accumulation", parts)),
+            Retrace::GradientAccumulation(parts) => {
+                subject.call_method1("with_choice", ("gradient_accumulation", parts))
+            }
         };
         trial?.extract::<Option<Trial<'_>>>()?.map(Trial::lent).transpose()
     }
@@ -70,7 +76,9 @@ impl Subject for Model {
         if self.raised.get().is_some() {
             return None;
         }
-        Python::attach(|py| self.captured(py, change)).map_err(|error| self.raised.set(error)).ok()?
+        Python::attach(|py| self.captured(py, change))
+            .map_err(|error| self.raised.set(error))
+            .ok()?
     }
 }
 
@@ -112,9 +120,29 @@ pub struct Remedy {
 
 impl From<&profile::Remedy> for Remedy {
     fn from(remedy: &profile::Remedy) -> Self {
-        let profile::Remedy { name, line, caveat, before, after } = remedy.clone();
-        let outcome = |profile::Outcome { cycles, peak_tile_bytes, fits }| Outcome { cycles, peak_tile_bytes, fits };
-        Self { name, line, caveat, before: outcome(before), after: outcome(after) }
+        let profile::Remedy {
+            name,
+            line,
+            caveat,
+            before,
+            after,
+        } = remedy.clone();
+        let outcome = |profile::Outcome {
+                           cycles,
+                           peak_tile_bytes,
+                           fits,
+                       }| Outcome {
+            cycles,
+            peak_tile_bytes,
+            fits,
+        };
+        Self {
+            name,
+            line,
+            caveat,
+            before: outcome(before),
+            after: outcome(after),
+        }
     }
 }
 

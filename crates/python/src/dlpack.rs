@@ -66,6 +66,8 @@ pub fn export(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
         owned_shape,
     }));
     // SAFETY: the pointer is valid until torch calls the deleter, and the name is static.
-    let capsule = unsafe { Bound::from_owned_ptr_or_err(py, pyo3::ffi::PyCapsule_New(managed.cast(), c"dltensor".as_ptr(), None))? };
+    let capsule = unsafe {
+        Bound::from_owned_ptr_or_err(py, pyo3::ffi::PyCapsule_New(managed.cast(), c"dltensor".as_ptr(), None))?
+    };
     Torch::get(py)?.from_dlpack.bind(py).call1((capsule,))
 }

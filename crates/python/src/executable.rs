@@ -33,7 +33,9 @@ impl Graph {
     /// The positions of the parameters that a call changes.
     fn assigned(&self) -> Vec<usize> {
         let assigned: HashSet<&Parameter> = self.sections().flat_map(|graph| graph.assigned()).collect();
-        (0..self.parameters.len()).filter(|&position| assigned.contains(&self.parameters[position])).collect()
+        (0..self.parameters.len())
+            .filter(|&position| assigned.contains(&self.parameters[position]))
+            .collect()
     }
 }
 
@@ -42,7 +44,9 @@ fn is_guard(op: &Op) -> bool {
 }
 
 fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
-    a.iter().map(|state| (state.name(), state.ty())).eq(b.iter().map(|state| (state.name(), state.ty())))
+    a.iter()
+        .map(|state| (state.name(), state.ty()))
+        .eq(b.iter().map(|state| (state.name(), state.ty())))
 }
 
 #[pymethods]
@@ -105,7 +109,11 @@ impl Executable {
     pub fn results<'py>(&self, py: Python<'py>, outputs: zellige::Outputs) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let tensors = outputs.to_vec();
         drop(outputs);
-        tensors.into_iter().zip(&self.graph.results).map(|(tensor, &dtype)| returned(py, tensor, dtype)).collect()
+        tensors
+            .into_iter()
+            .zip(&self.graph.results)
+            .map(|(tensor, &dtype)| returned(py, tensor, dtype))
+            .collect()
     }
 }
 
@@ -113,13 +121,19 @@ impl Executable {
 impl Executable {
     #[new]
     fn new(py: Python<'_>, graph: &Graph, settings: &Settings) -> PyResult<Self> {
-        let mut program = interruptibly(py, || zellige::Program::compile(graph.traced.clone(), &settings.options))?;
+        let mut program = interruptibly(py, || {
+            zellige::Program::compile(graph.traced.clone(), &settings.options)
+        })?;
         program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
             assigned: graph.assigned(),
             host_bytes_per_second: settings.host_bytes_per_second,
-            device: Mutex::new(Device { program, residents: Vec::new(), latest: None }),
+            device: Mutex::new(Device {
+                program,
+                residents: Vec::new(),
+                latest: None,
+            }),
         })
     }
 
@@ -135,7 +149,10 @@ impl Executable {
 
     /// Runs a graph that has no parameters.
     fn evaluate<'py>(&self, py: Python<'py>, tensors: Vec<Bound<'py, PyAny>>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let inputs = tensors.into_iter().map(|tensor| Seen::new(tensor)?.lend()).collect::<PyResult<Vec<_>>>()?;
+        let inputs = tensors
+            .into_iter()
+            .map(|tensor| Seen::new(tensor)?.lend())
+            .collect::<PyResult<Vec<_>>>()?;
         let outputs = Self::call(py, &mut self.device(py), &inputs)?;
         self.results(py, outputs)
     }
@@ -143,6 +160,9 @@ impl Executable {
     /// What the latest call cost.
     #[getter]
     fn stats(&self, py: Python<'_>) -> Option<Stats> {
-        self.device(py).latest.as_ref().map(|(stats, seconds)| Stats::new(stats, *seconds))
+        self.device(py)
+            .latest
+            .as_ref()
+            .map(|(stats, seconds)| Stats::new(stats, *seconds))
     }
 }

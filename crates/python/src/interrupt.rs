@@ -28,5 +28,6 @@ pub fn poll() -> bool {
 /// Runs the device without the GIL. If that is interrupted, the error is the handler's exception.
 pub fn interruptibly<T: Send>(py: Python<'_>, run: impl FnOnce() -> zellige::Result<T> + Send) -> PyResult<T> {
     NEXT_POLL.set(None);
-    py.detach(run).map_err(|error| RAISED.take().unwrap_or_else(|| crate::error::raised(error)))
+    py.detach(run)
+        .map_err(|error| RAISED.take().unwrap_or_else(|| crate::error::raised(error)))
 }

@@ -32,7 +32,10 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pyfunction]
 fn uniform(py: Python<'_>, seed: i64, stream: u64, shape: Vec<usize>) -> PyResult<Bound<'_, PyAny>> {
     let key = random::key(seed as u64, stream);
-    dlpack::export(py, Tensor::from_fn(&shape, |position| random::uniform(key, position as u32)))
+    dlpack::export(
+        py,
+        Tensor::from_fn(&shape, |position| random::uniform(key, position as u32)),
+    )
 }
 
 #[pymodule(name = "_native")]

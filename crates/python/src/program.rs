@@ -97,25 +97,45 @@ impl Program {
 
     /// Lends the parameters their tensors, and returns the graph's inputs.
     fn load(&self, seen: &[Seen<'_>]) -> PyResult<Vec<Tensor>> {
-        let parameters = self.executable.get().graph.parameters.iter().zip(&self.roles.parameters);
+        let parameters = self
+            .executable
+            .get()
+            .graph
+            .parameters
+            .iter()
+            .zip(&self.roles.parameters);
         let values = parameters.map(|(parameter, &position)| Ok((parameter, seen[position].lend()?)));
         Parameter::set_all(&values.collect::<PyResult<Vec<_>>>()?).map_err(raised)?;
-        self.roles.inputs.iter().map(|&position| seen[position].lend()).collect()
+        self.roles
+            .inputs
+            .iter()
+            .map(|&position| seen[position].lend())
+            .collect()
     }
 
     fn write_back(&self, py: Python<'_>, seen: &[Seen<'_>], outs: Vec<(usize, Tensor)>) -> PyResult<()> {
         let executable = self.executable.get();
         let parameters = &executable.graph.parameters;
-        let states = executable.assigned.iter().map(|&state| (self.roles.parameters[state], parameters[state].get()));
-        let inputs = outs.into_iter().map(|(input, tensor)| (self.roles.inputs[input], tensor));
+        let states = executable
+            .assigned
+            .iter()
+            .map(|&state| (self.roles.parameters[state], parameters[state].get()));
+        let inputs = outs
+            .into_iter()
+            .map(|(input, tensor)| (self.roles.inputs[input], tensor));
         // A new value may still be lent from a tensor that is about to change.
-        let changes = states.chain(inputs).map(|(position, tensor)| Ok((position, owned(tensor)?)));
+        let changes = states
+            .chain(inputs)
+            .map(|(position, tensor)| Ok((position, owned(tensor)?)));
         let mut changes = changes.collect::<PyResult<Vec<_>>>()?;
         if changes.is_empty() {
             return Ok(());
         }
         for &(follower, leader) in &self.roles.followers {
-            let new = changes.iter().find(|(position, _)| *position == leader).map(|(_, new)| new.clone());
+            let new = changes
+                .iter()
+                .find(|(position, _)| *position == leader)
+                .map(|(_, new)| new.clone());
             changes.extend(new.map(|new| (follower, new)));
         }
         for (position, new) in &changes {
@@ -126,13 +146,21 @@ impl Program {
     }
 
     fn stamps(&self, seen: &[Seen<'_>]) -> Vec<(usize, usize)> {
-        self.roles.parameters.iter().map(|&position| (seen[position].address, seen[position].version())).collect()
+        self.roles
+            .parameters
+            .iter()
+            .map(|&position| (seen[position].address, seen[position].version()))
+            .collect()
     }
 
     /// The time that the host link takes for the parameters that the user has changed since the latest call.
     fn reload_seconds(&self, device: &Device, stamps: &[(usize, usize)]) -> f64 {
         let executable = self.executable.get();
-        let parameters = executable.graph.parameters.iter().zip(device.residents.iter().zip(stamps));
+        let parameters = executable
+            .graph
+            .parameters
+            .iter()
+            .zip(device.residents.iter().zip(stamps));
         let changed = parameters.filter(|(_, (old, new))| old != new);
         changed.map(|(parameter, _)| parameter.ty().bytes()).sum::<usize>() as f64 / executable.host_bytes_per_second
     }
@@ -148,9 +176,15 @@ impl Program {
         roles: Roles,
         watched: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let signatures = tensors.iter().map(|tensor| Ok(Seen::new(tensor.clone())?.signature)).collect::<PyResult<_>>()?;
-        let replaceable: HashMap<usize, usize> =
-            roles.replaceable.iter().map(|&position| (tensors[position].as_ptr() as usize, position)).collect();
+        let signatures = tensors
+            .iter()
+            .map(|tensor| Ok(Seen::new(tensor.clone())?.signature))
+            .collect::<PyResult<_>>()?;
+        let replaceable: HashMap<usize, usize> = roles
+            .replaceable
+            .iter()
+            .map(|&position| (tensors[position].as_ptr() as usize, position))
+            .collect();
         let mut is_written = vec![false; tensors.len()];
         for &state in &executable.get().assigned {
             is_written[roles.parameters[state]] = true;
@@ -189,7 +223,9 @@ impl Program {
         let started = Instant::now();
         let executable = self.executable.get();
         let mut device = executable.device(py);
-        let Some(seen) = self.admit(py, arguments)? else { return Ok(None) };
+        let Some(seen) = self.admit(py, arguments)? else {
+            return Ok(None);
+        };
         let outputs = Executable::call(py, &mut device, &self.load(&seen)?)?;
         if !commits {
             return executable.results(py, outputs).map(Some);
@@ -208,7 +244,9 @@ impl Program {
     /// Where the cycles and the memory of a call would go, or nothing if a guard on the host fails.
     fn profile<'py>(&self, py: Python<'py>, arguments: Vec<Bound<'py, PyAny>>) -> PyResult<Option<Profile>> {
         let mut device = self.executable.get().device(py);
-        let Some(seen) = self.admit(py, arguments)? else { return Ok(None) };
+        let Some(seen) = self.admit(py, arguments)? else {
+            return Ok(None);
+        };
         let inputs = self.load(&seen)?;
         let program = &mut device.program;
         let profile = interruptibly(py, || program.profile(&inputs.iter().collect::<Vec<_>>()))?;

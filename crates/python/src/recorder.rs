@@ -64,7 +64,11 @@ fn argument(value: &Bound<'_, PyAny>) -> PyResult<Argument<aten::Slot>> {
 }
 
 fn relation(symbol: &str) -> Relation {
-    if symbol == "==" { Relation::Equal } else { Relation::Less }
+    if symbol == "==" {
+        Relation::Equal
+    } else {
+        Relation::Less
+    }
 }
 
 fn finished() -> PyErr {
@@ -99,7 +103,11 @@ impl Recorder {
     }
 
     fn graph(&mut self, traced: Traced) -> Graph {
-        Graph { traced, parameters: std::mem::take(&mut self.parameters), results: std::mem::take(&mut self.results) }
+        Graph {
+            traced,
+            parameters: std::mem::take(&mut self.parameters),
+            results: std::mem::take(&mut self.results),
+        }
     }
 }
 
@@ -120,7 +128,17 @@ impl Recorder {
 
     /// Puts what is recorded from now on down to this op, module path and line.
     fn locate(&mut self, op: &str, label: String, file: &str, line: u32, backward: bool) {
-        self.origin = Origin { backward, ..Origin::new(op, label, Source { file: file.into(), line }) };
+        self.origin = Origin {
+            backward,
+            ..Origin::new(
+                op,
+                label,
+                Source {
+                    file: file.into(),
+                    line,
+                },
+            )
+        };
     }
 
     fn input(&mut self, tensor: &Bound<'_, PyAny>) -> PyResult<Slot> {
@@ -164,7 +182,10 @@ impl Recorder {
     }
 
     fn shape<'py>(&mut self, py: Python<'py>, slot: Slot) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.step(|recording| recording.shape(slot.0))?.into_iter().map(|size| length_from(py, size)).collect()
+        self.step(|recording| recording.shape(slot.0))?
+            .into_iter()
+            .map(|size| length_from(py, size))
+            .collect()
     }
 
     fn exact(&mut self, slot: Slot) -> PyResult<Slot> {
@@ -188,7 +209,12 @@ impl Recorder {
         Ok(self.inner().hint(&size_from(size)?))
     }
 
-    fn combine<'py>(&mut self, symbol: &str, a: &Bound<'py, PyAny>, b: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    fn combine<'py>(
+        &mut self,
+        symbol: &str,
+        a: &Bound<'py, PyAny>,
+        b: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let function = match symbol {
             "+" => Arithmetic::Add,
             "-" => Arithmetic::Sub,
@@ -199,7 +225,10 @@ impl Recorder {
             other => return Err(Error::new_err(format!("sizes have no {other}"))),
         };
         let [left, right] = [size_from(a)?, size_from(b)?];
-        length_from(a.py(), self.step(|recording| recording.combine(function, &left, &right))?)
+        length_from(
+            a.py(),
+            self.step(|recording| recording.combine(function, &left, &right))?,
+        )
     }
 
     fn settled(&mut self, symbol: &str, a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<Option<bool>> {
@@ -222,7 +251,8 @@ impl Recorder {
     /// What the backward pass starts from: the loss scale, as an f32 scalar.
     fn loss_scale(&mut self) -> PyResult<Slot> {
         let step = self.settings.get().step.clone();
-        self.step(|recording| recording.adopt(step.scaled(zellige::ops::ones(DType::F32, &[])))).map(Slot)
+        self.step(|recording| recording.adopt(step.scaled(zellige::ops::ones(DType::F32, &[]))))
+            .map(Slot)
     }
 
     fn finish(&mut self) -> PyResult<Graph> {
@@ -231,13 +261,31 @@ impl Recorder {
     }
 
     /// Ends the capture with an optimiser's step.
-    fn finish_step(&mut self, gradients: Vec<Slot>, weights: Vec<Weight>, max_grad_norm: Option<usize>) -> PyResult<Graph> {
-        let values: Vec<Value> = self.step(|recording| gradients.iter().map(|slot| recording.value(slot.0)).collect())?;
-        let weights = weights.into_iter().map(|weight| Ok((weight.rule()?, weight))).collect::<PyResult<_>>()?;
+    fn finish_step(
+        &mut self,
+        gradients: Vec<Slot>,
+        weights: Vec<Weight>,
+        max_grad_norm: Option<usize>,
+    ) -> PyResult<Graph> {
+        let values: Vec<Value> =
+            self.step(|recording| gradients.iter().map(|slot| recording.value(slot.0)).collect())?;
+        let weights = weights
+            .into_iter()
+            .map(|weight| Ok((weight.rule()?, weight)))
+            .collect::<PyResult<_>>()?;
         let trace = self.take_trace()?;
-        let step = Step { parameters: &self.parameters, weights, max_grad_norm };
+        let step = Step {
+            parameters: &self.parameters,
+            weights,
+            max_grad_norm,
+        };
         let update = |gradients: &[Value]| attributed(self.origin.clone(), || step.apply(gradients));
-        let traced = self.settings.get().step.finish(trace, &values, update).map_err(raised)?;
+        let traced = self
+            .settings
+            .get()
+            .step
+            .finish(trace, &values, update)
+            .map_err(raised)?;
         Ok(self.graph(traced))
     }
 }

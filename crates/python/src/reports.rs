@@ -77,13 +77,22 @@ impl Profile {
     /// The remedies that were tried and found to help, the best first.
     #[getter]
     fn advice(&self) -> Vec<Remedy> {
-        self.0.advice.iter().flat_map(|advice| &advice.remedies).map(Remedy::from).collect()
+        self.0
+            .advice
+            .iter()
+            .flat_map(|advice| &advice.remedies)
+            .map(Remedy::from)
+            .collect()
     }
 
     /// What the compiler did to make the model fit, each with the cycles that it added if they are known.
     #[getter]
     fn fitting(&self) -> Vec<(String, Option<i64>)> {
-        self.0.fitting.iter().map(|measure| (measure.name.clone(), measure.cycles)).collect()
+        self.0
+            .fitting
+            .iter()
+            .map(|measure| (measure.name.clone(), measure.cycles))
+            .collect()
     }
 
     /// Writes a page (`.html`), all the data (`.json`) or a Chrome trace (`.trace.json`).
@@ -98,8 +107,12 @@ impl Profile {
 
     /// The page, in a frame that keeps its styles and scripts apart from the notebook's.
     fn _repr_html_(&self, py: Python<'_>) -> PyResult<String> {
-        let page = py.import("html")?.call_method1("escape", (self.written(Format::Page)?,))?;
-        Ok(format!(r#"<iframe sandbox="allow-scripts" width="100%" height="900" style="border:0" srcdoc="{page}"></iframe>"#))
+        let page = py
+            .import("html")?
+            .call_method1("escape", (self.written(Format::Page)?,))?;
+        Ok(format!(
+            r#"<iframe sandbox="allow-scripts" width="100%" height="900" style="border:0" srcdoc="{page}"></iframe>"#
+        ))
     }
 
     fn __repr__(&self) -> String {

@@ -39,7 +39,11 @@ impl Choices {
         let plan = match &self.plan[..] {
             "best" => Plan::Best,
             "poplibs" => Plan::Poplibs,
-            other => return Err(Error::new_err(format!("the plan is {other:?}, but must be \"best\" or \"poplibs\""))),
+            other => {
+                return Err(Error::new_err(format!(
+                    "the plan is {other:?}, but must be \"best\" or \"poplibs\""
+                )));
+            }
         };
         let output_mode = match &self.output_mode[..] {
             "All" => OutputMode::All,
@@ -55,7 +59,11 @@ impl Choices {
         Ok(Options::new()
             .target(self.target()?)
             .plan(plan)
-            .executor(if self.checked { Executor::Checked } else { Executor::Fast })
+            .executor(if self.checked {
+                Executor::Checked
+            } else {
+                Executor::Fast
+            })
             .device_iterations(self.device_iterations)
             .gradient_accumulation(self.gradient_accumulation)
             .output_mode(output_mode)
@@ -86,6 +94,10 @@ impl Settings {
         const BYTES_IN_A_GB: f64 = 1e9;
         let options = choices.options()?;
         let host_bytes_per_second = choices.target()?.host_gb_per_second * BYTES_IN_A_GB;
-        Ok(Self { step: TrainingStep::new(&options), options, host_bytes_per_second })
+        Ok(Self {
+            step: TrainingStep::new(&options),
+            options,
+            host_bytes_per_second,
+        })
     }
 }

@@ -27,24 +27,38 @@ impl Torch {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get_or_try_init(py, || {
             let torch = py.import("torch")?;
-            let dtypes = ScalarType::ALL.iter().map(|&dtype| Ok((dtype, torch.getattr(dtype.name())?.unbind())));
+            let dtypes = ScalarType::ALL
+                .iter()
+                .map(|&dtype| Ok((dtype, torch.getattr(dtype.name())?.unbind())));
             Ok(Self {
                 tensor: torch.getattr("Tensor")?.unbind(),
                 from_dlpack: torch.getattr("_C")?.getattr("_from_dlpack")?.unbind(),
-                increment_version: py.import("torch.autograd.graph")?.getattr("increment_version")?.unbind(),
+                increment_version: py
+                    .import("torch.autograd.graph")?
+                    .getattr("increment_version")?
+                    .unbind(),
                 dtypes: dtypes.collect::<PyResult<_>>()?,
             })
         })
     }
 
     fn dtype(&self, wanted: ScalarType) -> &Py<PyAny> {
-        &self.dtypes.iter().find(|(dtype, _)| *dtype == wanted).expect("every type is listed").1
+        &self
+            .dtypes
+            .iter()
+            .find(|(dtype, _)| *dtype == wanted)
+            .expect("every type is listed")
+            .1
     }
 }
 
 fn scalar_type(tensor: &Bound<'_, PyAny>) -> PyResult<Option<ScalarType>> {
     let given = tensor.getattr(intern!(tensor.py(), "dtype"))?;
-    Ok(Torch::get(tensor.py())?.dtypes.iter().find(|(_, dtype)| given.is(dtype)).map(|&(dtype, _)| dtype))
+    Ok(Torch::get(tensor.py())?
+        .dtypes
+        .iter()
+        .find(|(_, dtype)| given.is(dtype))
+        .map(|&(dtype, _)| dtype))
 }
 
 fn shape(tensor: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
@@ -54,8 +68,14 @@ fn shape(tensor: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
 
 pub fn tensor_type(tensor: &Bound<'_, PyAny>) -> PyResult<TensorType> {
     match scalar_type(tensor)? {
-        Some(dtype) => Ok(TensorType { dtype, shape: shape(tensor)? }),
-        None => Err(Error::new_err(format!("the tiles have no {}", tensor.getattr("dtype")?))),
+        Some(dtype) => Ok(TensorType {
+            dtype,
+            shape: shape(tensor)?,
+        }),
+        None => Err(Error::new_err(format!(
+            "the tiles have no {}",
+            tensor.getattr("dtype")?
+        ))),
     }
 }
 
@@ -100,7 +120,10 @@ impl<'py> Seen<'py> {
         let py = object.py();
         let is_on_host = object.getattr(intern!(py, "is_cpu"))?.is_truthy()?;
         // A sparse tensor has no address.
-        let address = object.call_method0(intern!(py, "data_ptr")).and_then(|address| address.extract()).ok();
+        let address = object
+            .call_method0(intern!(py, "data_ptr"))
+            .and_then(|address| address.extract())
+            .ok();
         let address = address.filter(|_| is_on_host);
         let signature = Signature {
             dtype: scalar_type(&object)?.filter(|_| address.is_some()),
@@ -108,7 +131,11 @@ impl<'py> Seen<'py> {
             is_contiguous: address.is_some() && object.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?,
             requires_grad: object.getattr(intern!(py, "requires_grad"))?.is_truthy()?,
         };
-        Ok(Self { object, signature, address: address.unwrap_or(0) })
+        Ok(Self {
+            object,
+            signature,
+            address: address.unwrap_or(0),
+        })
     }
 
     fn len(&self) -> usize {
@@ -135,7 +162,12 @@ impl<'py> Seen<'py> {
         let bytes = match self.signature.dtype {
             Some(dtype) if self.is_plain() || self.len() == 0 => self.len() * dtype.stored().size(),
             Some(_) => {
-                let reaches = self.signature.shape.iter().zip(self.strides()?).map(|(size, stride)| (size - 1) * stride);
+                let reaches = self
+                    .signature
+                    .shape
+                    .iter()
+                    .zip(self.strides()?)
+                    .map(|(size, stride)| (size - 1) * stride);
                 (reaches.sum::<usize>() + 1) * self.object.call_method0("element_size")?.extract::<usize>()?
             }
             None => 0,
@@ -158,7 +190,10 @@ impl<'py> Seen<'py> {
         if !self.is_plain() {
             let py = self.object.py();
             let stored = Torch::get(py)?.dtype(dtype.stored().into());
-            let copy = self.object.call_method0("detach")?.call_method1("to", (stored, false, true))?;
+            let copy = self
+                .object
+                .call_method0("detach")?
+                .call_method1("to", (stored, false, true))?;
             return Self::new(copy.call_method0("contiguous")?)?.lend();
         }
         with_element!(dtype.stored(), T => self.lend_as::<T>())
@@ -176,10 +211,15 @@ impl<'py> Seen<'py> {
 
     /// Gives the tensor new elements, which must not be lent from any torch tensor.
     pub fn overwrite(&self, new: &Tensor) -> PyResult<()> {
-        assert!(!new.buffer().is_borrowed() && new.len() == self.len(), "the program was made for this tensor");
+        assert!(
+            !new.buffer().is_borrowed() && new.len() == self.len(),
+            "the program was made for this tensor"
+        );
         if self.is_plain() && self.signature.dtype == Some(new.dtype().into()) && !new.is_empty() {
             // SAFETY: the tensor is dense, in host memory and of this many bytes, and `new` has memory of its own.
-            unsafe { std::ptr::copy_nonoverlapping(new.buffer().as_ptr(), self.address as *mut u8, new.buffer().len()) };
+            unsafe {
+                std::ptr::copy_nonoverlapping(new.buffer().as_ptr(), self.address as *mut u8, new.buffer().len())
+            };
             return Ok(());
         }
         let new = dlpack::export(self.object.py(), new.reshape(&self.signature.shape).map_err(raised)?)?;
@@ -198,5 +238,9 @@ pub fn owned(tensor: Tensor) -> PyResult<Tensor> {
 /// A result of the device's, as a torch tensor of this type.
 pub fn returned(py: Python<'_>, tensor: Tensor, dtype: ScalarType) -> PyResult<Bound<'_, PyAny>> {
     let exported = dlpack::export(py, tensor)?;
-    if dtype.is_native() { Ok(exported) } else { exported.call_method1("to", (Torch::get(py)?.dtype(dtype),)) }
+    if dtype.is_native() {
+        Ok(exported)
+    } else {
+        exported.call_method1("to", (Torch::get(py)?.dtype(dtype),))
+    }
 }

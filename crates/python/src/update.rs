@@ -28,10 +28,21 @@ impl Weight {
     pub fn rule(&self) -> PyResult<Rule> {
         let momentum = self.has("momentum");
         Ok(match &self.rule[..] {
-            "SGD" => Rule::Sgd { momentum, nesterov: self.has("nesterov") },
-            "Adam" => Rule::Adam { decoupled: self.has("decoupled_weight_decay"), amsgrad: self.has("amsgrad") },
-            "RMSprop" => Rule::RmsProp { momentum, centered: self.has("centered") },
-            "LAMB" => Rule::Lamb { bias_correction: self.has("bias_correction") },
+            "SGD" => Rule::Sgd {
+                momentum,
+                nesterov: self.has("nesterov"),
+            },
+            "Adam" => Rule::Adam {
+                decoupled: self.has("decoupled_weight_decay"),
+                amsgrad: self.has("amsgrad"),
+            },
+            "RMSprop" => Rule::RmsProp {
+                momentum,
+                centered: self.has("centered"),
+            },
+            "LAMB" => Rule::Lamb {
+                bias_correction: self.has("bias_correction"),
+            },
             other => return Err(Error::new_err(format!("there is no update rule {other:?}"))),
         })
     }
@@ -54,7 +65,12 @@ impl Step<'_> {
         let changed: HashMap<Parameter, Value> = assignments().into_iter().collect();
         let unused = zellige::ops::ones(DType::F64, &[]);
         for ((rule, weight), gradient) in self.weights.iter().zip(gradients) {
-            let number = |name: &str| weight.hyper.get(name).map(|&position| self.parameters[position].value());
+            let number = |name: &str| {
+                weight
+                    .hyper
+                    .get(name)
+                    .map(|&position| self.parameters[position].value())
+            };
             let hyper = Hyper {
                 learning_rate: number("learning_rate").unwrap_or(unused),
                 weight_decay: number("weight_decay"),
@@ -75,9 +91,18 @@ impl Step<'_> {
             let state = |slot: Slot| &self.parameters[weight.slots[slot.name()]];
             let before = Update {
                 weight: changed.get(parameter).copied().unwrap_or_else(|| parameter.value()),
-                slots: rule.slots().into_iter().map(|slot| (slot, state(slot).value())).collect(),
+                slots: rule
+                    .slots()
+                    .into_iter()
+                    .map(|slot| (slot, state(slot).value()))
+                    .collect(),
             };
-            let after = rule.apply(&before, if weight.has("maximize") { -gradient } else { gradient }, step, &hyper);
+            let after = rule.apply(
+                &before,
+                if weight.has("maximize") { -gradient } else { gradient },
+                step,
+                &hyper,
+            );
             parameter.assign(after.weight);
             for (slot, value) in after.slots {
                 state(slot).assign(value);

@@ -79,12 +79,19 @@ impl Watch {
                 }
                 Container::List(list, entries) => {
                     let list = list.bind(py);
-                    list.len() == entries.len() && entries.iter().zip(list.iter()).all(|(entry, value)| agrees(entry, value))
+                    list.len() == entries.len()
+                        && entries
+                            .iter()
+                            .zip(list.iter())
+                            .all(|(entry, value)| agrees(entry, value))
                 }
-                Container::Key(dict, key, entry) => dict.bind(py).get_item(key)?.is_some_and(|value| agrees(entry, value)),
-                Container::Cell(cell, entry) => {
-                    cell.bind(py).getattr(intern!(py, "cell_contents")).is_ok_and(|value| agrees(entry, value))
+                Container::Key(dict, key, entry) => {
+                    dict.bind(py).get_item(key)?.is_some_and(|value| agrees(entry, value))
                 }
+                Container::Cell(cell, entry) => cell
+                    .bind(py)
+                    .getattr(intern!(py, "cell_contents"))
+                    .is_ok_and(|value| agrees(entry, value)),
                 Container::Test(test) => test.bind(py).call0()?.is_truthy()?,
             };
             if !holds {

@@ -66,7 +66,7 @@ def test_a_run_time_graph_is_advised_to_be_a_constant():
 
 
 def test_each_remedy_for_memory_fits_and_the_refusal_has_them():
-    module, options, batch = Stack(2, 128), zellige.Options().tiles(4), [torch.randn(2560, 128)]
+    module, options, batch = Stack(2, 128), zellige.Options().tiles(4), [torch.randn(1280, 128)]
     profile = follow(module, options, batch)
     assert not profile.fits
     with pytest.raises(zellige.OutOfMemory, match=r"misses by \d+ bytes") as refusal:

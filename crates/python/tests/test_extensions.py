@@ -42,9 +42,15 @@ def test_torch_cluster():
 
     def function(pos, batch):
         within = cluster.radius_graph(pos, 0.5, batch)
-        return cluster.fps(pos, batch, 0.3, False), cluster.knn_graph(pos, 2, batch), (within[0] * 99 + within[1]).sort()[0]
+        return (
+            cluster.fps(pos, batch, 0.3, False),
+            cluster.knn_graph(pos, 2, batch),
+            (within[0] * 99 + within[1]).sort()[0],
+        )
 
-    matches(function, *[(torch.rand(20, 3), torch.repeat_interleave(torch.tensor(sizes))) for sizes in ([8, 12], [11, 9])])
+    matches(
+        function, *[(torch.rand(20, 3), torch.repeat_interleave(torch.tensor(sizes))) for sizes in ([8, 12], [11, 9])]
+    )
 
 
 def test_pyg_lib():

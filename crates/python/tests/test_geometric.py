@@ -61,7 +61,9 @@ def test_padding_changes_no_result_and_an_epoch_has_one_program(iterations):
 def test_heterogeneous_graphs():
     def graph(size):
         edges = torch.stack([torch.arange(size), torch.zeros(size).long()])
-        return HeteroData({"a": {"x": torch.ones(size, 2)}, "b": {"x": torch.ones(2, 1)}, ("a", "to", "b"): {"edge_index": edges}})
+        return HeteroData(
+            {"a": {"x": torch.ones(size, 2)}, "b": {"x": torch.ones(2, 1)}, ("a", "to", "b"): {"edge_index": edges}}
+        )
 
     batches = list(FixedSizeDataLoader([graph(size) for size in range(3, 10)], 3))
     assert len({shapes(batch) for batch in batches}) == 1 and all(batch.validate() for batch in batches)

@@ -21,7 +21,9 @@ def farthest(points, ptr, ratio):
 
 def pairs(x, y, batch_x, batch_y, k, reach=math.inf):
     distances = torch.cdist(y, x).masked_fill(batch_y.unsqueeze(1) != batch_x, math.inf)
-    return [[query, int(row)] for query, line in enumerate(distances) for row in line.argsort()[:k] if line[row] < reach]
+    return [
+        [query, int(row)] for query, line in enumerate(distances) for row in line.argsort()[:k] if line[row] < reach
+    ]
 
 
 BOUNDS = [[0, 13, 19], [0, 2, 3, 4, 9, 11, 19], [0, 1, 1, 4, 9, 18, 19]]
@@ -64,7 +66,12 @@ def test_searches_with_a_batch_that_changes():
 
     model = on_tiles(search)
     for sizes in ([2, 9, 4], [7, 1, 7], [6, 4, 5]):
-        given = torch.rand(15, 3), torch.rand(5, 3), torch.repeat_interleave(torch.tensor(sizes)), torch.tensor([0, 0, 1, 2, 2])
+        given = (
+            torch.rand(15, 3),
+            torch.rand(5, 3),
+            torch.repeat_interleave(torch.tensor(sizes)),
+            torch.tensor([0, 0, 1, 2, 2]),
+        )
         nearest, within = model(*given)
         assert (nearest.T.tolist(), within.T.tolist()) == (pairs(*given, 3), pairs(*given, 4, 0.6))
     assert model.compilations == 1

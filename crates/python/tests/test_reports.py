@@ -37,7 +37,9 @@ def test_check_fails_where_the_results_or_the_gradients_differ():
 
     with pytest.raises(zellige.Mismatch, match="result 0"):
         on_tiles(lambda x: x + is_captured()).check(X)
-    net = Net(lambda net, x: net.loss(x).detach() + (net.last.bias - net.last.bias.detach()).sum() * (1 + is_captured()))
+    net = Net(
+        lambda net, x: net.loss(x).detach() + (net.last.bias - net.last.bias.detach()).sum() * (1 + is_captured())
+    )
     with pytest.raises(zellige.Mismatch, match="gradient of last.bias"):
         zellige.trainingModel(net, small()).check(X)
 
@@ -125,7 +127,11 @@ def test_options():
     model = on_tiles(torch.relu, options)
     model(X)
     assert (model.stats.target, model.stats.chips) == ("mk1", 1) and model.stats.tiles_used <= 4
-    for wrong in (lambda: options.deviceIterations(0), lambda: options.noSuchOption, lambda: on_tiles(abs, options.target("none"))):
+    for wrong in (
+        lambda: options.deviceIterations(0),
+        lambda: options.noSuchOption,
+        lambda: on_tiles(abs, options.target("none")),
+    ):
         with pytest.raises(zellige.Error):
             wrong()
 

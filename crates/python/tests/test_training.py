@@ -140,10 +140,19 @@ LAYERS = {
     "cell": lambda: (torch.nn.LSTMCell(3, 4), lambda layer, x: layer(x)[0]),
     "attention": lambda: (torch.nn.TransformerEncoderLayer(3, 1, 4, 0), lambda layer, x: layer(x.view(3, 2, 3))),
     "batch_norm": lambda: (torch.nn.BatchNorm2d(3), lambda layer, x: layer(x.view(2, 3, 3, 1))),
-    "instance_norm": lambda: (torch.nn.InstanceNorm1d(3, track_running_stats=True, affine=True), lambda layer, x: layer(x.view(2, 3, 3))),
-    "convolution": lambda: (torch.nn.Conv2d(2, 4, 2, padding=1, groups=2), lambda layer, x: F.max_pool2d(layer(x.view(1, 2, 3, 3)), 2)),
+    "instance_norm": lambda: (
+        torch.nn.InstanceNorm1d(3, track_running_stats=True, affine=True),
+        lambda layer, x: layer(x.view(2, 3, 3)),
+    ),
+    "convolution": lambda: (
+        torch.nn.Conv2d(2, 4, 2, padding=1, groups=2),
+        lambda layer, x: F.max_pool2d(layer(x.view(1, 2, 3, 3)), 2),
+    ),
     "embedding": lambda: (torch.nn.Embedding(2, 3, max_norm=0.5), lambda layer, x: layer((x > 0).long())),
-    "weight_norm": lambda: (torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)), lambda layer, x: layer(x)),
+    "weight_norm": lambda: (
+        torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)),
+        lambda layer, x: layer(x),
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 """Runs every class of `torch_geometric.nn` on the tiles beside eager PyG, and prints the page that lists them.
 
-    python crates/python/tools/pyg_classes.py > docs/pyg-classes.md
+python crates/python/tools/pyg_classes.py > docs/pyg-classes.md
 """
 
 import argparse
@@ -154,7 +154,9 @@ def calls() -> dict[str, tuple[str, str]]:
 
 
 def classes() -> set[str]:
-    return {name for name, value in vars(nn).items() if inspect.isclass(value) and issubclass(value, torch.nn.Module)} - BASES
+    return {
+        name for name, value in vars(nn).items() if inspect.isclass(value) and issubclass(value, torch.nn.Module)
+    } - BASES
 
 
 def page(rows: list[Row]) -> str:

@@ -58,7 +58,9 @@ def expected(job: Job, arguments: Structure, tensors: Sequence[Tensor]) -> tuple
         watched.undo()
         watched.undo_draws()
     names = {key: name for key, (name, _) in watched.tensors.items()}
-    return results, {names.get(id(weight), f"weight {at}"): found for at, (weight, found) in enumerate(gradients.items())}
+    return results, {
+        names.get(id(weight), f"weight {at}"): found for at, (weight, found) in enumerate(gradients.items())
+    }
 
 
 def _largest(tensor: Tensor) -> float:

@@ -90,7 +90,9 @@ def sample(clouds: Clouds, ratio: float | list[float], random_start: bool, dtype
         return primitives.fps(points, bounds, None, counts)  # type: ignore[no-any-return]
     # Each cloud is turned, so that a random point is its first.
     ptr = torch.tensor(bounds)
-    cloud = torch.tensor([number for number, (start, end) in enumerate(zip(bounds, bounds[1:])) for _ in range(start, end)])
+    cloud = torch.tensor(
+        [number for number, (start, end) in enumerate(zip(bounds, bounds[1:])) for _ in range(start, end)]
+    )
     starts, sizes = ptr[cloud], ptr.diff()[cloud]
     rows = starts + (torch.arange(bounds[0], bounds[-1]) - starts + _random_offsets(ptr.diff())[cloud]) % sizes
     return rows[primitives.fps(points[rows], [bound - bounds[0] for bound in bounds], None, counts)]

@@ -41,7 +41,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.options = options
         self.combinedBatchSize = None if batch_size is None else batch_size * choices.parts
         drop_last = drop_last and batch_size is not None
-        super().__init__(dataset, self.combinedBatchSize, shuffle, num_workers=num_workers, drop_last=drop_last, **kwargs)
+        super().__init__(
+            dataset, self.combinedBatchSize, shuffle, num_workers=num_workers, drop_last=drop_last, **kwargs
+        )
 
     def terminate(self) -> None:
         """Does nothing: torch ends its workers itself."""

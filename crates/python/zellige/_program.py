@@ -132,7 +132,9 @@ def first_parts(tensors: Sequence[Tensor], parts: int, watched: Watched) -> list
             raise Error(f"tensors must be dense and on the CPU, and one is {tensor.layout} on {tensor.device}")
         if parts > 1 and (tensor.dim() == 0 or len(tensor) % parts):
             shape = list(tensor.shape)
-            raise Error(f"argument {position} has the shape {shape}, whose first axis does not divide into {parts} parts")
+            raise Error(
+                f"argument {position} has the shape {shape}, whose first axis does not divide into {parts} parts"
+            )
         if id(tensor) not in copies:
             part = tensor.detach()[: len(tensor) // parts] if parts > 1 else tensor.detach()
             strides = part.stride() if all(part.stride()) else part.contiguous().stride()
@@ -190,7 +192,9 @@ def record(
 
 
 class _Session:
-    def __init__(self, job: Job, arguments: Structure, tensors: Sequence[Tensor], corrections: Mapping[int, Tensor]) -> None:
+    def __init__(
+        self, job: Job, arguments: Structure, tensors: Sequence[Tensor], corrections: Mapping[int, Tensor]
+    ) -> None:
         self.job = job
         self.arguments = arguments
         self.given = tensors

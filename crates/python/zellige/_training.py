@@ -188,7 +188,9 @@ class Training:
                     value=tensors.parameter(weight, name),
                     step=counter,
                     slots={slot: tensors.parameter(value, f"optimizer.{slot}.{name}") for slot, value in state.items()},
-                    hyper={key: tensors.parameter(value, f"optimizer.{key}.{position}") for key, value in hyper.items()},
+                    hyper={
+                        key: tensors.parameter(value, f"optimizer.{key}.{position}") for key, value in hyper.items()
+                    },
                 )
             )
         clips = getattr(self.optimizer, "max_grad_norm", None) is not None

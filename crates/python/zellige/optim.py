@@ -105,7 +105,9 @@ class LAMB(Optimizer):
         if min(lr, eps, weight_decay, *betas) < 0 or max(betas) >= 1:
             raise Error("LAMB's settings cannot be negative, and its betas must be below 1")
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults | {"bias_correction": bias_correction, "max_weight_norm": max_weight_norm}, **extras)
+        super().__init__(
+            params, defaults | {"bias_correction": bias_correction, "max_weight_norm": max_weight_norm}, **extras
+        )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():

@@ -128,7 +128,9 @@ impl<'f> Model<'f> {
     /// Compiles for these arguments without running.
     pub fn compile<'a>(&mut self, args: impl Into<Args<'a>>) -> Result<()> {
         let args = args.into();
-        self.program_for(&args).map(drop).map_err(|error| self.explained(&args, error))
+        self.program_for(&args)
+            .map(drop)
+            .map_err(|error| self.explained(&args, error))
     }
 
     /// Where the cycles and the memory of the next call would go, with [advice](crate::advice). It changes no `out`,

@@ -26,7 +26,11 @@ impl Arity {
 
     /// Inputs, and nothing else.
     pub fn of_inputs(inputs: usize) -> Self {
-        Self { inputs, outs: 0, has_upstream: false }
+        Self {
+            inputs,
+            outs: 0,
+            has_upstream: false,
+        }
     }
 
     /// The tensors that the model's function takes.
@@ -84,7 +88,9 @@ impl Tracing<'_> {
         let inputs = tensors.iter().map(|(ty, value)| trace.input(ty.clone(), value.clone()));
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
         let trained = trace.enter(|| {
-            self.stand_ins.iter().for_each(|(weight, stand_in)| weight.replace_by(stand_in));
+            self.stand_ins
+                .iter()
+                .for_each(|(weight, stand_in)| weight.replace_by(stand_in));
             let (given, upstream) = inputs.split_at(arity.given());
             let root = self.record_forward(arity, given);
             self.record_backward(root, upstream.first().copied())

@@ -14,7 +14,10 @@ pub(super) const RULES: Table = &[
     ("cat", Single(cat)),
     ("clone", Single(|call| call.this())),
     ("flip", Single(flip)),
-    ("full", Single(|call| call.tensor("fill_value").conformed(call.sizes, &dims(call)))),
+    (
+        "full",
+        Single(|call| call.tensor("fill_value").conformed(call.sizes, &dims(call))),
+    ),
     ("zellige_iota", Single(iota)),
     ("zellige_recomputation_checkpoint", Single(checkpoint)),
     ("zellige_uniform", Single(random)),
@@ -49,10 +52,16 @@ fn random(call: &Call<'_>) -> Traced {
 fn cat(call: &Call<'_>) -> Traced {
     let rank = call.results[0].shape.len();
     // torch skips an empty vector, whatever the others' rank.
-    let parts: Vec<Traced> = call.tensors("tensors").into_iter().filter(|part| part.rank() == rank).collect();
+    let parts: Vec<Traced> = call
+        .tensors("tensors")
+        .into_iter()
+        .filter(|part| part.rank() == rank)
+        .collect();
     let axis = parts[0].axis(call.int("dim"));
     let dim = |other: usize| match other == axis {
-        true => call.sizes.joined(&parts.iter().map(|part| part.dims[axis].clone()).collect::<Vec<_>>()),
+        true => call
+            .sizes
+            .joined(&parts.iter().map(|part| part.dims[axis].clone()).collect::<Vec<_>>()),
         false => common_dim(call.sizes, parts.iter().map(|part| (part, other))),
     };
     let dims: Vec<Dim> = (0..rank).map(dim).collect();
@@ -62,21 +71,26 @@ fn cat(call: &Call<'_>) -> Traced {
         part.cast(call.dtype()).conformed(call.sizes, &own).value
     });
     let joined = concat(&lined_up.collect::<Vec<_>>(), axis as isize);
-    Traced { dtype: call.dtype(), ..Traced::new(joined, dims) }
+    Traced {
+        dtype: call.dtype(),
+        ..Traced::new(joined, dims)
+    }
 }
 
 fn flip(call: &Call<'_>) -> Traced {
-    call.ints("dims").into_iter().fold(call.this().with_an_axis(), |tensor, dim| {
-        let axis = tensor.axis(dim);
-        match &tensor.dims[axis] {
-            &Dim::Static(size) => {
-                let reversed = tensor.value.strided(axis as isize, size.saturating_sub(1), -1, size);
-                tensor.rearranged(reversed, tensor.dims.clone())
+    call.ints("dims")
+        .into_iter()
+        .fold(call.this().with_an_axis(), |tensor, dim| {
+            let axis = tensor.axis(dim);
+            match &tensor.dims[axis] {
+                &Dim::Static(size) => {
+                    let reversed = tensor.value.strided(axis as isize, size.saturating_sub(1), -1, size);
+                    tensor.rearranged(reversed, tensor.dims.clone())
+                }
+                bounded @ Dim::Bounded(_) => {
+                    let size = call.sizes.value(&bounded.size()).cast(DType::I32);
+                    tensor.picked(axis, size - 1 - bounded.ranks(), bounded)
+                }
             }
-            bounded @ Dim::Bounded(_) => {
-                let size = call.sizes.value(&bounded.size()).cast(DType::I32);
-                tensor.picked(axis, size - 1 - bounded.ranks(), bounded)
-            }
-        }
-    })
+        })
 }

@@ -23,7 +23,10 @@ pub(super) const RULES: Table = &[
     ("nonzero", Single(nonzero)),
     ("scatter", Single(|call| scatter(call, call.text("reduce"), true))),
     ("scatter_add", Single(|call| scatter(call, Some("sum"), true))),
-    ("scatter_reduce", Single(|call| scatter(call, call.text("reduce"), call.flag("include_self")))),
+    (
+        "scatter_reduce",
+        Single(|call| scatter(call, call.text("reduce"), call.flag("include_self"))),
+    ),
     ("zellige_position", Single(position)),
     ("zellige_segment_arg", Single(segment_arg)),
     ("zellige_segment_softmax", Single(segment_softmax)),
@@ -45,7 +48,9 @@ fn keys(sizes: &Sizes, index: &Traced, axis: usize, into: &Dim) -> Keys {
 
 /// For an index that lists where a mask is true, the axis that was masked. Its rows need not move.
 fn masked_axis(index: &Traced, axis: usize) -> Option<&Dim> {
-    let Known::Positions(masked) = &index.known else { return None };
+    let Known::Positions(masked) = &index.known else {
+        return None;
+    };
     let is_whole = index.is_line_along(axis) && index.dims[axis].is_mask_of(masked);
     is_whole.then_some(masked)
 }
@@ -99,11 +104,18 @@ fn under_index(sizes: &Sizes, tensor: &Traced, index: &Traced, axes: impl Iterat
 fn index_select(call: &Call<'_>) -> Traced {
     let source = call.this().with_an_axis();
     let index = call.tensor("index").with_an_axis();
-    let index = if call.results[0].shape.is_empty() { index.exact(call.sizes) } else { index };
+    let index = if call.results[0].shape.is_empty() {
+        index.exact(call.sizes)
+    } else {
+        index
+    };
     let axis = source.axis(call.int("dim"));
     let mut line = vec![Dim::ONE; source.rank()];
     line[axis] = index.dims[0].clone();
-    gather(call, &under(&index, line).conformed(call.sizes, &source.with_dim(axis, index.dims[0].clone())))
+    gather(
+        call,
+        &under(&index, line).conformed(call.sizes, &source.with_dim(axis, index.dims[0].clone())),
+    )
 }
 
 fn gather(call: &Call<'_>, index: &Traced) -> Traced {
@@ -120,15 +132,25 @@ fn gather(call: &Call<'_>, index: &Traced) -> Traced {
         return source.rearranged(source.moved_to(sizes, axis, masked).narrow(), index.dims);
     }
     let keys = keys(sizes, &index, axis, &source.dims[axis]);
-    let value = if source.repeats_along(axis) { source.narrow() } else { keys.gather(source.narrow(), axis) };
+    let value = if source.repeats_along(axis) {
+        source.narrow()
+    } else {
+        keys.gather(source.narrow(), axis)
+    };
     source.rearranged(value, index.dims)
 }
 
 /// The tensors, lined up row by row along every axis but one.
 fn lined_up_across<const N: usize>(sizes: &Sizes, axis: usize, tensors: [&Traced; N]) -> [Traced; N] {
     let others = (0..tensors[0].rank()).filter(|&other| other != axis);
-    let dims: Vec<_> = others.map(|other| (other, common_dim(sizes, tensors.map(|tensor| (tensor, other))))).collect();
-    tensors.map(|tensor| dims.iter().fold(tensor.clone(), |tensor, (other, dim)| tensor.moved_to(sizes, *other, dim)))
+    let dims: Vec<_> = others
+        .map(|other| (other, common_dim(sizes, tensors.map(|tensor| (tensor, other)))))
+        .collect();
+    tensors.map(|tensor| {
+        dims.iter().fold(tensor.clone(), |tensor, (other, dim)| {
+            tensor.moved_to(sizes, *other, dim)
+        })
+    })
 }
 
 /// torch's three scatters. Without a reduction, the last member that names a slot takes it.
@@ -146,7 +168,11 @@ fn scatter(call: &Call<'_>, reduce: Option<&str>, include_self: bool) -> Traced 
         "amin" => Reduction::Min,
         other => refuse(format!("the reduction {other:?} is not known")),
     });
-    let dtype = if call.dtype() == ScalarType::Bool { ScalarType::Int32 } else { call.dtype() };
+    let dtype = if call.dtype() == ScalarType::Bool {
+        ScalarType::Int32
+    } else {
+        call.dtype()
+    };
     let whole = call.this().with_an_axis().cast(dtype);
     let axis = whole.axis(call.int("dim"));
     let members = match call.has("src") {
@@ -154,7 +180,12 @@ fn scatter(call: &Call<'_>, reduce: Option<&str>, include_self: bool) -> Traced 
         false => call.tensor("value").cast(call.dtype()),
     };
     let [members, index] = aligned(sizes, [&members.cast(dtype), &index]);
-    let scatter = Scatter { sizes, axis, reduction, include_self };
+    let scatter = Scatter {
+        sizes,
+        axis,
+        reduction,
+        include_self,
+    };
     scatter.onto_start(&whole, &members, &index, 0)
 }
 
@@ -169,7 +200,8 @@ impl Scatter<'_> {
     /// Scatters onto the part of `target` that the index covers along the axes from `first` on.
     fn onto_start(&self, target: &Traced, members: &Traced, index: &Traced, first: usize) -> Traced {
         let sizes = self.sizes;
-        let is_longer = |&axis: &usize| axis != self.axis && sizes.less(&index.dims[axis].size(), &target.dims[axis].size());
+        let is_longer =
+            |&axis: &usize| axis != self.axis && sizes.less(&index.dims[axis].size(), &target.dims[axis].size());
         let Some(longer) = (first..target.rank()).find(is_longer) else {
             let [target, members, index] = lined_up_across(sizes, self.axis, [target, members, index]);
             return self.onto(&target, &members, &index);
@@ -177,7 +209,9 @@ impl Scatter<'_> {
         let target = target.exact(sizes);
         let window = Window::leading(longer, sizes.exact(&index.dims[longer].size()).into());
         let part = self.onto_start(&window.read(sizes, &target), members, index, longer + 1);
-        window.write(sizes, &target, &part).expect("a static window is one stretch of rows")
+        window
+            .write(sizes, &target, &part)
+            .expect("a static window is one stretch of rows")
     }
 
     fn onto(&self, target: &Traced, members: &Traced, index: &Traced) -> Traced {
@@ -199,7 +233,12 @@ impl Scatter<'_> {
             let known = match members.filling() {
                 _ if !(onto_zeros && index.is_line_along(axis)) => Known::Nothing,
                 Some(1.0) if index.rank() == 1 => Known::Counts(index.identity),
-                _ => Known::Sums(Arc::new(Segments { members: members.value, keys, axis, index: index.identity })),
+                _ => Known::Sums(Arc::new(Segments {
+                    members: members.value,
+                    keys,
+                    axis,
+                    index: index.identity,
+                })),
             };
             return result(keys.add_onto(target.value, members.value, axis)).knowing(known);
         }
@@ -209,7 +248,11 @@ impl Scatter<'_> {
             return result(own);
         }
         let counts = keys.counts(axis);
-        result(where_(counts.gt(0), self.merged(target.narrow(), own, || counts), target.narrow()))
+        result(where_(
+            counts.gt(0),
+            self.merged(target.narrow(), own, || counts),
+            target.narrow(),
+        ))
     }
 
     /// What a slot becomes, given what its members reduce to. For a mean with the old value, that is their sum.
@@ -222,7 +265,11 @@ impl Scatter<'_> {
             Some(Reduction::Max) => old.maximum(own),
             Some(Reduction::Mean) => {
                 let count = (counts() + 1).cast(old.dtype());
-                if old.dtype().is_float() { (old + own) / count } else { (old + own).floor_div(count) }
+                if old.dtype().is_float() {
+                    (old + own) / count
+                } else {
+                    (old + own).floor_div(count)
+                }
             }
             Some(Reduction::LogSumExp | Reduction::Std { .. }) => unreachable!("torch has no such scatter"),
         }
@@ -238,7 +285,11 @@ fn overwritten(old: Value, keys: &Keys, members: &Traced, axis: usize) -> Value 
     let numbers = along(arange(DType::I32, len) + 1, axis, members.rank());
     let last = keys.reduce(Reduction::Max, numbers, axis);
     let taken = last.gt(0);
-    where_(taken, Keys::of_live(last - 1, taken, len).gather(members.narrow(), axis), old)
+    where_(
+        taken,
+        Keys::of_live(last - 1, taken, len).gather(members.narrow(), axis),
+        old,
+    )
 }
 
 /// `target`, with the live elements of `new` at these row-major addresses.
@@ -251,14 +302,21 @@ pub(super) fn put(target: Value, addresses: &Traced, new: &Traced) -> Value {
 
 /// PyG's scatter-mean: each segment's sum, over the number of its members or 1.
 pub(super) fn mean_of(sums: &Traced, divisors: &Traced) -> Option<Traced> {
-    let (Known::Sums(segments), &Known::Divisors(index)) = (&sums.known, &divisors.known) else { return None };
+    let (Known::Sums(segments), &Known::Divisors(index)) = (&sums.known, &divisors.known) else {
+        return None;
+    };
     let axis = segments.axis;
     let is_mean = index == segments.index
         && sums.dtype == divisors.dtype
         && sums.value.dtype().is_float()
         && sums.dims == divisors.dims
         && divisors.is_line_along(axis);
-    is_mean.then(|| Traced::new(segments.keys.reduce(Reduction::Mean, segments.members, axis), sums.dims.clone()))
+    is_mean.then(|| {
+        Traced::new(
+            segments.keys.reduce(Reduction::Mean, segments.members, axis),
+            sums.dims.clone(),
+        )
+    })
 }
 
 /// The members and keys of an op on `size` segments, whose index has the shape of `src`.
@@ -266,7 +324,12 @@ fn segments(call: &Call<'_>, members: &Traced) -> (Traced, Segments) {
     let [members, index] = aligned(call.sizes, [members, &call.tensor("index")]);
     let axis = members.axis(call.int("dim"));
     let keys = keys(call.sizes, &index, axis, &call.sizes.packed(&call.size("size")));
-    let segments = Segments { members: members.value, keys, axis, index: index.identity };
+    let segments = Segments {
+        members: members.value,
+        keys,
+        axis,
+        index: index.identity,
+    };
     (members, segments)
 }
 
@@ -278,7 +341,11 @@ fn segment_softmax(call: &Call<'_>) -> Traced {
 /// torch_scatter's `arg`: the first position of each segment's extreme, or the number of members if it is empty.
 fn segment_arg(call: &Call<'_>) -> Traced {
     let (members, Segments { keys, axis, .. }) = segments(call, &call.tensor("src"));
-    let reduction = if call.flag("largest") { Reduction::Max } else { Reduction::Min };
+    let reduction = if call.flag("largest") {
+        Reduction::Max
+    } else {
+        Reduction::Min
+    };
     let dim = &members.dims[axis];
     let best = keys.gather(keys.reduce(reduction, members.value, axis), axis);
     let wins = members.value.eq(best) | members.value.is_nan();

@@ -26,6 +26,13 @@ pub(crate) enum Rule {
 type Table = &'static [(&'static str, Rule)];
 
 pub(crate) fn all() -> impl Iterator<Item = (&'static str, Rule)> {
-    let tables = [create::RULES, index::RULES, points::RULES, pointwise::RULES, reduce::RULES, views::RULES];
+    let tables = [
+        create::RULES,
+        index::RULES,
+        points::RULES,
+        pointwise::RULES,
+        reduce::RULES,
+        views::RULES,
+    ];
     tables.into_iter().flatten().copied()
 }

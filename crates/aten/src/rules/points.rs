@@ -23,9 +23,18 @@ fn ptr(call: &Call<'_>, name: &str) -> Batch {
 fn fps(call: &Call<'_>) -> Traced {
     let amount = match call.has("ratio") {
         true => Fps::ratio(call.float("ratio")),
-        false => Fps::counts(&call.ints("counts").into_iter().map(|count| count as usize).collect::<Vec<_>>()),
+        false => Fps::counts(
+            &call
+                .ints("counts")
+                .into_iter()
+                .map(|count| count as usize)
+                .collect::<Vec<_>>(),
+        ),
     };
-    Traced::of(ops::fps(call.tensor("src").exact(call.sizes).value, amount.batch(ptr(call, "ptr"))))
+    Traced::of(ops::fps(
+        call.tensor("src").exact(call.sizes).value,
+        amount.batch(ptr(call, "ptr")),
+    ))
 }
 
 /// For each row of `y`, the nearest `k` rows of `x` in its cloud, padded with -1. Clouds are given by constant
@@ -58,7 +67,17 @@ fn spread_out(call: &Call<'_>, points: &Traced, batch: &str, cloud_of_dead: f64)
         true => call.tensor(batch).moved_to(call.sizes, 0, rows).value.cast(dtype),
         false => zeros(dtype, &[rows.capacity()]),
     };
-    let clouds = if rows.is_static() { clouds } else { where_(rows.alive(), clouds, cloud_of_dead) };
+    let clouds = if rows.is_static() {
+        clouds
+    } else {
+        where_(rows.alive(), clouds, cloud_of_dead)
+    };
     let points = points.moved_to(call.sizes, 1, &call.sizes.exact_dim(&points.dims[1]));
-    concat(&[(clouds * CLOUD_SPACING).unsqueeze(1), points.cleaned(&[0], 0.0).cast(dtype)], 1)
+    concat(
+        &[
+            (clouds * CLOUD_SPACING).unsqueeze(1),
+            points.cleaned(&[0], 0.0).cast(dtype),
+        ],
+        1,
+    )
 }

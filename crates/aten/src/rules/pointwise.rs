@@ -25,10 +25,19 @@ pub(super) const RULES: Table = &[
     ("atan", Single(|call| unary(call, Value::atan))),
     ("atan2", Single(|call| binary(call, Value::atan2))),
     ("atanh", Single(|call| unary(call, Value::atanh))),
-    ("bitwise_and", Single(|call| bitwise(call, Value::bitwise_and, |a, b| a & b))),
+    (
+        "bitwise_and",
+        Single(|call| bitwise(call, Value::bitwise_and, |a, b| a & b)),
+    ),
     ("bitwise_not", Single(bitwise_not)),
-    ("bitwise_or", Single(|call| bitwise(call, Value::bitwise_or, |a, b| a | b))),
-    ("bitwise_xor", Single(|call| bitwise(call, Value::bitwise_xor, Value::ne))),
+    (
+        "bitwise_or",
+        Single(|call| bitwise(call, Value::bitwise_or, |a, b| a | b)),
+    ),
+    (
+        "bitwise_xor",
+        Single(|call| bitwise(call, Value::bitwise_xor, Value::ne)),
+    ),
     ("ceil", Single(|call| unary(call, Value::ceil))),
     ("clamp", Single(clamp)),
     ("clamp_max", Single(clamp)),
@@ -46,16 +55,28 @@ pub(super) const RULES: Table = &[
     ("fmod", Single(|call| division(call, Value::fmod))),
     ("ge", Single(|call| compare(call, Value::ge))),
     ("gt", Single(|call| compare(call, Value::gt))),
-    ("isnan", Single(|call| map(call, ["self"], call.this().dtype.stored(), |[x]| x.is_nan()))),
+    (
+        "isnan",
+        Single(|call| map(call, ["self"], call.this().dtype.stored(), |[x]| x.is_nan())),
+    ),
     ("le", Single(|call| compare(call, Value::le))),
     ("log", Single(|call| unary(call, Value::log))),
     ("log10", Single(|call| wide_unary(call, |x| x.log() / LN_10))),
     ("log1p", Single(|call| unary(call, Value::log1p))),
     ("log2", Single(|call| wide_unary(call, |x| x.log() / LN_2))),
-    ("logical_and", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a & b))),
+    (
+        "logical_and",
+        Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a & b)),
+    ),
     ("logical_not", Single(|call| map(call, ["self"], DType::Bool, |[x]| !x))),
-    ("logical_or", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a | b))),
-    ("logical_xor", Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a.ne(b)))),
+    (
+        "logical_or",
+        Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a | b)),
+    ),
+    (
+        "logical_xor",
+        Single(|call| map(call, PAIR, DType::Bool, |[a, b]| a.ne(b))),
+    ),
     ("lt", Single(|call| compare(call, Value::lt))),
     ("masked_fill", Single(|call| choose(call, ["mask", "value", "self"]))),
     ("maximum", Single(|call| binary(call, Value::maximum))),
@@ -170,9 +191,13 @@ fn has_alpha(call: &Call<'_>) -> bool {
 fn with_alpha(call: &Call<'_>, [first, second]: [&str; 2], function: fn(Value, Value) -> Value) -> Traced {
     if has_alpha(call) {
         let names = [first, second, "alpha"];
-        return map(call, names, working_type(call, &names), |[a, b, alpha]| function(a, b * alpha));
+        return map(call, names, working_type(call, &names), |[a, b, alpha]| {
+            function(a, b * alpha)
+        });
     }
-    map(call, [first, second], working_type(call, &PAIR), |[a, b]| function(a, b))
+    map(call, [first, second], working_type(call, &PAIR), |[a, b]| {
+        function(a, b)
+    })
 }
 
 fn add(call: &Call<'_>) -> Traced {
@@ -229,7 +254,13 @@ fn round(call: &Call<'_>) -> Traced {
     }
     let decimals = call.int("decimals");
     let scale = 10f64.powi(decimals.abs() as i32);
-    wide_unary(call, |x| if decimals < 0 { (x / scale).round() * scale } else { (x * scale).round() / scale })
+    wide_unary(call, |x| {
+        if decimals < 0 {
+            (x / scale).round() * scale
+        } else {
+            (x * scale).round() / scale
+        }
+    })
 }
 
 /// torch gives 0 for NaN.
@@ -240,7 +271,9 @@ fn sign(call: &Call<'_>) -> Traced {
 fn clamp(call: &Call<'_>) -> Traced {
     let dtype = call.dtype().stored();
     match (call.has("min"), call.has("max")) {
-        (true, true) => map(call, ["self", "min", "max"], dtype, |[x, low, high]| x.maximum(low).minimum(high)),
+        (true, true) => map(call, ["self", "min", "max"], dtype, |[x, low, high]| {
+            x.maximum(low).minimum(high)
+        }),
         (false, _) => map(call, ["self", "max"], dtype, |[x, high]| x.minimum(high)),
         (true, false) => {
             let raised = map(call, ["self", "min"], dtype, |[x, low]| x.maximum(low));
@@ -257,10 +290,15 @@ fn clamp(call: &Call<'_>) -> Traced {
 fn choose(call: &Call<'_>, names: [&str; 3]) -> Traced {
     let [mask, yes, no] = aligned(call.sizes, names.map(|name| call.tensor(name)).each_ref());
     let dtype = call.dtype().stored();
-    Traced::new(where_(mask.narrow_as(DType::Bool), yes.narrow_as(dtype), no.narrow_as(dtype)), mask.dims)
+    Traced::new(
+        where_(mask.narrow_as(DType::Bool), yes.narrow_as(dtype), no.narrow_as(dtype)),
+        mask.dims,
+    )
 }
 
 fn threshold_backward(call: &Call<'_>) -> Traced {
     let names = ["grad_output", "self", "threshold"];
-    map(call, names, call.dtype().stored(), |[gradient, x, threshold]| where_(x.le(threshold), 0, gradient))
+    map(call, names, call.dtype().stored(), |[gradient, x, threshold]| {
+        where_(x.le(threshold), 0, gradient)
+    })
 }

@@ -45,13 +45,19 @@ fn neutral(reduction: Reduction, dtype: DType) -> f64 {
 /// `self` in the result's type, or in an integer type if that has no arithmetic.
 fn widened(call: &Call<'_>) -> Traced {
     let tensor = call.this().cast(call.dtype());
-    if call.dtype() == ScalarType::Bool { tensor.cast(ScalarType::Int32) } else { tensor }
+    if call.dtype() == ScalarType::Bool {
+        tensor.cast(ScalarType::Int32)
+    } else {
+        tensor
+    }
 }
 
 /// The axes that `dim` names. As in torch, none means all.
 fn axes(call: &Call<'_>, tensor: &Traced) -> Vec<usize> {
     let named: Vec<usize> = call.ints("dim").iter().map(|&dim| tensor.axis(dim)).collect();
-    (0..tensor.rank()).filter(|axis| named.is_empty() || named.contains(axis)).collect()
+    (0..tensor.rank())
+        .filter(|axis| named.is_empty() || named.contains(axis))
+        .collect()
 }
 
 fn remaining(call: &Call<'_>, tensor: &Traced, axes: &[usize]) -> Vec<Dim> {
@@ -77,7 +83,9 @@ fn reduced(call: &Call<'_>, tensor: &Traced, reduction: Reduction) -> Traced {
 /// The number of members that each result has.
 fn members(call: &Call<'_>, tensor: &Traced) -> Size {
     let sizes = axes(call, tensor).into_iter().map(|axis| tensor.dims[axis].size());
-    sizes.fold(1i64.into(), |count, size| call.sizes.combine(Arithmetic::Mul, &count, &size))
+    sizes.fold(1i64.into(), |count, size| {
+        call.sizes.combine(Arithmetic::Mul, &count, &size)
+    })
 }
 
 fn mean(call: &Call<'_>) -> Traced {
@@ -99,7 +107,10 @@ fn guard_members(call: &Call<'_>, tensor: &Traced) {
 fn extreme(call: &Call<'_>, reduction: Reduction) -> Traced {
     let tensor = call.this();
     guard_members(call, &tensor);
-    Traced { dtype: tensor.dtype, ..reduced(call, &tensor, reduction) }
+    Traced {
+        dtype: tensor.dtype,
+        ..reduced(call, &tensor, reduction)
+    }
 }
 
 fn truth(call: &Call<'_>, reduction: Reduction) -> Traced {
@@ -122,7 +133,9 @@ fn position(call: &Call<'_>, reduction: Reduction, find: fn(Value, isize) -> Val
         true => (whole.with_an_axis(), whole.axis(call.int("dim"))),
         false => (flattened(call.sizes, &whole), 0),
     };
-    let members = tensor.packed(call.sizes, axis).cleaned(&[axis], neutral(reduction, tensor.value.dtype()));
+    let members = tensor
+        .packed(call.sizes, axis)
+        .cleaned(&[axis], neutral(reduction, tensor.value.dtype()));
     Traced::new(find(members, axis as isize).reshape(&capacities(&dims)), dims)
 }
 
@@ -143,7 +156,9 @@ fn softmax(call: &Call<'_>, op: fn(Value, isize) -> Value) -> Traced {
 fn sortable(call: &Call<'_>, descending: bool) -> (Traced, usize) {
     let tensor = call.this().with_an_axis();
     let axis = tensor.axis(call.int("dim"));
-    let tensor = tensor.packed(call.sizes, axis).cast(tensor.value.dtype().widened().into());
+    let tensor = tensor
+        .packed(call.sizes, axis)
+        .cast(tensor.value.dtype().widened().into());
     let last = match (descending, tensor.value.dtype().is_float()) {
         (true, _) => f64::NEG_INFINITY,
         (false, true) => f64::NAN,
@@ -174,10 +189,16 @@ fn product(call: &Call<'_>) -> Traced {
     let [a, b] = ["self", "mat2"].map(|name| call.tensor(name));
     let rows = a.rank() - 2;
     let columns = rows + 1;
-    let batch: Vec<Dim> = (0..rows).map(|axis| common_dim(sizes, [(&a, axis), (&b, axis)])).collect();
+    let batch: Vec<Dim> = (0..rows)
+        .map(|axis| common_dim(sizes, [(&a, axis), (&b, axis)]))
+        .collect();
     let inner = common_dim(sizes, [(&a, columns), (&b, rows)]);
     let matrices = |rows: &Dim, columns: &Dim| [&batch[..], &[rows.clone(), columns.clone()]].concat();
-    let left = a.conformed(sizes, &matrices(&a.dims[rows], &inner)).cleaned(&[columns], 0.0);
-    let right = b.conformed(sizes, &matrices(&inner, &b.dims[columns])).cleaned(&[rows], 0.0);
+    let left = a
+        .conformed(sizes, &matrices(&a.dims[rows], &inner))
+        .cleaned(&[columns], 0.0);
+    let right = b
+        .conformed(sizes, &matrices(&inner, &b.dims[columns]))
+        .cleaned(&[rows], 0.0);
     Traced::new(left.matmul(right), matrices(&a.dims[rows], &b.dims[columns]))
 }

@@ -43,8 +43,18 @@ fn keeping_expansion(value: Value, shape: &[usize]) -> Value {
     if long_axes(&value.shape()) != long_axes(shape) {
         return value.reshape(shape);
     }
-    let mut own = value.shape().into_iter().zip(narrow.shape()).filter(|&(full, _)| full != 1);
-    let next = |&size: &usize| if size == 1 { 1 } else { own.next().map_or(size, |(_, narrow)| narrow) };
+    let mut own = value
+        .shape()
+        .into_iter()
+        .zip(narrow.shape())
+        .filter(|&(full, _)| full != 1);
+    let next = |&size: &usize| {
+        if size == 1 {
+            1
+        } else {
+            own.next().map_or(size, |(_, narrow)| narrow)
+        }
+    };
     narrow.reshape(&shape.iter().map(next).collect::<Vec<_>>())
 }
 
@@ -58,7 +68,10 @@ fn kept_dims(tensor: &Traced, wanted: &[Size]) -> Option<Vec<Dim>> {
         let constants: Vec<i64> = wanted_run.iter().filter_map(Size::as_constant).collect();
         let stated = constants.iter().filter(|&&size| size >= 0).product::<i64>() as usize;
         let inferred = elements.checked_div(stated)?;
-        let run: Vec<usize> = constants.iter().map(|&size| usize::try_from(size).unwrap_or(inferred)).collect();
+        let run: Vec<usize> = constants
+            .iter()
+            .map(|&size| usize::try_from(size).unwrap_or(inferred))
+            .collect();
         if run.iter().product::<usize>() != elements {
             return None;
         }
@@ -72,12 +85,20 @@ fn regrouped_dims(sizes: &Sizes, tensor: &Traced, wanted: &[Size]) -> Option<Vec
     let axis = only(tensor.dims.iter().map(|dim| !dim.is_static()))?;
     let new_axis = only(wanted.iter().map(|size| size.as_constant().is_none_or(|size| size < 0)))?;
     let own = capacities(&tensor.dims);
-    let stated: Vec<usize> = wanted.iter().map(|size| size.as_constant().unwrap_or(0).max(0) as usize).collect();
+    let stated: Vec<usize> = wanted
+        .iter()
+        .map(|size| size.as_constant().unwrap_or(0).max(0) as usize)
+        .collect();
     let around = |shape: &[usize], axis: usize| [&shape[..axis], &shape[axis + 1..]].map(|side| side.iter().product());
     let [mut before, mut after]: [usize; 2] = around(&own, axis);
     let [new_before, new_after] = around(&stated, new_axis);
     let mut base = &tensor.dims[axis];
-    if let Some(Recipe::Tiled { before: outer, base: inner, after: trailing }) = base.recipe() {
+    if let Some(Recipe::Tiled {
+        before: outer,
+        base: inner,
+        after: trailing,
+    }) = base.recipe()
+    {
         before *= outer;
         after *= trailing;
         base = inner;
@@ -92,7 +113,10 @@ fn regrouped_dims(sizes: &Sizes, tensor: &Traced, wanted: &[Size]) -> Option<Vec
 
 /// The position of the one flag that is set.
 fn only(flags: impl Iterator<Item = bool>) -> Option<usize> {
-    let mut set = flags.enumerate().filter(|&(_, flag)| flag).map(|(position, _)| position);
+    let mut set = flags
+        .enumerate()
+        .filter(|&(_, flag)| flag)
+        .map(|(position, _)| position);
     set.next().filter(|_| set.next().is_none())
 }
 

@@ -36,11 +36,19 @@ pub(super) const RULES: Table = &[
     ("alias", ALIAS),
     ("detach", ALIAS),
     ("expand", Rule::View(View::Expand)),
-    ("permute", Rule::View(View::Permute(|call, x| call.ints("dims").iter().map(|&dim| x.axis(dim)).collect()))),
+    (
+        "permute",
+        Rule::View(View::Permute(|call, x| {
+            call.ints("dims").iter().map(|&dim| x.axis(dim)).collect()
+        })),
+    ),
     ("select", Rule::View(View::Select)),
     ("slice", Rule::View(View::Slice)),
     ("squeeze", Rule::View(View::Reshape(squeezed))),
-    ("t", Rule::View(View::Permute(|_, tensor| (0..tensor.rank()).rev().collect()))),
+    (
+        "t",
+        Rule::View(View::Permute(|_, tensor| (0..tensor.rank()).rev().collect())),
+    ),
     ("transpose", Rule::View(View::Permute(transposed))),
     ("unsqueeze", Rule::View(View::Reshape(unsqueezed))),
     ("view", RESHAPE),
@@ -94,7 +102,10 @@ impl View {
             let addresses = arange(DType::I32, shape.iter().product()).reshape(&shape);
             let addresses = self.read(call, &Traced::new(addresses, tensor.dims.clone()));
             let written = index::put(tensor.value, &addresses, &new.conformed(sizes, &addresses.dims));
-            Traced { dtype: tensor.dtype, ..Traced::new(written, tensor.dims.clone()) }
+            Traced {
+                dtype: tensor.dtype,
+                ..Traced::new(written, tensor.dims.clone())
+            }
         })
     }
 }
@@ -109,7 +120,10 @@ fn squeezed(call: &Call<'_>, tensor: &Traced) -> Vec<Size> {
 
 fn unsqueezed(call: &Call<'_>, tensor: &Traced) -> Vec<Size> {
     let mut sizes: Vec<Size> = tensor.dims.iter().map(Dim::size).collect();
-    sizes.insert(call.int("dim").rem_euclid(tensor.rank() as i64 + 1) as usize, 1i64.into());
+    sizes.insert(
+        call.int("dim").rem_euclid(tensor.rank() as i64 + 1) as usize,
+        1i64.into(),
+    );
     sizes
 }
 
@@ -127,7 +141,10 @@ fn permuted(tensor: &Traced, order: &[usize]) -> Traced {
     if order.is_sorted() {
         return tensor.clone();
     }
-    tensor.rearranged(tensor.narrow().permute(order), order.iter().map(|&axis| tensor.dims[axis].clone()).collect())
+    tensor.rearranged(
+        tensor.narrow().permute(order),
+        order.iter().map(|&axis| tensor.dims[axis].clone()).collect(),
+    )
 }
 
 fn expanded(call: &Call<'_>, tensor: &Traced) -> Traced {
@@ -142,8 +159,15 @@ fn expanded(call: &Call<'_>, tensor: &Traced) -> Traced {
 
 fn strided(call: &Call<'_>, tensor: &Traced) -> Traced {
     let shape = &call.results[0].shape;
-    let axes = shape.iter().zip(call.ints("stride")).map(|(&size, stride)| (size, stride as isize)).collect();
-    let layout = Layout { offset: call.int("offset") as usize, axes };
+    let axes = shape
+        .iter()
+        .zip(call.ints("stride"))
+        .map(|(&size, stride)| (size, stride as isize))
+        .collect();
+    let layout = Layout {
+        offset: call.int("offset") as usize,
+        axes,
+    };
     let addresses = Tensor::from(layout.addresses().map(|address| address as i32).collect::<Vec<_>>());
     let elements = flattened(call.sizes, &tensor.exact(call.sizes));
     let picked = index_select(elements.value, 0, constant(addresses)).reshape(shape);
@@ -161,7 +185,12 @@ pub(super) struct Window {
 impl Window {
     /// The first `len` positions.
     pub fn leading(axis: usize, len: Size) -> Self {
-        Self { axis, start: Size::default(), end: len, step: 1 }
+        Self {
+            axis,
+            start: Size::default(),
+            end: len,
+            step: 1,
+        }
     }
 
     fn of_slice(call: &Call<'_>, tensor: &Traced) -> Self {
@@ -170,7 +199,11 @@ impl Window {
         let size = tensor.dims[axis].size();
         let zero = Size::default();
         let bound = |position: Size, least: &Size| {
-            let position = if sizes.less(&position, &zero) { &position + &size } else { position };
+            let position = if sizes.less(&position, &zero) {
+                &position + &size
+            } else {
+                position
+            };
             match () {
                 () if position == size || sizes.less(&size, &position) => size.clone(),
                 () if sizes.less(&position, least) => least.clone(),
@@ -179,16 +212,30 @@ impl Window {
         };
         let start = bound(call.size_or("start", 0), &zero);
         let end = bound(call.size_or("end", i64::MAX), &start);
-        Self { axis, start, end, step: call.int("step") as usize }
+        Self {
+            axis,
+            start,
+            end,
+            step: call.int("step") as usize,
+        }
     }
 
     fn of_select(call: &Call<'_>, tensor: &Traced) -> Self {
         let axis = tensor.axis(call.int("dim"));
         let size = tensor.dims[axis].size();
         let index = call.int("index");
-        let start = Size::from(if index < 0 { index + call.sizes.exact(&size) } else { index });
+        let start = Size::from(if index < 0 {
+            index + call.sizes.exact(&size)
+        } else {
+            index
+        });
         call.sizes.less(&start, &size);
-        Self { axis, end: &start + &1i64.into(), start, step: 1 }
+        Self {
+            axis,
+            end: &start + &1i64.into(),
+            start,
+            step: 1,
+        }
     }
 
     /// The rows on the device and their axis, if no row has to be looked up.
@@ -196,7 +243,9 @@ impl Window {
         let (rows, dim) = tensor.dims[self.axis].span(sizes, &self.start, &self.end)?;
         match self.step {
             1 => Some((rows, dim)),
-            step => dim.is_static().then(|| (rows.clone(), Dim::Static(rows.len().div_ceil(step)))),
+            step => dim
+                .is_static()
+                .then(|| (rows.clone(), Dim::Static(rows.len().div_ceil(step)))),
         }
     }
 
@@ -206,7 +255,11 @@ impl Window {
             let reach = &(&self.end - &self.start) + &Size::from(self.step - 1);
             let dim = sizes.dim(&sizes.combine(Arithmetic::FloorDiv, &reach, &step));
             // A static view is told from others by its address, so that must not depend on data.
-            let start = if dim.is_static() { sizes.exact(&self.start).into() } else { self.start.clone() };
+            let start = if dim.is_static() {
+                sizes.exact(&self.start).into()
+            } else {
+                self.start.clone()
+            };
             let positions = dim.ranks() * self.step as i64 + sizes.value(&start).cast(DType::I32);
             return tensor.picked(self.axis, positions, &dim);
         };
@@ -215,7 +268,9 @@ impl Window {
         }
         let value = match tensor.repeats_along(self.axis) {
             true => tensor.narrow(),
-            false => tensor.narrow().strided(self.axis as isize, rows.start, self.step as isize, dim.capacity()),
+            false => tensor
+                .narrow()
+                .strided(self.axis as isize, rows.start, self.step as isize, dim.capacity()),
         };
         tensor.rearranged(value, tensor.with_dim(self.axis, dim))
     }
@@ -230,7 +285,11 @@ impl Window {
         let kept = |rows: Range<usize>| {
             let mut shape = tensor.value.shape();
             shape[self.axis] = rows.len();
-            if tensor.repeats_along(self.axis) { tensor.narrow().expand(&shape) } else { tensor.value.slice(axis, rows) }
+            if tensor.repeats_along(self.axis) {
+                tensor.narrow().expand(&shape)
+            } else {
+                tensor.value.slice(axis, rows)
+            }
         };
         let parts = [
             kept(0..rows.start),
@@ -238,6 +297,9 @@ impl Window {
             kept(rows.end..tensor.dims[self.axis].capacity()),
         ];
         let parts: Vec<_> = parts.into_iter().filter(|part| part.size(axis) > 0).collect();
-        Some(Traced { dtype: tensor.dtype, ..Traced::new(concat(&parts, axis), tensor.dims.clone()) })
+        Some(Traced {
+            dtype: tensor.dtype,
+            ..Traced::new(concat(&parts, axis), tensor.dims.clone())
+        })
     }
 }

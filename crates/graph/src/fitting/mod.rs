@@ -27,7 +27,11 @@ pub fn peak_bytes(graph: &Graph) -> usize {
 fn bases(graph: &Graph) -> Vec<NodeId> {
     let mut bases: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for (id, node) in graph.iter() {
-        bases.push(if node.op.is_view() { bases[node.inputs[0].index()] } else { id });
+        bases.push(if node.op.is_view() {
+            bases[node.inputs[0].index()]
+        } else {
+            id
+        });
     }
     bases
 }
@@ -42,7 +46,11 @@ fn live_bytes(graph: &Graph, schedule: &[NodeId]) -> Vec<usize> {
         for input in &node.inputs {
             last_use[made_at[input.index()]] = position;
         }
-        made_at[id.index()] = if node.op.is_view() { made_at[node.inputs[0].index()] } else { position };
+        made_at[id.index()] = if node.op.is_view() {
+            made_at[node.inputs[0].index()]
+        } else {
+            position
+        };
     }
     // A state's new value is taken to be written over the old one.
     for (_, id) in graph.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_))) {
@@ -82,15 +90,27 @@ fn replayed(graph: &Graph, schedule: &[NodeId]) -> Optimized {
         if latest[id.index()].is_some() {
             origin = *repeated_origins.entry(origin).or_insert_with(|| {
                 let op = format!("recomputed {}", call.op).into();
-                replay.origins.push(Origin { op, backward, ..call.clone() });
+                replay.origins.push(Origin {
+                    op,
+                    backward,
+                    ..call.clone()
+                });
                 replay.origins.len() - 1
             });
         }
         let copy = NodeId(replay.nodes.len() as u32);
-        replay.nodes.push(Node { inputs, origin, ..graph[id].clone() });
+        replay.nodes.push(Node {
+            inputs,
+            origin,
+            ..graph[id].clone()
+        });
         node_of[id.index()] = latest[id.index()].replace(copy).is_none().then_some(copy);
     }
-    replay.outputs = graph.outputs.iter().map(|(role, id)| (role.clone(), copy_of(&latest, id))).collect();
+    replay.outputs = graph
+        .outputs
+        .iter()
+        .map(|(role, id)| (role.clone(), copy_of(&latest, id)))
+        .collect();
     Optimized { graph: replay, node_of }
 }
 

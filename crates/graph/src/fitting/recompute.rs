@@ -26,14 +26,18 @@ const INDEXED_MOVE: usize = 32;
 /// The same tensor. If the model must recompute activations to fit, this one is kept, and others are made from it.
 #[track_caller]
 pub fn recomputation_checkpoint(x: Value) -> Value {
-    attributed(Origin::new(CHECKPOINT, "", Source::caller()), || emit(Op::Reshape, &[x], x.ty()))
+    attributed(Origin::new(CHECKPOINT, "", Source::caller()), || {
+        emit(Op::Reshape, &[x], x.ty())
+    })
 }
 
 impl Graph {
     /// In a graph as it was traced, the results of [`recomputation_checkpoint`].
     pub fn checkpoints(&self) -> impl Iterator<Item = NodeId> {
         let is_checkpoint = |origin: &Origin| &*origin.op == CHECKPOINT && !origin.backward;
-        self.iter().filter(move |(_, node)| is_checkpoint(&self.origins[node.origin])).map(|(id, _)| id)
+        self.iter()
+            .filter(move |(_, node)| is_checkpoint(&self.origins[node.origin]))
+            .map(|(id, _)| id)
     }
 }
 
@@ -52,10 +56,16 @@ pub fn recomputed(graph: &Graph, pinned: &[NodeId], goal: usize) -> Option<Recom
     let live = live_bytes(graph, &in_order);
     let backward = graph.nodes.iter().position(|node| graph.origins[node.origin].backward);
     let fullest = (0..live.len()).max_by_key(|&position| live[position]);
-    let searches = backward.into_iter().chain(fullest).map(|turn| Search::new(graph, pinned, goal, turn).run());
+    let searches = backward
+        .into_iter()
+        .chain(fullest)
+        .map(|turn| Search::new(graph, pinned, goal, turn).run());
     let best = searches.min_by(|a, b| a.excess().total_cmp(&b.excess()))?;
     let activations = best.candidates.iter().filter(|id| !best.is_kept[id.index()]).count();
-    (activations > 0).then(|| Recomputed { optimized: replayed(graph, &best.schedule()), activations })
+    (activations > 0).then(|| Recomputed {
+        optimized: replayed(graph, &best.schedule()),
+        activations,
+    })
 }
 
 struct Search<'g> {
@@ -83,7 +93,14 @@ impl<'g> Search<'g> {
         candidates.retain(|id| id.index() < turn && !std::mem::replace(&mut is_kept[id.index()], true));
         candidates.sort_by_key(|&id| Reverse(graph[id].ty.bytes()));
         candidates.truncate(MOST_CANDIDATES);
-        Self { graph, bases, goal, turn, is_kept, candidates }
+        Self {
+            graph,
+            bases,
+            goal,
+            turn,
+            is_kept,
+            candidates,
+        }
     }
 
     fn run(mut self) -> Self {
@@ -146,7 +163,9 @@ impl<'g> Search<'g> {
     fn excess(&self) -> f64 {
         const POWER: i32 = 8;
         let live = live_bytes(self.graph, &self.schedule());
-        live.iter().map(|bytes| (bytes.saturating_sub(self.goal) as f64).powi(POWER)).sum()
+        live.iter()
+            .map(|bytes| (bytes.saturating_sub(self.goal) as f64).powi(POWER))
+            .sum()
     }
 }
 

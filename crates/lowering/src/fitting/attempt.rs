@@ -44,7 +44,10 @@ impl Graphs {
     pub fn rewritten(&self, recipe: Recipe, context: &Context) -> Result<Self, Error> {
         let mut graphs = self.clone();
         if recipe.is_ordered {
-            graphs.sections.iter_mut().for_each(|section| section.then(ordered(&section.graph)));
+            graphs
+                .sections
+                .iter_mut()
+                .for_each(|section| section.then(ordered(&section.graph)));
         }
         let first = &mut graphs.sections[0];
         if recipe.slices > 1
@@ -53,7 +56,11 @@ impl Graphs {
             first.then(sliced);
             graphs.is_sliced = true;
         }
-        let pinned: Vec<NodeId> = self.checkpoints.iter().filter_map(|id| first.node_of[id.index()]).collect();
+        let pinned: Vec<NodeId> = self
+            .checkpoints
+            .iter()
+            .filter_map(|id| first.node_of[id.index()])
+            .collect();
         if let Some(recomputed) = recipe.goal.and_then(|goal| recomputed(&first.graph, &pinned, goal)) {
             first.then(recomputed.optimized);
             graphs.recomputed = recomputed.activations;

@@ -18,14 +18,18 @@ const UNCHANGED: Recipe = Recipe {
 };
 /// Each slice has steps of its own, which take tile memory too, so more would lose more than they save.
 const MOST_SLICES: usize = 32;
+/// Smaller buffers would save next to nothing.
+const MOST_BUFFER_SHARE: usize = 48;
 /// The share of the chip that tensors should take, beside buffers, tables and vertex state.
 const TENSOR_SHARE: f64 = 0.5;
 /// More slices are not worth their cycles once the tensors are within this factor of the least that slices can give.
-const NEAR_THE_LEAST: f64 = 1.15;
+const NEAR_THE_LEAST: f64 = 1.08;
 /// A measure aims to free this many times the bytes that are missing, since it works from an estimate.
 const OVERSHOOT: f64 = 1.25;
 /// A measure that frees one peak may leave another as it was. It is kept unless the tile needs this factor more.
 const NO_WORSE: f64 = 1.01;
+/// How often each measure may be taken further.
+const ROUNDS: usize = 4;
 /// Once each measure has been taken, more of them cannot save a tile that needs this many times its size.
 const WITHIN_REACH: f64 = 1.5;
 /// The hungriest steps take this many times a vertex's usual buffers.
@@ -57,14 +61,16 @@ pub fn fit(traced: &[&Graph], settings: &Settings, context: &Context) -> Result<
         graphs,
         settings,
         context,
+        tried: vec![UNCHANGED],
         taken: Vec::new(),
     };
-    for kind in [Kind::Order, Kind::Slices, Kind::Buffers, Kind::Recomputation] {
-        search.take(kind)?;
-    }
-    for kind in [Kind::Slices, Kind::Buffers, Kind::Recomputation, Kind::Buffers] {
-        if search.fullness() <= WITHIN_REACH {
+    search.take(Kind::Order)?;
+    for _ in 0..ROUNDS {
+        for kind in [Kind::Slices, Kind::Buffers, Kind::Recomputation] {
             search.take(kind)?;
+        }
+        if search.fullness() > WITHIN_REACH {
+            break;
         }
     }
     Ok(Compiled {
@@ -78,6 +84,7 @@ struct Search<'a> {
     settings: &'a Settings,
     context: &'a Context,
     best: Attempt,
+    tried: Vec<Recipe>,
     taken: Vec<(Kind, Measure)>,
 }
 
@@ -97,9 +104,10 @@ impl Search<'_> {
             return Ok(());
         }
         let recipe = self.further(kind)?;
-        if recipe == self.best.recipe {
+        if self.tried.contains(&recipe) {
             return Ok(());
         }
+        self.tried.push(recipe);
         let graphs = self.graphs.rewritten(recipe, self.context)?;
         let name = match kind {
             Kind::Order => "Balanced the tiles, and ordered the ops for least memory".into(),
@@ -112,11 +120,18 @@ impl Search<'_> {
             Kind::Slices | Kind::Recomputation => return Ok(()),
         };
         let attempt = Attempt::new(graphs, recipe, self.settings)?;
-        tracing::debug!("{name}: the fullest tile goes from {} to {} bytes", self.best.needed(), attempt.needed());
+        tracing::debug!(
+            "{name}: the fullest tile goes from {} to {} bytes",
+            self.best.needed(),
+            attempt.needed()
+        );
         // The later measures rely on the first. And any plan is better than the one tensor that was too large to plan.
         let is_needed = kind == Kind::Order || self.best.cycles.is_none();
         if is_needed || attempt.needed() as f64 <= NO_WORSE * self.best.needed() as f64 {
-            let cycles = attempt.cycles.zip(self.best.cycles).map(|(after, before)| (after - before) as i64);
+            let cycles = attempt
+                .cycles
+                .zip(self.best.cycles)
+                .map(|(after, before)| (after - before) as i64);
             self.note(kind, Measure { name, cycles });
             self.best = attempt;
         }
@@ -142,27 +157,44 @@ impl Search<'_> {
             Kind::Order => recipe.is_ordered = true,
             Kind::Buffers if self.best.cycles.is_none() => {}
             Kind::Buffers => {
-                let buffers = BUFFERS_IN_A_STEP / recipe.buffer_share as f64;
+                let share = self.most_tried(|tried| tried.buffer_share) as f64;
+                let buffers = BUFFERS_IN_A_STEP / share;
                 let cut = buffers / (buffers - missing).max(0.0);
                 let cut = cut.clamp(*BUFFER_CUTS.start(), *BUFFER_CUTS.end());
-                recipe.buffer_share = (recipe.buffer_share as f64 * cut).ceil() as usize;
+                recipe.buffer_share = MOST_BUFFER_SHARE.min((share * cut).ceil() as usize);
             }
-            Kind::Slices if recipe.slices == 1 => recipe.slices = self.enough_slices()?,
-            Kind::Slices => recipe.slices = MOST_SLICES.min(2 * recipe.slices),
-            Kind::Recomputation => recipe.goal = Some((self.best.peak_bytes() as f64 - missing * self.chip_bytes()) as usize),
+            Kind::Slices => {
+                recipe.slices = match self.most_tried(|tried| tried.slices) {
+                    1 => self.enough_slices()?,
+                    slices => MOST_SLICES.min(2 * slices),
+                }
+            }
+            Kind::Recomputation => {
+                recipe.goal = Some((self.best.peak_bytes() as f64 - missing * self.chip_bytes()) as usize)
+            }
         }
         Ok(recipe)
     }
 
-    /// The fewest slices with which the tensors are expected to fit, or to take about as little as they can.
+    /// A step that was no help may still lead to one that is.
+    fn most_tried(&self, extent: impl Fn(&Recipe) -> usize) -> usize {
+        self.tried.iter().map(extent).fold(1, usize::max)
+    }
+
+    /// The fewest slices with which the tensors are expected to fit, or to take about as little as they can. It leaves
+    /// the last doubling to a plan, since the estimate does not know what the steps take.
     fn enough_slices(&self) -> Result<usize, Error> {
         let bytes_with = |slices: usize| -> Result<f64, Error> {
-            let recipe = Recipe { slices, goal: None, ..self.best.recipe };
+            let recipe = Recipe {
+                slices,
+                goal: None,
+                ..self.best.recipe
+            };
             Ok(self.graphs.rewritten(recipe, self.context)?.peak_bytes() as f64)
         };
         let enough = (NEAR_THE_LEAST * bytes_with(MOST_SLICES)?).max(TENSOR_SHARE * self.chip_bytes());
         let mut slices = 2;
-        while slices < MOST_SLICES && bytes_with(slices)? > enough {
+        while slices < MOST_SLICES / 2 && bytes_with(slices)? > enough {
             slices *= 2;
         }
         Ok(slices)

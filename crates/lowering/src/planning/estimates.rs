@@ -21,7 +21,10 @@ impl Estimates {
     pub fn cycles(&self, placed: &Placed) -> f64 {
         let fixed = |costs: &[StepCost]| costs.iter().map(StepCost::cycles).sum::<u64>() as f64;
         let costs = placed.fixed_costs();
-        let unfixed = self.0.iter().map(|(steps, cycles)| cycles - fixed(&costs[steps.clone()]));
+        let unfixed = self
+            .0
+            .iter()
+            .map(|(steps, cycles)| cycles - fixed(&costs[steps.clone()]));
         fixed(costs) + unfixed.sum::<f64>()
     }
 }

@@ -45,7 +45,10 @@ fn scatter(grid: Grid, keys: &[i32], drains: bool, calls: Arc<AtomicUsize>) -> P
     let members = set.read::<f32>(Route::pattern(input, matrix(0)));
     let keys = set.read::<i32>(Route::pattern(keys, Pattern::dense([(Follow::Axis(0), count)])));
     let merge = |totals: &mut [u8], part: &[u8]| {
-        for (total, own) in cast_slice_mut::<u8, f32>(totals).iter_mut().zip(cast_slice::<u8, f32>(part)) {
+        for (total, own) in cast_slice_mut::<u8, f32>(totals)
+            .iter_mut()
+            .zip(cast_slice::<u8, f32>(part))
+        {
             *total += own;
         }
     };

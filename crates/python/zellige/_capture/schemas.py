@@ -43,7 +43,9 @@ def schema_of(op: Any) -> Schema:
     return Schema(
         name=name,
         parameters=tuple(argument.name for argument in schema.arguments),
-        defaults={argument.name: argument.default_value for argument in schema.arguments if argument.has_default_value()},
+        defaults={
+            argument.name: argument.default_value for argument in schema.arguments if argument.has_default_value()
+        },
         outs=tuple(argument.name for argument in written if argument.kwarg_only),
         is_primitive=name in OPS and op.name() not in _NAMESAKES,
         is_composite=torch._C._dispatch_has_kernel(op.name())

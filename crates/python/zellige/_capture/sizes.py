@@ -182,7 +182,9 @@ class Claim(Node):
         return self.value is True
 
     def sym_not(self) -> Claim:
-        return Claim(self.recorder, lambda guess: not self.evaluate(guess), None if self.is_symbolic() else not self.value)
+        return Claim(
+            self.recorder, lambda guess: not self.evaluate(guess), None if self.is_symbolic() else not self.value
+        )
 
     def sym_and(self, other: Claim) -> Claim:
         if self.value is False or other.value is True:

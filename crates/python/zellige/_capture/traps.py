@@ -30,4 +30,7 @@ class Trap:
         self._faults = [(fault, shows, _has(shows, operands)) for fault, shows in faults.items()]
 
     def conditions(self, results: Any) -> list[tuple[Tensor, str]]:
-        return [(had | ~_has(shows, results), f"floating-point exception: the op {fault}") for fault, shows, had in self._faults]
+        return [
+            (had | ~_has(shows, results), f"floating-point exception: the op {fault}")
+            for fault, shows, had in self._faults
+        ]

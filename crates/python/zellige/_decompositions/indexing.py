@@ -61,7 +61,9 @@ def index(self: Tensor, indices: list[Tensor | None]) -> Tensor:
 
 
 @decomposes(aten.index_put, aten._index_put_impl, aten._unsafe_index_put)
-def index_put(self: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, _unsafe: bool = False) -> Tensor:
+def index_put(
+    self: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, _unsafe: bool = False
+) -> Tensor:
     rows = Rows.of(self, indices)
     merged = rows.merge(self)
     shape = rows.picked_shape(merged)
@@ -89,7 +91,9 @@ def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 @decomposes(aten.index_reduce)
-def index_reduce(self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True) -> Tensor:
+def index_reduce(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
     return self.scatter_reduce(dim, _stretched(index, dim, source), source, reduce, include_self=include_self)
 
 
@@ -97,7 +101,9 @@ def index_reduce(self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: 
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     lined = self.view(self.shape or [1])
     rows = primitives.position(index.flatten(), lined.shape[dim], True, False)
-    return index_copy(lined, dim, rows, lined.new_empty(resized(lined, dim, rows.shape[0])).fill_(value)).view(self.shape)
+    return index_copy(lined, dim, rows, lined.new_empty(resized(lined, dim, rows.shape[0])).fill_(value)).view(
+        self.shape
+    )
 
 
 @decomposes(aten.masked_select)

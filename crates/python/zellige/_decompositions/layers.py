@@ -12,7 +12,6 @@ from .reductions import segment_of_rows
 from .registry import along, aten, decomposes, widened
 
 
-
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
@@ -33,7 +32,14 @@ def _per_channel(vector: Tensor | None, rank: int) -> Any:
 
 @decomposes(aten.native_batch_norm.default)
 def batch_norm(
-    self: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
+    self: Tensor,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     x = widened(self)
     rank = x.dim()
@@ -128,5 +134,7 @@ def embedding_bag_backward(gradient: Tensor, indices: Tensor, _offsets: Tensor, 
 
 
 @decomposes(aten._embedding_bag_per_sample_weights_backward)
-def bag_scales_backward(gradient: Tensor, weight: Tensor, indices: Tensor, _offsets: Tensor, bags: Tensor, *_: Any) -> Tensor:
+def bag_scales_backward(
+    gradient: Tensor, weight: Tensor, indices: Tensor, _offsets: Tensor, bags: Tensor, *_: Any
+) -> Tensor:
     return (_of_each_index(gradient, bags) * weight.index_select(0, indices)).sum(1)

@@ -74,7 +74,9 @@ def multi_margin_backward(gradient: Tensor, self: Tensor, *settings: Any) -> Ten
 
 
 @decomposes(aten.multilabel_margin_loss_backward)
-def multilabel_margin_backward(gradient: Tensor, self: Tensor, target: Tensor, reduction: int, _found: Tensor) -> Tensor:
+def multilabel_margin_backward(
+    gradient: Tensor, self: Tensor, target: Tensor, reduction: int, _found: Tensor
+) -> Tensor:
     forward = decomposition_table[aten.multilabel_margin_loss_forward.default]
     return by_autograd(lambda scores: forward(scores, target, reduction)[0], gradient, self)[0]
 
@@ -110,12 +112,16 @@ def _ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengt
 
 
 @decomposes(aten._ctc_loss)
-def ctc_loss(log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, blank: int = 0, *_: Any) -> tuple[Tensor, Tensor]:
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, blank: int = 0, *_: Any
+) -> tuple[Tensor, Tensor]:
     return _ctc(log_probs, targets, _lengths(inputs), _lengths(outputs), blank), log_probs.new_zeros(0)
 
 
 @decomposes(aten._ctc_loss_backward)
-def ctc_loss_backward(gradient: Tensor, log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, *saved: Any) -> Tensor:
+def ctc_loss_backward(
+    gradient: Tensor, log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, *saved: Any
+) -> Tensor:
     loss, _, blank, *zero_infinity = saved
     inputs, outputs = _lengths(inputs), _lengths(outputs)
     (exact,) = by_autograd(lambda scores: _ctc(scores, targets, inputs, outputs, blank), gradient, log_probs)

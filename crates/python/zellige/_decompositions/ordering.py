@@ -134,7 +134,9 @@ def median(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
 
 @decomposes(aten.nanmedian.dim)
 def nanmedian(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    return _ranked(self, dim, keepdim, lambda ordered: ((~ordered.isnan()).sum(dim, keepdim=True) - 1).clamp(min=0) // 2)
+    return _ranked(
+        self, dim, keepdim, lambda ordered: ((~ordered.isnan()).sum(dim, keepdim=True) - 1).clamp(min=0) // 2
+    )
 
 
 def _of_all(along_dim: Any) -> Any:

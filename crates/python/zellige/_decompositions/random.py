@@ -45,7 +45,9 @@ def randint(*args: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
 
 decomposes(aten.rand_like)(lambda self, dtype=None, **_: rand(self.shape, dtype or self.dtype))
 decomposes(aten.randn_like)(lambda self, dtype=None, **_: randn(self.shape, dtype or self.dtype))
-decomposes(aten.randint_like)(lambda self, *ends, dtype=None, **_: randint(*ends, self.shape, dtype=dtype or self.dtype))
+decomposes(aten.randint_like)(
+    lambda self, *ends, dtype=None, **_: randint(*ends, self.shape, dtype=dtype or self.dtype)
+)
 
 
 @decomposes(aten.random_)
@@ -107,7 +109,9 @@ def multinomial(self: Tensor, samples: int, replacement: bool = False, **_: Any)
 
 
 @decomposes(aten.rrelu_with_noise)
-def rrelu(self: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any) -> Tensor:
+def rrelu(
+    self: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any
+) -> Tensor:
     if not training:
         return torch.nn.functional.leaky_relu(self, (low + high) / 2)
     return self * noise.copy_(torch.where(self <= 0, uniform(self, low, high), 1))

@@ -137,7 +137,9 @@ def _register_running_extreme(op: Any, wins: Any) -> None:
 
     @decomposes(op)
     def running(self: Tensor, dim: int) -> tuple[Tensor, ...]:
-        positions = along(iota(self.shape[dim]), dim, self.dim()) if self.dim() else self.new_zeros((), dtype=torch.long)
+        positions = (
+            along(iota(self.shape[dim]), dim, self.dim()) if self.dim() else self.new_zeros((), dtype=torch.long)
+        )
         return tuple(_scan([self, positions.expand(self.shape)], dim, combine))
 
 

@@ -47,7 +47,9 @@ def as_strided(self: Tensor, size: Any, stride: Any, offset: Any = None) -> Any:
     last = start + sum((length - 1) * step for length, step in zip(size, stride))
     if not plain.is_contiguous() or 0 not in size and not 0 <= start <= last < plain.numel():
         raise Error("as_strided may only reach the elements of a tensor without gaps")
-    return _strided(ordered, size, stride, start, lambda: plain.as_strided(size, stride, plain.storage_offset() + start))
+    return _strided(
+        ordered, size, stride, start, lambda: plain.as_strided(size, stride, plain.storage_offset() + start)
+    )
 
 
 @decomposes(torch.ops.prims.broadcast_in_dim)

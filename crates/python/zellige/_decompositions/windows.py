@@ -87,7 +87,9 @@ class Windows:
 class Convolution:
     """The three products of a convolution from `sizes`, whose weight is `[out, in / groups, *kernel]`."""
 
-    def __init__(self, sizes: Sequence[int], weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> None:
+    def __init__(
+        self, sizes: Sequence[int], weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+    ) -> None:
         self.windows = Windows(sizes, weight.shape[2:], stride, padding, dilation, False)
         self.groups = groups
         self.matrices = weight.reshape(groups, weight.shape[0] // groups, -1)
@@ -125,7 +127,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) 
     stride, padding, dilation, transposed, extra, groups = settings[:6]
     rank = weight.dim() - 2
     if transposed:
-        each = zip(x.shape[2:], weight.shape[2:], *(_each(setting, rank) for setting in (stride, padding, dilation, extra)))
+        each = zip(
+            x.shape[2:], weight.shape[2:], *(_each(setting, rank) for setting in (stride, padding, dilation, extra))
+        )
         sizes = [(n - 1) * step - 2 * pad + spacing * (k - 1) + more + 1 for n, k, step, pad, spacing, more in each]
         result = Convolution(sizes, weight, stride, padding, dilation, groups).backward(x)
     else:
@@ -191,7 +195,9 @@ def _register_pools(rank: int) -> None:
         return getattr(aten, name.format(f"{rank}d"))
 
     @decomposes(op("max_pool{}_with_indices"))
-    def max_pool(x: Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+    def max_pool(
+        x: Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+    ) -> Any:
         windows = Windows(x.shape[-rank:], kernel, stride, padding, dilation, ceil)
         addresses = iota(math.prod(windows.sizes)).int().view(windows.sizes)
         return _largest(windows.unfold(x, _lowest(x.dtype)), windows.unfold(addresses, -1), -rank - 1)

@@ -50,7 +50,10 @@ impl Adviser<'_> {
             Change::Chips(chips) => options.chips(chips),
             Change::Pipeline => options.execution(Execution::Pipelined),
         };
-        Some(Trial { options, ..self.trial.clone() })
+        Some(Trial {
+            options,
+            ..self.trial.clone()
+        })
     }
 
     /// How many times the memory a change gives to each row of the batch, as far as its numbers tell.
@@ -59,7 +62,9 @@ impl Adviser<'_> {
         let (after, before) = match *change {
             Change::Tiles(tiles) => (tiles, options.system().chip.tiles),
             Change::Chips(chips) => (chips, options.system().chips),
-            Change::Traced(Retrace::DeviceIterations(parts) | Retrace::GradientAccumulation(parts)) => (parts, self.parts()),
+            Change::Traced(Retrace::DeviceIterations(parts) | Retrace::GradientAccumulation(parts)) => {
+                (parts, self.parts())
+            }
             Change::Traced(Retrace::Constants(_) | Retrace::Half)
             | Change::SortedIndex(_)
             | Change::HalfPartials
@@ -77,16 +82,28 @@ impl Adviser<'_> {
     }
 
     pub(super) fn sorted_index(&self) -> Option<Change> {
-        Sorting::find(self.graph()).filter(|_| self.trial.options.parts().ok() == Some(1)).map(Change::SortedIndex)
+        Sorting::find(self.graph())
+            .filter(|_| self.trial.options.parts().ok() == Some(1))
+            .map(Change::SortedIndex)
     }
 
     pub(super) fn half(&self) -> Option<Change> {
         let graph = self.graph();
         let weights = graph.states.iter().map(|state| state.ty());
         let bytes_in = |dtype: DType| -> usize {
-            graph.inputs.iter().chain(weights.clone()).filter(|ty| ty.dtype == dtype).map(|ty| ty.bytes()).sum()
+            graph
+                .inputs
+                .iter()
+                .chain(weights.clone())
+                .filter(|ty| ty.dtype == dtype)
+                .map(|ty| ty.bytes())
+                .sum()
         };
-        let is_half_already = graph.inputs.iter().chain(weights.clone()).any(|ty| ty.dtype == DType::F16);
+        let is_half_already = graph
+            .inputs
+            .iter()
+            .chain(weights.clone())
+            .any(|ty| ty.dtype == DType::F16);
         (bytes_in(DType::F32) > 0 && !is_half_already).then_some(Change::Traced(Retrace::Half))
     }
 
@@ -98,11 +115,19 @@ impl Adviser<'_> {
     /// The count that sets the micro-batch without changing what a call computes.
     pub(super) fn parts(&self) -> usize {
         let options = &self.trial.options;
-        if self.trains() { options.gradient_accumulation } else { options.device_iterations }
+        if self.trains() {
+            options.gradient_accumulation
+        } else {
+            options.device_iterations
+        }
     }
 
     fn in_parts(&self, parts: usize) -> Change {
-        Change::Traced(if self.trains() { Retrace::GradientAccumulation(parts) } else { Retrace::DeviceIterations(parts) })
+        Change::Traced(if self.trains() {
+            Retrace::GradientAccumulation(parts)
+        } else {
+            Retrace::DeviceIterations(parts)
+        })
     }
 
     pub(super) fn larger_batch(&self) -> Option<Change> {

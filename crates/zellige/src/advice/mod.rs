@@ -53,21 +53,41 @@ pub trait Subject {
 
 /// The profile of a trial, with the remedies that make it faster, or else those that make it fit.
 pub fn advised(profile: Profile, trial: &Trial, subject: &dyn Subject) -> Profile {
-    let is_small = profile.fits() || profile.memory.peak_tile_bytes.saturating_mul(profile.target.tiles) <= MOST_RUN_BYTES;
+    let is_small =
+        profile.fits() || profile.memory.peak_tile_bytes.saturating_mul(profile.target.tiles) <= MOST_RUN_BYTES;
     // A trial run would wait for the other processes of a job.
     let runs = is_small && trial.inputs.is_some() && trial.options.hosts.processes() == 1;
     if profile.fits() && !runs {
         return profile;
     }
-    let adviser = Adviser { trial, subject, before: profile.outcome(), runs };
-    let tried = if profile.fits() { adviser.for_speed() } else { adviser.for_memory() };
+    let adviser = Adviser {
+        trial,
+        subject,
+        before: profile.outcome(),
+        runs,
+    };
+    let tried = if profile.fits() {
+        adviser.for_speed()
+    } else {
+        adviser.for_memory()
+    };
     profile.with_advice(subject.language(), tried)
 }
 
 /// For a trial whose fullest tile needs this many bytes, the text that ends its refusal.
 pub fn remedies(needed: usize, trial: &Trial, subject: &dyn Subject) -> String {
-    let before = Outcome { cycles: None, peak_tile_bytes: needed, fits: false };
-    let tried = Adviser { trial, subject, before, runs: false }.for_memory();
+    let before = Outcome {
+        cycles: None,
+        peak_tile_bytes: needed,
+        fits: false,
+    };
+    let tried = Adviser {
+        trial,
+        subject,
+        before,
+        runs: false,
+    }
+    .for_memory();
     Advice::new(subject.language(), tried.into_iter().filter(Remedy::helps)).to_string()
 }
 
@@ -91,11 +111,17 @@ impl Adviser<'_> {
             self.chips(2.0),
             self.pipeline(),
         ];
-        changes.iter().flatten().filter_map(|change| self.tried(change)).collect()
+        changes
+            .iter()
+            .flatten()
+            .filter_map(|change| self.tried(change))
+            .collect()
     }
 
     fn for_memory(&self) -> Vec<Remedy> {
-        let half = self.half().filter(|_| self.fullness(self.before) <= WITHIN_REACH_OF_F16);
+        let half = self
+            .half()
+            .filter(|_| self.fullness(self.before) <= WITHIN_REACH_OF_F16);
         let remedies = [
             self.first_to_fit(|factor| self.tiles(factor)),
             self.first_to_fit(|factor| self.chips(factor)),
@@ -115,7 +141,9 @@ impl Adviser<'_> {
         let mut latest: Option<(Change, Remedy)> = None;
         for _ in 0..MOST_GUESSES {
             let is_new = |change: &Change| latest.as_ref().is_none_or(|(tried, _)| tried != change);
-            let Some(change) = scaled(factor).filter(is_new) else { break };
+            let Some(change) = scaled(factor).filter(is_new) else {
+                break;
+            };
             let remedy = self.tried(&change)?;
             if remedy.after.fits {
                 return Some(remedy);
@@ -130,8 +158,16 @@ impl Adviser<'_> {
     fn tried(&self, change: &Change) -> Option<Remedy> {
         let wording = self.wording(change)?;
         let after = self.outcome(self.changed(change)?);
-        let after = after.inspect_err(|error| tracing::debug!("{} is no remedy: {error}", wording.name)).ok()?;
-        Some(Remedy { name: wording.name, line: wording.line, caveat: wording.caveat, before: self.before, after })
+        let after = after
+            .inspect_err(|error| tracing::debug!("{} is no remedy: {error}", wording.name))
+            .ok()?;
+        Some(Remedy {
+            name: wording.name,
+            line: wording.line,
+            caveat: wording.caveat,
+            before: self.before,
+            after,
+        })
     }
 
     fn outcome(&self, trial: Trial) -> Result<Outcome, Error> {
@@ -140,7 +176,11 @@ impl Adviser<'_> {
             return Ok(Program::profile_memory(trial.traced, &options)?.outcome());
         };
         match Program::compile(trial.traced, &options) {
-            Err(Error::OutOfMemory(overflow)) => Ok(Outcome { cycles: None, peak_tile_bytes: overflow.needed, fits: false }),
+            Err(Error::OutOfMemory(overflow)) => Ok(Outcome {
+                cycles: None,
+                peak_tile_bytes: overflow.needed,
+                fits: false,
+            }),
             program => Ok(program?.profile(&inputs.iter().collect::<Vec<_>>())?.outcome()),
         }
     }

@@ -33,9 +33,18 @@ impl Model<'_> {
     /// What [`inspect`](Self::inspect) plans, as a profile. If it does not fit, that has the remedies that would.
     pub fn profile_types(&self, inputs: &[(Type, Option<Tensor>)]) -> Result<Profile> {
         let arity = Arity::of_inputs(inputs.len());
-        let trial = Trial { traced: self.trace(arity, inputs)?, options: self.options.clone(), inputs: None };
+        let trial = Trial {
+            traced: self.trace(arity, inputs)?,
+            options: self.options.clone(),
+            inputs: None,
+        };
         let profile = Program::profile_memory(trial.traced.clone(), &self.options)?;
-        let called = Called { tracing: self.tracing(), arity, tensors: inputs.to_vec(), trial };
+        let called = Called {
+            tracing: self.tracing(),
+            arity,
+            tensors: inputs.to_vec(),
+            trial,
+        };
         Ok(advised(profile, &called.trial, &called))
     }
 
@@ -53,7 +62,12 @@ impl Model<'_> {
         let arity = Arity::of(args);
         let tensors = with_values(&args.tensors());
         let tracing = self.tracing();
-        Ok(Called { trial: trial(&tracing, arity, &tensors)?, tracing, arity, tensors })
+        Ok(Called {
+            trial: trial(&tracing, arity, &tensors)?,
+            tracing,
+            arity,
+            tensors,
+        })
     }
 }
 
@@ -67,11 +81,19 @@ fn trial(tracing: &Tracing<'_>, arity: Arity, tensors: &Described) -> Result<Tri
         }
         None => tracing.trace(arity, tensors)?,
     };
-    Ok(Trial { traced, options: tracing.options.clone(), inputs })
+    Ok(Trial {
+        traced,
+        options: tracing.options.clone(),
+        inputs,
+    })
 }
 
 fn halved(tensor: &Tensor) -> Tensor {
-    if tensor.dtype() == DType::F32 { tensor.cast(DType::F16) } else { tensor.clone() }
+    if tensor.dtype() == DType::F32 {
+        tensor.cast(DType::F16)
+    } else {
+        tensor.clone()
+    }
 }
 
 impl Called<'_> {
@@ -79,10 +101,22 @@ impl Called<'_> {
     fn half_weights(&self) -> HashMap<Parameter, Parameter> {
         let graph = &self.trial.traced.graph;
         let assigned: HashSet<&Parameter> = graph.assigned().collect();
-        let read = graph.states.iter().filter(|state| !assigned.contains(state) && !state.ty().shape.is_empty());
-        let trained = self.tracing.optimizer.iter().flat_map(|optimizer| optimizer.weights().trainable());
-        let weights = read.cloned().chain(trained).filter(|weight| weight.ty().dtype == DType::F32);
-        weights.map(|weight| (weight.clone(), Parameter::new(weight.name(), halved(&weight.get())))).collect()
+        let read = graph
+            .states
+            .iter()
+            .filter(|state| !assigned.contains(state) && !state.ty().shape.is_empty());
+        let trained = self
+            .tracing
+            .optimizer
+            .iter()
+            .flat_map(|optimizer| optimizer.weights().trainable());
+        let weights = read
+            .cloned()
+            .chain(trained)
+            .filter(|weight| weight.ty().dtype == DType::F32);
+        weights
+            .map(|weight| (weight.clone(), Parameter::new(weight.name(), halved(&weight.get()))))
+            .collect()
     }
 }
 
@@ -94,7 +128,10 @@ impl Subject for Called<'_> {
     /// The command names its inputs.
     fn argument(&self, input: usize) -> Option<String> {
         let graph = &self.trial.traced.graph;
-        let node = graph.nodes.iter().find(|node| node.op == Op::Input(input) && input < self.arity.inputs)?;
+        let node = graph
+            .nodes
+            .iter()
+            .find(|node| node.op == Op::Input(input) && input < self.arity.inputs)?;
         match self.language() {
             Language::Command => Some(graph.origins[node.origin].label.clone()).filter(|name| !name.is_empty()),
             Language::Rust | Language::Python => Some(input.to_string()),
@@ -108,7 +145,9 @@ impl Subject for Called<'_> {
         match *change {
             Retrace::Constants(ref inputs) => options.constants.extend(inputs),
             // Types alone are those of one part, and would not be cut again.
-            Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_) if self.trial.inputs.is_none() => return None,
+            Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_) if self.trial.inputs.is_none() => {
+                return None;
+            }
             Retrace::DeviceIterations(parts) => options.device_iterations = parts,
             Retrace::GradientAccumulation(parts) => options.gradient_accumulation = parts,
             Retrace::Half => {
@@ -125,6 +164,8 @@ impl Subject for Called<'_> {
         }
         tracing.step = TrainingStep::new(&tracing.options);
         // The user's function was not written for these types and shapes, and may assert others.
-        catch_unwind(AssertUnwindSafe(|| trial(&tracing, self.arity, &tensors))).ok()?.ok()
+        catch_unwind(AssertUnwindSafe(|| trial(&tracing, self.arity, &tensors)))
+            .ok()?
+            .ok()
     }
 }

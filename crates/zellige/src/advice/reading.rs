@@ -14,12 +14,19 @@ pub fn trains(traced: &Traced) -> bool {
 }
 
 pub fn multiplies_halves(graph: &Graph) -> bool {
-    graph.nodes.iter().any(|node| node.op == Op::MatMul && node.ty.dtype == DType::F16)
+    graph
+        .nodes
+        .iter()
+        .any(|node| node.op == Op::MatMul && node.ty.dtype == DType::F16)
 }
 
 /// The elements that an op with an index moves.
 pub fn moved(graph: &Graph, node: &Node) -> usize {
-    let members = if matches!(node.op, Op::Gather(_)) { node } else { &graph[node.inputs[0]] };
+    let members = if matches!(node.op, Op::Gather(_)) {
+        node
+    } else {
+        &graph[node.inputs[0]]
+    };
     members.ty.elements()
 }
 
@@ -30,7 +37,12 @@ pub fn index_inputs(graph: &Graph) -> Vec<usize> {
         let is_data = matches!(node.op, Op::State(_)) || matches!(node.op, Op::Input(_)) && node.ty.dtype.is_float();
         is_exact.push(!is_data && node.inputs.iter().all(|input| is_exact[input.index()]));
     }
-    let indexed = || graph.nodes.iter().filter_map(|node| Some((node.index()?.0, moved(graph, node))));
+    let indexed = || {
+        graph
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node.index()?.0, moved(graph, node))))
+    };
     let all: usize = indexed().map(|(_, elements)| elements).sum();
     let share_of = |input: NodeId| {
         let depends = descendants(graph, input);

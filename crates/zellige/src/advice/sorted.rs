@@ -42,16 +42,26 @@ impl Sorting {
     }
 
     fn of(graph: &Graph, scatter: NodeId) -> Option<Self> {
-        let (index, _) = graph[scatter].index().filter(|(_, by)| by.axis == 0 && !by.sorted && !by.partial)?;
+        let (index, _) = graph[scatter]
+            .index()
+            .filter(|(_, by)| by.axis == 0 && !by.sorted && !by.partial)?;
         let (check, _) = through_views(graph, index);
         let (base, views) = through_views(graph, *graph[check].inputs.first()?);
         let (Op::Check(Check::Index { .. }, _), &Op::Input(input)) = (&graph[check].op, &graph[base].op) else {
             return None;
         };
         let whole = crate::Layout::dense(&graph[base].ty.shape);
-        let view = views.iter().rev().try_fold(whole, |view, &id| graph[id].op.view(&view, &graph[id].ty.shape))?;
+        let view = views
+            .iter()
+            .rev()
+            .try_fold(whole, |view, &id| graph[id].op.view(&view, &graph[id].ty.shape))?;
         let is_one_row = view.is_contiguous() && graph[base].ty.shape.last() == Some(&view.len());
-        is_one_row.then(|| Self { source: graph.origins[graph[scatter].origin].source.clone(), input, check, offset: view.offset })
+        is_one_row.then(|| Self {
+            source: graph.origins[graph[scatter].origin].source.clone(),
+            input,
+            check,
+            offset: view.offset,
+        })
     }
 
     /// The other inputs keep their order, which changes the results and not the cycles.
@@ -60,7 +70,11 @@ impl Sorting {
         let index = &mut trial.inputs.as_mut()?[self.input];
         *index = self.sorted(index);
         let graph = &mut trial.traced.graph;
-        let has_the_index = |&id: &NodeId| graph[id].index().is_some_and(|(index, _)| through_views(graph, index).0 == self.check);
+        let has_the_index = |&id: &NodeId| {
+            graph[id]
+                .index()
+                .is_some_and(|(index, _)| through_views(graph, index).0 == self.check)
+        };
         let users: Vec<NodeId> = graph.iter().map(|(id, _)| id).filter(has_the_index).collect();
         for id in users.into_iter().chain([self.check]) {
             match &mut graph.nodes[id.index()].op {

@@ -13,11 +13,18 @@ pub struct Wording {
 impl Adviser<'_> {
     /// Nothing, if the user's language has no way to ask for the change.
     pub(super) fn wording(&self, change: &Change) -> Option<Wording> {
-        Some(Wording { name: self.name(change), line: self.line(change)?, caveat: self.caveat(change).into() })
+        Some(Wording {
+            name: self.name(change),
+            line: self.line(change)?,
+            caveat: self.caveat(change).into(),
+        })
     }
 
     fn arguments(&self, inputs: &[usize]) -> Vec<String> {
-        let mut names: Vec<String> = inputs.iter().filter_map(|&input| self.subject.argument(input)).collect();
+        let mut names: Vec<String> = inputs
+            .iter()
+            .filter_map(|&input| self.subject.argument(input))
+            .collect();
         names.dedup();
         names
     }
@@ -27,7 +34,10 @@ impl Adviser<'_> {
             Change::Traced(Retrace::Constants(_)) => "Make the index a constant".into(),
             Change::Traced(Retrace::Half) => "Use f16".into(),
             Change::Traced(Retrace::DeviceIterations(parts) | Retrace::GradientAccumulation(parts)) => {
-                format!("Use a micro-batch of {}", self.graph().inputs[0].shape[0] * self.parts() / parts)
+                format!(
+                    "Use a micro-batch of {}",
+                    self.graph().inputs[0].shape[0] * self.parts() / parts
+                )
             }
             Change::SortedIndex(_) => "Sort the index".into(),
             Change::HalfPartials => "Keep partial sums in f16".into(),
@@ -57,20 +67,32 @@ impl Adviser<'_> {
             (Change::Traced(Retrace::Constants(inputs)), _) => {
                 let names = self.arguments(inputs).into_iter();
                 match language {
-                    Rust => names.fold("options".into(), |line: String, name| format!("{line}.constant_input({name})")),
-                    Python => names.fold("options".into(), |line: String, name| format!("{line}.constantInput({name:?})")),
-                    Command => names.map(|name| format!("--const {name}")).collect::<Vec<_>>().join(" "),
+                    Rust => names.fold("options".into(), |line: String, name| {
+                        format!("{line}.constant_input({name})")
+                    }),
+                    Python => names.fold("options".into(), |line: String, name| {
+                        format!("{line}.constantInput({name:?})")
+                    }),
+                    Command => names
+                        .map(|name| format!("--const {name}"))
+                        .collect::<Vec<_>>()
+                        .join(" "),
                 }
             }
             (Change::Traced(Retrace::Half), _) => self.half_line().into(),
             (Change::Traced(Retrace::DeviceIterations(parts)), Rust) => format!("options.device_iterations({parts})"),
             (Change::Traced(Retrace::DeviceIterations(parts)), Python) => format!("options.deviceIterations({parts})"),
-            (Change::Traced(Retrace::GradientAccumulation(parts)), Rust) => format!("options.gradient_accumulation({parts})"),
+            (Change::Traced(Retrace::GradientAccumulation(parts)), Rust) => {
+                format!("options.gradient_accumulation({parts})")
+            }
             (Change::Traced(Retrace::GradientAccumulation(parts)), Python) => {
                 format!("options.Training.gradientAccumulation({parts})")
             }
             (Change::SortedIndex(sorting), Rust) => {
-                format!("segment_coo(src, index, size, reduction) // for the scatter at {}", sorting.source)
+                format!(
+                    "segment_coo(src, index, size, reduction) // for the scatter at {}",
+                    sorting.source
+                )
             }
             (Change::SortedIndex(_), Command) => "zellige op segment_coo".into(),
             (Change::HalfPartials, Rust) => "options.half_partials(true)".into(),

@@ -262,7 +262,9 @@ impl Optimizer {
     pub(crate) fn for_stand_ins(&self, stand_ins: &HashMap<Parameter, Parameter>) -> Self {
         let weights = self.weights.trainable().into_iter();
         Self {
-            weights: weights.map(|weight| stand_ins.get(&weight).cloned().unwrap_or(weight)).collect(),
+            weights: weights
+                .map(|weight| stand_ins.get(&weight).cloned().unwrap_or(weight))
+                .collect(),
             slots: Weights::seeded(0),
             masters: Arc::default(),
             ..self.clone()

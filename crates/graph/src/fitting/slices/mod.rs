@@ -20,7 +20,7 @@ use total::Total;
 
 /// The graph with its chains over edges in `count` slices, if it has any.
 pub fn sliced(graph: &Graph, count: usize, context: &Context) -> Result<Option<Optimized>> {
-    let parts = survey(graph, count);
+    let parts = survey(graph);
     if parts.iter().all(Option::is_none) {
         return Ok(None);
     }
@@ -33,7 +33,11 @@ pub fn sliced(graph: &Graph, count: usize, context: &Context) -> Result<Option<O
         wholes: vec![None; graph.nodes.len()],
         indices: HashMap::new(),
     };
-    let options = TraceOptions { evaluate: context.evaluate, training: false, seed: None };
+    let options = TraceOptions {
+        evaluate: context.evaluate,
+        training: false,
+        seed: None,
+    };
     let mut trace = Trace::resume(graph.without_nodes(), options);
     let node_of = trace.enter(|| {
         graph.iter().for_each(|(id, _)| slicer.emit_whole(id));
@@ -62,7 +66,12 @@ fn ends(graph: &Graph, parts: &[Option<Sliced>]) -> Vec<End> {
     let mut levels_after: Vec<usize> = Vec::with_capacity(graph.nodes.len());
     let mut ends = Vec::new();
     for (id, node) in graph.iter() {
-        let level = node.inputs.iter().map(|input| levels_after[input.index()]).max().unwrap_or(0);
+        let level = node
+            .inputs
+            .iter()
+            .map(|input| levels_after[input.index()])
+            .max()
+            .unwrap_or(0);
         let is_end = parts[id.index()].is_some() && !is_link(parts, id);
         levels_after.push(level + usize::from(is_end));
         if is_end {
@@ -143,7 +152,10 @@ impl Slicer<'_> {
     fn emit_loop(&mut self, first: NodeId) {
         let graph = self.graph;
         let members = self.take_loop(first);
-        let read: Vec<NodeId> = members.iter().flat_map(|&id| graph[id].inputs.iter().copied()).collect();
+        let read: Vec<NodeId> = members
+            .iter()
+            .flat_map(|&id| graph[id].inputs.iter().copied())
+            .collect();
         let mut seen = HashSet::new();
         for id in reached(graph, &read, |id| self.wholes[id.index()].is_none() && seen.insert(id)) {
             self.emit_whole(id);
@@ -153,7 +165,10 @@ impl Slicer<'_> {
         let each = units.div_ceil(self.count);
         let mut totals: Vec<Total> = members.iter().map(|_| Total::default()).collect();
         for start in (0..units).step_by(each) {
-            let slice = Slice { own: start..units.min(start + each), units };
+            let slice = Slice {
+                own: start..units.min(start + each),
+                units,
+            };
             let mut links = HashMap::new();
             for (&id, total) in members.iter().zip(&mut totals) {
                 on_behalf_of(graph[id].origin, || self.emit_slice(id, &slice, &mut links, total));
@@ -197,7 +212,13 @@ impl Slicer<'_> {
         }
         // Lowering knows an index at compile time only if it is itself a constant.
         let is_constant = matches!(node.op, Op::Constant(_));
-        let index = || if is_constant { constant(cut().to_constant()) } else { cut() };
+        let index = || {
+            if is_constant {
+                constant(cut().to_constant())
+            } else {
+                cut()
+            }
+        };
         *self.indices.entry((id, axis, slice.clone())).or_insert_with(index)
     }
 }

@@ -6,6 +6,10 @@ use zellige_data::Reduction;
 
 use crate::{Graph, Node, NodeId, Op, Type};
 
+/// A tensor that is this many times smaller than the largest with a row for each edge stays whole. The steps of its
+/// slices would take more memory than they save.
+const NARROW: usize = 8;
+
 /// How a node takes part in the slices.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
@@ -47,15 +51,22 @@ struct Rows {
     edges: usize,
 }
 
-/// For each node, its part in `count` slices, if it has one.
-pub fn survey(graph: &Graph, count: usize) -> Vec<Option<Sliced>> {
-    let large = large_tensors(graph, count);
+/// For each node, its part in the slices, if it has one.
+pub fn survey(graph: &Graph) -> Vec<Option<Sliced>> {
+    let large = large_tensors(graph);
     let may_link = |(node, rows): (&Node, &Option<Rows>)| {
         let rows = (*rows)?;
         // Random numbers depend on their position in the whole, and the mask that they give is smaller than they are.
-        let draws = node.inputs.iter().any(|&input| matches!(graph[input].op, Op::Uniform(_)));
+        let draws = node
+            .inputs
+            .iter()
+            .any(|&input| matches!(graph[input].op, Op::Uniform(_)));
         let operand_axes = operand_axes(graph, node, rows.axis).filter(|_| !draws)?;
-        Some(Sliced { part: Part::Link(rows.axis), edges: rows.edges, operand_axes })
+        Some(Sliced {
+            part: Part::Link(rows.axis),
+            edges: rows.edges,
+            operand_axes,
+        })
     };
     let mut parts: Vec<Option<Sliced>> = graph.nodes.iter().zip(&large).map(may_link).collect();
     graph.roots().for_each(|root| parts[root.index()] = None);
@@ -72,7 +83,9 @@ pub fn survey(graph: &Graph, count: usize) -> Vec<Option<Sliced>> {
             parts[id.index()] = rows.and_then(|rows| end_of_chain(graph, node, position, rows));
         }
         for (position, input) in node.inputs.iter().enumerate() {
-            let wanted = parts[id.index()].as_ref().and_then(|own| Some((own.operand_axes[position]?, own.edges)));
+            let wanted = parts[id.index()]
+                .as_ref()
+                .and_then(|own| Some((own.operand_axes[position]?, own.edges)));
             parts[input.index()].take_if(|link| link.axis().map(|axis| (axis, link.edges)) != wanted);
         }
     }
@@ -87,21 +100,38 @@ pub fn survey(graph: &Graph, count: usize) -> Vec<Option<Sliced>> {
 /// The lengths of the indices that have more rows than their tables, and that are not the nodes of a longer one.
 fn edge_counts(graph: &Graph) -> Vec<usize> {
     let length = |node: &Node| node.index().map(|(index, by)| (graph[index].ty.elements(), by.size));
-    let indices: HashSet<(usize, usize)> = graph.nodes.iter().filter_map(length).filter(|(rows, size)| rows > size).collect();
+    let indices: HashSet<(usize, usize)> = graph
+        .nodes
+        .iter()
+        .filter_map(length)
+        .filter(|(rows, size)| rows > size)
+        .collect();
     let mut counts: Vec<usize> = indices.iter().map(|&(rows, _)| rows).collect();
     counts.retain(|&rows| indices.iter().all(|&(_, size)| size != rows));
     counts.sort_unstable_by(|a, b| b.cmp(a));
     counts
 }
 
-/// For each node, its rows, if it has one for each edge and is not much smaller than a slice of the largest that does.
-fn large_tensors(graph: &Graph, count: usize) -> Vec<Option<Rows>> {
+/// For each node, its rows, if it has one for each edge and is not narrow.
+fn large_tensors(graph: &Graph) -> Vec<Option<Rows>> {
     let edge_counts = edge_counts(graph);
-    let rows_of = |node: &Node| edge_counts.iter().find_map(|&edges| Some(Rows { axis: row_axis(&node.ty, edges)?, edges }));
+    let rows_of = |node: &Node| {
+        edge_counts.iter().find_map(|&edges| {
+            Some(Rows {
+                axis: row_axis(&node.ty, edges)?,
+                edges,
+            })
+        })
+    };
     let rows: Vec<Option<Rows>> = graph.nodes.iter().map(rows_of).collect();
     let sizes = || graph.nodes.iter().map(|node| node.ty.elements()).zip(&rows);
-    let largest = sizes().filter_map(|(elements, rows)| rows.map(|_| elements)).max().unwrap_or(0);
-    sizes().map(|(elements, rows)| rows.filter(|_| 2 * count * elements > largest)).collect()
+    let largest = sizes()
+        .filter_map(|(elements, rows)| rows.map(|_| elements))
+        .max()
+        .unwrap_or(0);
+    sizes()
+        .map(|(elements, rows)| rows.filter(|_| NARROW * elements > largest))
+        .collect()
 }
 
 /// An axis of `edges` positions, or the first of some that have as many together, such as points and their neighbours.
@@ -126,9 +156,16 @@ fn end_of_chain(graph: &Graph, node: &Node, position: usize, rows: Rows) -> Opti
         }
         _ => None,
     };
-    let joined = (0..node.ty.shape.len()).filter_map(|axis| Some((Part::Joined(axis), operand_axes(graph, node, axis)?)));
-    let (part, operand_axes) = joined.chain(folded).find(|(_, axes)| axes[position] == Some(rows.axis))?;
-    Some(Sliced { part, edges: rows.edges, operand_axes })
+    let joined =
+        (0..node.ty.shape.len()).filter_map(|axis| Some((Part::Joined(axis), operand_axes(graph, node, axis)?)));
+    let (part, operand_axes) = joined
+        .chain(folded)
+        .find(|(_, axes)| axes[position] == Some(rows.axis))?;
+    Some(Sliced {
+        part,
+        edges: rows.edges,
+        operand_axes,
+    })
 }
 
 /// If a slice of a node along `axis` needs only the same slice of some inputs, the axis of each of those.
@@ -154,7 +191,10 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
             };
             Some(vec![Some((0..first.shape.len()).find(matches).filter(|_| len > 1)?)])
         }
-        Op::MatMul => Some(vec![Some(axis).filter(|&axis| axis != 2), Some(axis).filter(|&axis| axis != 1)]),
+        Op::MatMul => Some(vec![
+            Some(axis).filter(|&axis| axis != 2),
+            Some(axis).filter(|&axis| axis != 1),
+        ]),
         Op::Input(_)
         | Op::State(_)
         | Op::Constant(_)
@@ -173,11 +213,18 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
 /// For each number of edges, the most equal units that every axis which follows them divides into.
 pub fn units(graph: &Graph, parts: &[Option<Sliced>]) -> HashMap<usize, usize> {
     let mut units = HashMap::new();
-    for (node, sliced) in graph.nodes.iter().zip(parts).filter_map(|(node, own)| Some((node, own.as_ref()?))) {
+    for (node, sliced) in graph
+        .nodes
+        .iter()
+        .zip(parts)
+        .filter_map(|(node, own)| Some((node, own.as_ref()?)))
+    {
         let operands = node.inputs.iter().zip(&sliced.operand_axes);
         let lengths = operands.filter_map(|(&input, axis)| Some(graph[input].ty.shape[(*axis)?]));
         let common = units.entry(sliced.edges).or_insert(sliced.edges);
-        *common = lengths.chain(sliced.axis().map(|axis| node.ty.shape[axis])).fold(*common, common_divisor);
+        *common = lengths
+            .chain(sliced.axis().map(|axis| node.ty.shape[axis]))
+            .fold(*common, common_divisor);
     }
     units
 }

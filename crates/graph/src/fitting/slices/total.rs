@@ -35,7 +35,11 @@ impl Total {
             (None, _) => share,
             (Some(total), Some((before, now))) if reduction != Reduction::Mean => {
                 // A segment with no members holds 0, which must not win.
-                let best = if reduction == Reduction::Min { total.minimum(share) } else { total.maximum(share) };
+                let best = if reduction == Reduction::Min {
+                    total.minimum(share)
+                } else {
+                    total.maximum(share)
+                };
                 where_(now.eq(0), total, where_(before.eq(0), share, best))
             }
             (Some(total), _) => total + share,
@@ -60,7 +64,11 @@ fn members(node: &Node, inputs: &[Value]) -> Value {
     match node.index() {
         Some((_, by)) => {
             let ones = ones(DType::I32, &inputs[1].shape());
-            emit(Op::Reduce(Reduction::Sum, by), &[ones, inputs[1]], Type::new(DType::I32, &[by.size, 1]))
+            emit(
+                Op::Reduce(Reduction::Sum, by),
+                &[ones, inputs[1]],
+                Type::new(DType::I32, &[by.size, 1]),
+            )
         }
         None => {
             let len = inputs[0].ty().elements() / node.ty.elements();
