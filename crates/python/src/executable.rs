@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use zellige::graph::{Check, Op};
+use zellige::graph::{Block, Check, Op};
 use zellige::{Parameter, Tensor, Traced};
 use zellige_aten::ScalarType;
 
@@ -27,7 +27,7 @@ pub struct Graph {
 
 impl Graph {
     fn sections(&self) -> impl Iterator<Item = &zellige::Graph> {
-        std::iter::once(&self.traced.graph).chain(&self.traced.update)
+        self.traced.sections().into_iter()
     }
 
     /// The positions of the parameters that a call changes.
@@ -39,6 +39,10 @@ impl Graph {
 
 fn is_guard(op: &Op) -> bool {
     matches!(op, Op::Check(Check::True, _))
+}
+
+fn blocks(graph: &zellige::Graph) -> impl Iterator<Item = &Option<Block>> {
+    graph.origins.iter().map(|origin| &origin.block)
 }
 
 fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
@@ -126,7 +130,7 @@ impl Executable {
     /// Whether this is what compiling `graph` would give.
     fn serves(&self, graph: &Graph) -> bool {
         let is_same = |(a, b): (&zellige::Graph, &zellige::Graph)| {
-            a.inputs == b.inputs && a.outputs == b.outputs && a.nodes == b.nodes && are_alike(&a.states, &b.states)
+            a.inputs == b.inputs && a.outputs == b.outputs && a.nodes == b.nodes && blocks(a).eq(blocks(b)) && are_alike(&a.states, &b.states)
         };
         self.graph.results == graph.results
             && are_alike(&self.graph.parameters, &graph.parameters)

@@ -12,6 +12,7 @@ mod recorder;
 mod reports;
 mod settings;
 mod torch;
+mod transport;
 mod update;
 mod watch;
 

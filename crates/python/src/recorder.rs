@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyList, PyString};
-use zellige::graph::{Origin, Trace, attributed};
+use zellige::graph::{Block, Origin, Trace, attributed};
 use zellige::{DType, Parameter, Traced, Value};
 use zellige_aten::{self as aten, Argument, Arithmetic, Recording, Relation, ScalarType};
 use zellige_data::Source;
@@ -118,9 +118,10 @@ impl Recorder {
         }
     }
 
-    /// Puts what is recorded from now on down to this op, module path and line.
-    fn locate(&mut self, op: &str, label: String, file: &str, line: u32, backward: bool) {
-        self.origin = Origin { backward, ..Origin::new(op, label, Source { file: file.into(), line }) };
+    /// Puts what is recorded from now on down to this op, module path and line, in a block with this name and chip.
+    fn locate(&mut self, op: &str, label: String, file: &str, line: u32, backward: bool, block: Option<(String, usize)>) {
+        let block = block.map(|(name, chip)| Block { name: name.into(), chip });
+        self.origin = Origin { backward, block, ..Origin::new(op, label, Source { file: file.into(), line }) };
     }
 
     fn input(&mut self, tensor: &Bound<'_, PyAny>) -> PyResult<Slot> {

@@ -27,7 +27,7 @@ impl Stats {
     pub fn new(stats: &zellige::Stats, run_seconds: f64) -> Self {
         Self {
             target: stats.target.to_string(),
-            chips: 1,
+            chips: stats.chips,
             cycles: stats.cycles,
             supersteps: stats.supersteps,
             tiles_used: stats.tiles_used,

@@ -1,16 +1,23 @@
 //! The one place where Python's `Options` become zellige's.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use zellige::train::TrainingStep;
-use zellige::{Executor, LossScaling, Options, OutputMode, Plan, Target};
+use zellige::{Execution, Executor, LossScaling, Options, OutputMode, Plan, Target};
 
 use crate::error::{Error, raised};
+use crate::transport::Processes;
 
 /// The fields of `zellige._options.Choices`.
 #[derive(FromPyObject)]
 struct Choices {
     target: Option<String>,
     tiles: Option<usize>,
+    chips: Option<usize>,
+    replicas: usize,
+    is_sharded: bool,
+    processes: Option<Processes>,
     plan: String,
     checked: bool,
     device_iterations: usize,
@@ -35,7 +42,7 @@ impl Choices {
         Ok(target)
     }
 
-    fn options(&self) -> PyResult<Options> {
+    fn options(mut self) -> PyResult<Options> {
         let plan = match &self.plan[..] {
             "best" => Plan::Best,
             "poplibs" => Plan::Poplibs,
@@ -52,7 +59,11 @@ impl Choices {
             true => LossScaling::Automatic,
             false => self.loss_scale.map_or(LossScaling::Off, LossScaling::Fixed),
         };
-        Ok(Options::new()
+        let options = self.chips.into_iter().fold(Options::new(), Options::chips);
+        let options = self.processes.take().into_iter().fold(options, |options, processes| options.transport(Arc::new(processes)));
+        Ok(options
+            .replicas(self.replicas)
+            .execution(if self.is_sharded { Execution::Sharded } else { Execution::Pipelined })
             .target(self.target()?)
             .plan(plan)
             .executor(if self.checked { Executor::Checked } else { Executor::Fast })
@@ -85,7 +96,7 @@ impl Settings {
     fn new(choices: Choices) -> PyResult<Self> {
         const BYTES_IN_A_GB: f64 = 1e9;
         let options = choices.options()?;
-        let host_bytes_per_second = choices.target()?.host_gb_per_second * BYTES_IN_A_GB;
+        let host_bytes_per_second = options.system().chip.host_gb_per_second * BYTES_IN_A_GB;
         Ok(Self { step: TrainingStep::new(&options), options, host_bytes_per_second })
     }
 }

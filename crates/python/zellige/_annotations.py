@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,6 @@ from torch import Tensor
 from . import _native
 from ._capture.recording import running
 from ._native import Error
-from ._options import several_chips
 
 _REDUCTIONS: dict[str | int, Callable[[Tensor], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "none": torch.clone}
 _LOG_LEVELS = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"]
@@ -56,22 +55,6 @@ def setLogLevel(level: str | int) -> None:
 def recomputationCheckpoint(*tensors: Any) -> Any:
     """Returns its arguments. The compiler chooses what to keep."""
     return tensors[0] if len(tensors) == 1 else tensors
-
-
-def BeginBlock(layer_to_call: torch.nn.Module, user_id: str | None = None, ipu_id: int | None = None) -> NoReturn:
-    several_chips("BeginBlock")
-
-
-def Block(user_id: str | None = None, ipu_id: int | None = None) -> NoReturn:
-    several_chips("Block")
-
-
-def ShardedExecution(*stages: object) -> NoReturn:
-    several_chips("ShardedExecution")
-
-
-def PipelinedExecution(*stages: object) -> NoReturn:
-    several_chips("PipelinedExecution")
 
 
 def nop(tensor: Tensor) -> Tensor:

@@ -2,11 +2,7 @@
 
 from . import optim
 from ._annotations import (
-    BeginBlock,
-    Block,
     NameScope,
-    PipelinedExecution,
-    ShardedExecution,
     cond,
     dynamic_slice,
     dynamic_update,
@@ -20,18 +16,22 @@ from ._annotations import (
     set_available_memory,
     setLogLevel,
 )
+from ._blocks import BeginBlock, Block, BlockFunction, removeBlocks
 from ._errors import Mismatch
 from ._loader import DataLoader, DataLoaderMode
 from ._model import Model, inferenceModel, trainingModel
 from ._native import Error, OutOfMemory, Profile, Stats, __version__
 from ._options import Options, OutputMode, ReductionType
 from ._points import fps, knn, nearest, radius
+from ._strategies import AutoStage, PipelinedExecution, ShardedExecution, Stage
 
 PoplarExecutor = Model
 
 __all__ = [
+    "AutoStage",
     "BeginBlock",
     "Block",
+    "BlockFunction",
     "DataLoader",
     "DataLoaderMode",
     "Error",
@@ -46,6 +46,7 @@ __all__ = [
     "Profile",
     "ReductionType",
     "ShardedExecution",
+    "Stage",
     "Stats",
     "__version__",
     "cond",
@@ -63,6 +64,7 @@ __all__ = [
     "optim",
     "radius",
     "recomputationCheckpoint",
+    "removeBlocks",
     "serializedMatMul",
     "setLogLevel",
     "set_available_memory",

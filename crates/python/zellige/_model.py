@@ -33,7 +33,7 @@ class Model:
 
     def __init__(self, model: Callable[..., Any], options: Options | None, training: Training | None) -> None:
         self.options = (options or Options()).clone()
-        choices = self.options.choices
+        choices = self.options.choices.in_job()
         if choices.output_mode == "Default":
             choices = dataclasses.replace(choices, output_mode="Final" if training else "All")
         if choices.gradient_accumulation > 1 and not training:

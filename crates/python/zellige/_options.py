@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from . import _native
+from ._distributed import OwnShares, Processes
 from ._native import Error
+from ._strategies import PipelinedExecution, ShardedExecution
 
 
 class OutputMode(enum.IntEnum):
@@ -36,6 +39,11 @@ class Choices:
 
     target: str | None = None
     tiles: int | None = None
+    chips: int | None = None
+    replicas: int = 1
+    strategy: PipelinedExecution | None = None
+    is_distributed: bool = True
+    processes: Processes | None = None
     plan: str = "best"
     checked: bool = False
     device_iterations: int = 1
@@ -53,17 +61,42 @@ class Choices:
     @property
     def parts(self) -> int:
         """How many parts each argument of a call is cut into."""
-        return self.device_iterations * self.gradient_accumulation
+        return self.all_parts // (self.processes.count if self.processes else 1)
+
+    @property
+    def all_parts(self) -> int:
+        """The parts of a call in all processes together."""
+        return self.device_iterations * self.gradient_accumulation * self.replicas
+
+    @property
+    def is_sharded(self) -> bool:
+        return isinstance(self.strategy, ShardedExecution)
+
+    def in_job(self) -> Choices:
+        """These choices, with the processes that share the replicas."""
+        processes = Processes.of_job() if self.is_distributed and self.replicas > 1 else None
+        if processes and self.replicas % processes.count:
+            raise Error(f"{processes.count} processes cannot share {self.replicas} replicas equally")
+        return dataclasses.replace(self, processes=processes, strategy=copy.deepcopy(self.strategy))
+
+    def shuffler(self) -> torch.Generator | None:
+        """What a loader shuffles with, unless torch's own generator will do. All processes must draw one order."""
+        if self.random_seed is None and self.processes is None:
+            return None
+        return torch.Generator().manual_seed(torch.initial_seed() if self.random_seed is None else self.random_seed)
+
+    def own_shares(self, calls: Any) -> Any:
+        """A sampler of what this process takes, from one that lists the items of whole calls."""
+        return OwnShares(calls, self.processes, self.all_parts // self.replicas) if self.processes else calls
 
     def for_one_part(self) -> Choices:
-        return dataclasses.replace(self, device_iterations=1, gradient_accumulation=1)
+        in_turn = ShardedExecution()
+        vars(in_turn).update(vars(self.strategy or in_turn))
+        alone = dataclasses.replace(self, replicas=1, processes=None, strategy=in_turn)
+        return dataclasses.replace(alone, device_iterations=1, gradient_accumulation=1)
 
     def settings(self) -> _native.Settings:
         return _native.Settings(self)
-
-
-def several_chips(name: str) -> NoReturn:
-    raise Error(f"{name} needs several chips, which zellige does not emulate yet")
 
 
 def _count(name: str, value: int) -> int:
@@ -128,6 +161,23 @@ class _Training(_Section):
         return self
 
 
+class _Distributed(_Section):
+    def disable(self) -> _Distributed:
+        """Runs all the replicas in this process, also within a `torch.distributed` job."""
+        self._choose(is_distributed=False)
+        return self
+
+    @property
+    def processId(self) -> int:
+        processes = self._options.choices.in_job().processes
+        return processes.rank if processes else 0
+
+    @property
+    def numProcesses(self) -> int:
+        processes = self._options.choices.in_job().processes
+        return processes.count if processes else 1
+
+
 class _Precision(_Section):
     _IGNORED = frozenset({"runningStatisticsAlwaysFloat", "halfFloatCasting", "autocastEnabled"})
 
@@ -152,7 +202,7 @@ class Options(_Section):
     """How a model is compiled and run. Each method returns its object, so calls chain."""
 
     _IGNORED = frozenset(
-        """appendToLocationExcludes autoRoundNumIPUs broadcastBuffers connectionType defaultOutputMode
+        """appendToLocationExcludes autoRoundNumIPUs connectionType defaultOutputMode
         disableModuleNamescope enableExecutableCaching enableProfiling enableStableNorm logCycleCount logDir
         maxRepeatLogs modelName relaxOptimizerAttributesChecks setAvailableMemoryProportion
         showCompilationProgressBar syncPattern useIpuId useIpuModel useOfflineIpuTarget""".split()
@@ -163,6 +213,7 @@ class Options(_Section):
         self.choices = Choices()
         self.Training = _Training(self)
         self.Precision = _Precision(self)
+        self.Distributed = _Distributed(self)
         self.Jit = _Jit(self)
         self.TensorLocations = _TensorLocations(self)
         self._Popart = _Popart(self)
@@ -189,10 +240,23 @@ class Options(_Section):
         return self._with(random_seed=int(seed))
 
     def replicationFactor(self, replicas: int) -> Options:
-        return self if _count("replicationFactor", replicas) == 1 else several_chips("replicationFactor")
+        """Runs this many copies of the model, each on its share of the batch, and averages their gradients.
 
-    def setExecutionStrategy(self, strategy: object) -> Options:
-        several_chips("setExecutionStrategy")
+        After `torch.distributed.init_process_group`, they are shared equally among the processes.
+        """
+        return self._with(replicas=_count("replicationFactor", replicas))
+
+    def setExecutionStrategy(self, strategy: PipelinedExecution) -> Options:
+        """Whether a model's blocks overlap, which is the default, or run in turn."""
+        if not isinstance(strategy, PipelinedExecution):
+            raise Error(f"the strategy is {strategy!r}, but must be a PipelinedExecution or a ShardedExecution")
+        return self._with(strategy=strategy)
+
+    def broadcastBuffers(self, enabled: bool = True) -> Options:
+        """The first replica's buffers always hold for all."""
+        if not enabled:
+            _native.log("a module has one value for each buffer, which is the first replica's")
+        return self
 
     def target(self, name_or_path: str | os.PathLike[str]) -> Options:
         """A preset, such as `"bow"`, or a target file."""
@@ -202,7 +266,8 @@ class Options(_Section):
         return self._with(tiles=_count("tiles", count))
 
     def chips(self, count: int) -> Options:
-        return self if _count("chips", count) == 1 else several_chips("chips")
+        """Gives each replica this many chips. A model without blocks is spread over all their tiles."""
+        return self._with(chips=_count("chips", count))
 
     def plan(self, name: str) -> Options:
         """`"best"`, or `"poplibs"` for the plans that Graphcore's library has."""

@@ -249,6 +249,7 @@ class _Session:
         with capture.activated(), Functions(capture), torch.set_grad_enabled(bool(training) or torch.is_grad_enabled()):
             args, kwargs = unflatten(self.arguments, iter(self.copies))
             structure = flatten(self.job.model(*args, **kwargs or {}), results)
+            capture.origins.blocks.current = None
             return results, structure, training.gradients(capture, results, scale) if training else {}
 
     def _output(self, tensor: Tensor) -> list[int]:

@@ -280,12 +280,14 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
             largest = max(count[kind] for count in counts)
             room[kind] -= _SPARE_NODES if packs and largest + _SPARE_NODES <= room[kind] else 1
         positions = range(len(counts))
-        order = torch.utils.data.RandomSampler(positions, generator=kwargs.get("generator")) if shuffle else positions
-        parts = options.choices.parts if options else 1
+        choices = (options or Options()).choices.in_job()
+        generator = kwargs.get("generator") or choices.shuffler()
+        order = torch.utils.data.RandomSampler(positions, generator=generator) if shuffle else positions
+        packer = _Packer(counts, room, sizes.num_graphs - 1, _LOOKAHEAD if packs else 1, order, choices.all_parts)
         super().__init__(
             _Padder(dataset, sizes, add_pad_masks, {"follow_batch": follow_batch, "exclude_keys": exclude_keys}),
             batch_size=None,
-            sampler=_Packer(counts, room, sizes.num_graphs - 1, _LOOKAHEAD if packs else 1, order, parts),
+            sampler=choices.own_shares(packer),
             collate_fn=_as_it_is,
             **kwargs,
         )

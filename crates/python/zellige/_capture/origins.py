@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from .._strategies import Blocks, Placement
+
 _LIBRARIES = {"torch", "torch_geometric", "torch_scatter", "torch_cluster", "pyg_lib", "zellige", "contextlib"}
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
@@ -15,6 +17,7 @@ class Origin(NamedTuple):
     file: str
     line: int
     backward: bool = False
+    block: Placement | None = None
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f" in {self.label}" if self.label else "")
@@ -32,13 +35,14 @@ class Origins:
         # The origin of each of autograd's nodes, by its sequence number.
         self._of_nodes: dict[int, Origin] = {}
         self.scopes: list[str] = []
+        self.blocks = Blocks()
 
     def current(self) -> Origin:
         node = torch._C._current_autograd_node()
         if node is not None and (forward := self._of_nodes.get(node._sequence_nr())):
             origin = forward._replace(backward=True)
         else:
-            origin = self._of_stack()
+            origin = self._of_stack()._replace(block=self.blocks.current)
         # autograd makes an op's node before the op reaches the capture.
         self._of_nodes.setdefault(torch.autograd._get_sequence_nr() - 1, origin)
         return origin

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._errors import refusal
 from .._native import Error, Recorder, Settings, Slot
 from .._options import Choices
+from .._strategies import Blocks
 from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
@@ -92,6 +93,7 @@ class Capture(Run):
     def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
         super().__init__(model, seed)
         self.choices = choices
+        self.origins.blocks = Blocks(choices.strategy)
         # Otherwise each size that depends on data is guarded at once.
         self.bounds_sizes = True
         self.recorder = Recorder(settings)
