@@ -49,7 +49,7 @@ fn link_cycles(readers: &[usize]) -> u64 {
     };
     let mut target = system.replica();
     target.clock_ghz = 1.0;
-    target.links.gb_per_second = 0.146;
+    target.links.gb_per_second = 0.125;
     let mut program = Program::new(target);
     let source = program.input("source", DType::I32, WORDS);
     program.map(source, Mapping::new([(0, WORDS)]));
@@ -66,8 +66,8 @@ fn an_exchange_pays_for_the_links_that_it_crosses() {
     let sync = 2 * 15 * (1 + 4 / 4);
     let on_the_tiles = 146_000 / 4;
     assert_eq!(link_cycles(&[1, 2]), 0);
-    assert_eq!(link_cycles(&[TILES]), sync + 1_000_000 / 4 - on_the_tiles);
-    assert_eq!(link_cycles(&[2 * TILES]), sync + 1_000_000 / 2 - on_the_tiles);
+    assert_eq!(link_cycles(&[TILES]), sync + 8 * 146_000 / 4 - on_the_tiles);
+    assert_eq!(link_cycles(&[2 * TILES]), sync + 8 * 146_000 / 2 - on_the_tiles);
     assert_eq!(link_cycles(&[TILES, TILES + 2]), link_cycles(&[TILES]));
 }
 
@@ -134,7 +134,11 @@ fn a_pipeline_trades_memory_for_time_and_shows_its_bubbles() {
     };
     assert_eq!(busy(&sharded), busy(&pipelined));
     assert_eq!(sharded.cycles(), Some(busy(&sharded).iter().sum()));
-    assert!(pipelined.cycles().unwrap() * 2 < sharded.cycles().unwrap());
+    // Twenty micro-batches take 24 ticks, in none of which a chip does more than one micro-batch's work.
+    let busiest = busy(&pipelined).into_iter().max().unwrap();
+    let cycles = pipelined.cycles().unwrap();
+    assert!((busiest + 1..=busiest * 24 / 20).contains(&cycles), "{:?}", pipelined.system);
+    assert!(3 * cycles < 2 * sharded.cycles().unwrap(), "{:?}", pipelined.system);
 
     let least_idle = |profile: zellige::profile::Profile| {
         let stages = profile.system.stages.iter();
@@ -149,7 +153,7 @@ fn a_pipeline_trades_memory_for_time_and_shows_its_bubbles() {
 fn an_index_is_used_on_each_chip_that_needs_it() {
     let x = random(&[4 * 30, 8], 1);
     let index = Tensor::random_index(&[4 * 30], 30, 2);
-    let hop = |x: Value, index: Value| scatter_max(x.index_select(0, index), index, 0, 30).0;
+    let hop = |x: Value, index: Value| scatter_max(index_select(x, 0, index), index, 0, 30).0;
     let two_hops = |[x, index]: [Value; 2]| {
         let x = hop(x, index);
         begin_block("second", 1);
