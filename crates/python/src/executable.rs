@@ -30,10 +30,13 @@ impl Graph {
         self.traced.sections().into_iter()
     }
 
-    /// The positions of the parameters that a call changes.
-    fn assigned(&self) -> Vec<usize> {
-        let assigned: HashSet<&Parameter> = self.sections().flat_map(|graph| graph.assigned()).collect();
-        (0..self.parameters.len()).filter(|&position| assigned.contains(&self.parameters[position])).collect()
+    /// The positions of the parameters that a call changes. Compiling may add the seed to those that were recorded.
+    fn assigned(&self, program: &zellige::Program) -> Vec<usize> {
+        let sections = self.sections().chain([&program.traced().graph]);
+        let assigned: HashSet<&Parameter> = sections.flat_map(|graph| graph.assigned()).collect();
+        (0..self.parameters.len())
+            .filter(|&position| assigned.contains(&self.parameters[position]))
+            .collect()
     }
 }
 
@@ -46,18 +49,14 @@ fn blocks(graph: &zellige::Graph) -> impl Iterator<Item = &Option<Block>> {
 }
 
 fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
-    a.iter().map(|state| (state.name(), state.ty())).eq(b.iter().map(|state| (state.name(), state.ty())))
+    a.iter()
+        .map(|state| (state.name(), state.ty()))
+        .eq(b.iter().map(|state| (state.name(), state.ty())))
 }
 
 #[pymethods]
 impl Graph {
-    /// Whether the device checks something that the capture assumed.
-    #[getter]
-    fn is_guarded(&self) -> bool {
-        self.traced.graph.nodes.iter().any(|node| is_guard(&node.op))
-    }
-
-    /// The graph with no such checks.
+    /// The graph without the checks of what the capture assumed.
     fn unguarded(&self) -> Self {
         let mut graph = self.clone();
         for node in graph.traced.graph.nodes.iter_mut().filter(|node| is_guard(&node.op)) {
@@ -68,7 +67,9 @@ impl Graph {
 
     /// Where the memory would go, whether or not it fits.
     fn inspect(&self, py: Python<'_>, settings: &Settings) -> PyResult<Profile> {
-        let placed = py.detach(|| zellige::Program::inspect(self.traced.clone(), &settings.options)).map_err(raised)?;
+        let placed = py
+            .detach(|| zellige::Program::inspect(self.traced.clone(), &settings.options))
+            .map_err(raised)?;
         Ok(Profile(zellige::profile::Profile::of_memory(&placed)))
     }
 
@@ -109,7 +110,11 @@ impl Executable {
     pub fn results<'py>(&self, py: Python<'py>, outputs: zellige::Outputs) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let tensors = outputs.to_vec();
         drop(outputs);
-        tensors.into_iter().zip(&self.graph.results).map(|(tensor, &dtype)| returned(py, tensor, dtype)).collect()
+        tensors
+            .into_iter()
+            .zip(&self.graph.results)
+            .map(|(tensor, &dtype)| returned(py, tensor, dtype))
+            .collect()
     }
 }
 
@@ -117,13 +122,19 @@ impl Executable {
 impl Executable {
     #[new]
     fn new(py: Python<'_>, graph: &Graph, settings: &Settings) -> PyResult<Self> {
-        let mut program = interruptibly(py, || zellige::Program::compile(graph.traced.clone(), &settings.options))?;
+        let mut program = interruptibly(py, || {
+            zellige::Program::compile(graph.traced.clone(), &settings.options)
+        })?;
         program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
-            assigned: graph.assigned(),
+            assigned: graph.assigned(&program),
             host_bytes_per_second: settings.host_bytes_per_second,
-            device: Mutex::new(Device { program, residents: Vec::new(), latest: None }),
+            device: Mutex::new(Device {
+                program,
+                residents: Vec::new(),
+                latest: None,
+            }),
         })
     }
 
@@ -139,7 +150,10 @@ impl Executable {
 
     /// Runs a graph that has no parameters.
     fn evaluate<'py>(&self, py: Python<'py>, tensors: Vec<Bound<'py, PyAny>>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let inputs = tensors.into_iter().map(|tensor| Seen::new(tensor)?.lend()).collect::<PyResult<Vec<_>>>()?;
+        let inputs = tensors
+            .into_iter()
+            .map(|tensor| Seen::new(tensor)?.lend())
+            .collect::<PyResult<Vec<_>>>()?;
         let outputs = Self::call(py, &mut self.device(py), &inputs)?;
         self.results(py, outputs)
     }
@@ -147,6 +161,9 @@ impl Executable {
     /// What the latest call cost.
     #[getter]
     fn stats(&self, py: Python<'_>) -> Option<Stats> {
-        self.device(py).latest.as_ref().map(|(stats, seconds)| Stats::new(stats, *seconds))
+        self.device(py)
+            .latest
+            .as_ref()
+            .map(|(stats, seconds)| Stats::new(stats, *seconds))
     }
 }

@@ -46,7 +46,11 @@ impl Choices {
         let plan = match &self.plan[..] {
             "best" => Plan::Best,
             "poplibs" => Plan::Poplibs,
-            other => return Err(Error::new_err(format!("the plan is {other:?}, but must be \"best\" or \"poplibs\""))),
+            other => {
+                return Err(Error::new_err(format!(
+                    "the plan is {other:?}, but must be \"best\" or \"poplibs\""
+                )));
+            }
         };
         let output_mode = match &self.output_mode[..] {
             "All" => OutputMode::All,
@@ -66,7 +70,11 @@ impl Choices {
             .execution(if self.is_sharded { Execution::Sharded } else { Execution::Pipelined })
             .target(self.target()?)
             .plan(plan)
-            .executor(if self.checked { Executor::Checked } else { Executor::Fast })
+            .executor(if self.checked {
+                Executor::Checked
+            } else {
+                Executor::Fast
+            })
             .device_iterations(self.device_iterations)
             .gradient_accumulation(self.gradient_accumulation)
             .output_mode(output_mode)

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import Net, close, matches, on_tiles, trains_alike
 from torch.nn import functional as F
 from torch_geometric import utils
 
 import zellige
+from support import Net, close, matches, on_tiles, trains_alike
 
 ROWS = 9
 
@@ -57,6 +57,17 @@ def test_no_row_and_one_row_are_not_special(counts):
 def test_a_size_that_reaches_python_is_guarded():
     matches(lambda x, mask: torch.ones(len(x[mask])), *masked_rows(5, 3, 5), compilations=2)
     matches(lambda x, mask: torch.full([1], isinstance(int(x[mask].size(0)), int)), *masked_rows(2, 3), compilations=2)
+
+
+def test_a_range_whose_bounds_are_tensors():
+    def doubled(x, ptr):
+        out = torch.zeros_like(x)
+        out[ptr[0] : ptr[1]] = 2 * x[ptr[0] : ptr[1]]
+        return out, x[: ptr[1]].sum(0)
+
+    calls = [(torch.randn(ROWS, 2), torch.tensor(ptr)) for ptr in ([1, 4], [0, 7], [-4, -1])]
+    matches(doubled, *calls)
+    matches(lambda x, ptr: x[ptr[0] : ptr[1]].neg_(), *calls, compilations=3)
 
 
 def test_rows_of_two_masks_meet_in_order():

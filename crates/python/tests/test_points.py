@@ -1,17 +1,18 @@
 """Point-cloud ops, against plain loops."""
 
+import itertools
 import math
 
 import pytest
 import torch
-from support import Net, on_tiles, small
 
 import zellige
+from support import Net, on_tiles, small
 
 
 def farthest(points, ptr, ratio):
     picks = []
-    for start, end in zip(ptr, ptr[1:]):
+    for start, end in itertools.pairwise(ptr):
         distances = torch.full((end - start,), math.inf)
         for _ in range(math.ceil(round((end - start) * ratio, 9))):
             picks.append(start + int(distances.argmax()))
@@ -21,7 +22,9 @@ def farthest(points, ptr, ratio):
 
 def pairs(x, y, batch_x, batch_y, k, reach=math.inf):
     distances = torch.cdist(y, x).masked_fill(batch_y.unsqueeze(1) != batch_x, math.inf)
-    return [[query, int(row)] for query, line in enumerate(distances) for row in line.argsort()[:k] if line[row] < reach]
+    return [
+        [query, int(row)] for query, line in enumerate(distances) for row in line.argsort()[:k] if line[row] < reach
+    ]
 
 
 BOUNDS = [[0, 13, 19], [0, 2, 3, 4, 9, 11, 19], [0, 1, 1, 4, 9, 18, 19]]
@@ -50,7 +53,7 @@ def test_a_random_start_keeps_each_cloud_to_itself(make):
     points = torch.rand(29, 3)
     first, second = model(points).tolist(), model(points).tolist()
     assert first != second
-    assert all(sorted(first[start:end]) == list(range(start, end)) for start, end in zip(ptr, ptr[1:]))
+    assert all(sorted(first[start:end]) == list(range(start, end)) for start, end in itertools.pairwise(ptr))
 
 
 def test_fps_inside_a_training_model():
@@ -64,7 +67,12 @@ def test_searches_with_a_batch_that_changes():
 
     model = on_tiles(search)
     for sizes in ([2, 9, 4], [7, 1, 7], [6, 4, 5]):
-        given = torch.rand(15, 3), torch.rand(5, 3), torch.repeat_interleave(torch.tensor(sizes)), torch.tensor([0, 0, 1, 2, 2])
+        given = (
+            torch.rand(15, 3),
+            torch.rand(5, 3),
+            torch.repeat_interleave(torch.tensor(sizes)),
+            torch.tensor([0, 0, 1, 2, 2]),
+        )
         nearest, within = model(*given)
         assert (nearest.T.tolist(), within.T.tolist()) == (pairs(*given, 3), pairs(*given, 4, 0.6))
     assert model.compilations == 1

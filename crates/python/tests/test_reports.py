@@ -11,10 +11,10 @@ import threading
 
 import pytest
 import torch
-from support import Net, close, on_tiles, small
 from torch_geometric.utils import scatter, softmax
 
 import zellige
+from support import Net, close, on_tiles, small
 
 X = torch.linspace(-1, 2, 12).view(4, 3)
 INDEX = torch.tensor([0, 2, 0, 2])
@@ -37,7 +37,9 @@ def test_check_fails_where_the_results_or_the_gradients_differ():
 
     with pytest.raises(zellige.Mismatch, match="result 0"):
         on_tiles(lambda x: x + is_captured()).check(X)
-    net = Net(lambda net, x: net.loss(x).detach() + (net.last.bias - net.last.bias.detach()).sum() * (1 + is_captured()))
+    net = Net(
+        lambda net, x: net.loss(x).detach() + (net.last.bias - net.last.bias.detach()).sum() * (1 + is_captured())
+    )
     with pytest.raises(zellige.Mismatch, match="gradient of last.bias"):
         zellige.trainingModel(net, small()).check(X)
 
@@ -53,7 +55,7 @@ def test_a_profile_has_module_paths_and_the_users_lines(tmp_path):
     profile.save(tmp_path / "model.json")
     ops = json.loads((tmp_path / "model.json").read_text())["ops"]
     products = [op for op in ops if op["label"] == "first"]
-    assert {op["backward"] for op in products} == {False, True}
+    assert {op["name"] for op in products} >= {"addmm", "mm backward"}
     assert all("support.py" in json.dumps(op) for op in products)
     assert profile._repr_html_().startswith("<iframe")
 
@@ -125,7 +127,11 @@ def test_options():
     model = on_tiles(torch.relu, options)
     model(X)
     assert (model.stats.target, model.stats.chips) == ("mk1", 1) and model.stats.tiles_used <= 4
-    for wrong in (lambda: options.deviceIterations(0), lambda: options.noSuchOption, lambda: on_tiles(abs, options.target("none"))):
+    for wrong in (
+        lambda: options.deviceIterations(0),
+        lambda: options.noSuchOption,
+        lambda: on_tiles(abs, options.target("none")),
+    ):
         with pytest.raises(zellige.Error):
             wrong()
 
@@ -142,11 +148,13 @@ def test_ctrl_c_stops_a_run_while_other_threads_go_on():
     x = torch.ones(400_000, 1)
     model = on_tiles(lambda x: (x.expand(64, 64) @ x.expand(64, 64)).sum().view(1), small().deviceIterations(len(x)))
     model.compile(x)
+    # A shell makes its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model(x)
     with pytest.raises(zellige.Error, match="not been called"):
-        model.stats
+        model.cycleCount()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from support import Net, batches, matches, trains_alike
 
 VIEWS = {
@@ -29,11 +30,12 @@ def test_a_write_reaches_the_input_and_every_other_view(view):
     matches(function, (torch.randn(4, 4),), (torch.randn(4, 4),))
 
 
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_gradients_pass_through_a_write(view):
+# autograd does not allow a write to one of several views that an op gives.
+@pytest.mark.parametrize("name", [name for name in VIEWS if name not in ("chunk", "unbound")])
+def test_gradients_pass_through_a_write(name):
     def body(net, x):
         hidden = net.first(x)[:4, :4].clone()
-        view(hidden).mul_(3)
+        VIEWS[name](hidden).mul_(3)
         return hidden.sin().sum()
 
     trains_alike(Net(body), batches(2))
@@ -58,6 +60,15 @@ def test_in_place_and_out_forms(function):
 def test_an_input_with_gaps_or_of_a_narrow_type_is_written_back():
     matches(lambda x: x.mul_(2).sum(), (torch.randn(6, 4)[::2, 1:],))
     matches(lambda x: x.add_(200), (torch.tensor([1, 100], dtype=torch.uint8),))
+
+
+def test_a_negative_index_in_a_later_call():
+    x = torch.randn(3, 4)
+    matches(
+        lambda x, index: (x[index], x[index, index]),
+        *[(x, torch.tensor(at)) for at in ([1], [-1], [2])],
+        compilations=2,
+    )
 
 
 INDICES = [

@@ -1,5 +1,6 @@
 """Searches and sampling in batches of point clouds, inside a capture."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from ._capture import primitives
 from ._capture.bounded import Bounded, eager
 from ._capture.recording import current, unseen
+from ._native import Error
 
 
 class Clouds(NamedTuple):
@@ -50,7 +52,7 @@ def neighbors(x: Clouds, y: Clouds, k: int, radius: float | None = None) -> tupl
     ptr_x, ptr_y = x.constant_ptr(), y.constant_ptr()
     if ptr_x is None or ptr_y is None:
         return primitives.neighbors(*points, k, radius, None, None, x.batch(), y.batch()), True
-    smallest = min((end - start for start, end in zip(ptr_x, ptr_x[1:])), default=0)
+    smallest = min((end - start for start, end in itertools.pairwise(ptr_x)), default=0)
     is_full = radius is None and smallest >= k and (ptr_y[0], ptr_y[-1]) == (0, len(y.points))
     return primitives.neighbors(*points, k, radius, ptr_x, ptr_y, None, None), not is_full
 
@@ -79,7 +81,7 @@ def sample(clouds: Clouds, ratio: float | list[float], random_start: bool, dtype
     """Farthest point sampling. `dtype` is the type that each cloud's share is worked out in."""
     ratios = ratio if isinstance(ratio, list) else [ratio]
     if not all(0 < each <= 1 for each in ratios):
-        raise ValueError(f"fps: the ratio {ratio} is outside (0, 1]")
+        raise Error(f"fps: the ratio {ratio} is outside (0, 1]")
     points = clouds.points.detach()
     bounds = clouds.constant_ptr()
     if bounds is None:
@@ -90,7 +92,9 @@ def sample(clouds: Clouds, ratio: float | list[float], random_start: bool, dtype
         return primitives.fps(points, bounds, None, counts)  # type: ignore[no-any-return]
     # Each cloud is turned, so that a random point is its first.
     ptr = torch.tensor(bounds)
-    cloud = torch.tensor([number for number, (start, end) in enumerate(zip(bounds, bounds[1:])) for _ in range(start, end)])
+    cloud = torch.tensor(
+        [number for number, (start, end) in enumerate(itertools.pairwise(bounds)) for _ in range(start, end)]
+    )
     starts, sizes = ptr[cloud], ptr.diff()[cloud]
     rows = starts + (torch.arange(bounds[0], bounds[-1]) - starts + _random_offsets(ptr.diff())[cloud]) % sizes
     return rows[primitives.fps(points[rows], [bound - bounds[0] for bound in bounds], None, counts)]

@@ -74,7 +74,9 @@ def multi_margin_backward(gradient: Tensor, self: Tensor, *settings: Any) -> Ten
 
 
 @decomposes(aten.multilabel_margin_loss_backward)
-def multilabel_margin_backward(gradient: Tensor, self: Tensor, target: Tensor, reduction: int, _found: Tensor) -> Tensor:
+def multilabel_margin_backward(
+    gradient: Tensor, self: Tensor, target: Tensor, reduction: int, _found: Tensor
+) -> Tensor:
     forward = decomposition_table[aten.multilabel_margin_loss_forward.default]
     return by_autograd(lambda scores: forward(scores, target, reduction)[0], gradient, self)[0]
 
@@ -83,6 +85,13 @@ def multilabel_margin_backward(gradient: Tensor, self: Tensor, target: Tensor, r
 def grid_sample_backward(gradient: Tensor, image: Tensor, grid: Tensor, *settings: Any) -> tuple[Tensor, ...]:
     forward = decomposition_table[aten.grid_sampler_2d.default]
     return by_autograd(lambda *inputs: forward(*inputs, *settings[:3]), gradient, image, grid)
+
+
+@decomposes(aten._weight_norm_interface_backward)
+def weight_norm_backward(
+    gradient: Tensor, direction: Tensor, length: Tensor, _norms: Tensor, dim: int
+) -> tuple[Tensor, ...]:
+    return by_autograd(lambda v, g: v * g / torch.norm_except_dim(v, 2, dim), gradient, direction, length)
 
 
 def _lengths(lengths: Any) -> Tensor:
@@ -97,7 +106,7 @@ def _ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengt
     targets = torch.where(iota(targets.shape[1]) < target_lengths.unsqueeze(1), targets.long(), blank)
     labels = F.pad(torch.stack([torch.full_like(targets, blank), targets], 2).flatten(1), (0, 1), value=blank)
     states = iota(labels.shape[1])
-    may_skip = labels != F.pad(labels, (2, -2), value=blank) if len(states) > 1 else labels != labels
+    may_skip = labels != F.pad(labels, (2, 0), value=blank)[:, :-2]
     emitted = log_probs.gather(2, labels.expand(len(log_probs), -1, -1)).clamp(min=_IMPOSSIBLE)
     alpha = torch.where(states == 0, 0.0, _IMPOSSIBLE).to(log_probs.dtype).expand(labels.shape)
     for step, emission in enumerate(emitted):
@@ -110,12 +119,16 @@ def _ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengt
 
 
 @decomposes(aten._ctc_loss)
-def ctc_loss(log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, blank: int = 0, *_: Any) -> tuple[Tensor, Tensor]:
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, blank: int = 0, *_: Any
+) -> tuple[Tensor, Tensor]:
     return _ctc(log_probs, targets, _lengths(inputs), _lengths(outputs), blank), log_probs.new_zeros(0)
 
 
 @decomposes(aten._ctc_loss_backward)
-def ctc_loss_backward(gradient: Tensor, log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, *saved: Any) -> Tensor:
+def ctc_loss_backward(
+    gradient: Tensor, log_probs: Tensor, targets: Tensor, inputs: Any, outputs: Any, *saved: Any
+) -> Tensor:
     loss, _, blank, *zero_infinity = saved
     inputs, outputs = _lengths(inputs), _lengths(outputs)
     (exact,) = by_autograd(lambda scores: _ctc(scores, targets, inputs, outputs, blank), gradient, log_probs)

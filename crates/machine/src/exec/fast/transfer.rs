@@ -8,7 +8,7 @@ use zellige_data::{CACHE_LINE, Region, Run, prefetch, vectorized};
 use crate::SKIP;
 
 /// How many rows ahead the destination of a put is asked for.
-const PREFETCH_ROWS: usize = 8;
+const PREFETCH_ROWS: usize = 32;
 /// Rows that are put to a larger variable will have left the cache before they are read, so they go around it.
 const CACHED_VARIABLE: usize = 16 << 20;
 
@@ -74,6 +74,18 @@ impl Array {
         }
     }
 
+    /// As [`copy_run`](Self::copy_run), for each run of a region.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn copy_region<const PUT: bool>(self, size: usize, region: &Region, mut packed: *mut u8) {
+        region.for_each_run(|run| {
+            // SAFETY: passed on from the caller.
+            unsafe { self.copy_run::<PUT>(size, run, packed) };
+            packed = packed.wrapping_add(run.len * size);
+        });
+    }
+
     /// Copies each packed row to the row of `table` that its entry names.
     ///
     /// # Safety
@@ -83,14 +95,9 @@ impl Array {
         let row = table.narrowed(0, 0..1);
         let Some(span) = row.span() else {
             for (nth, &entry) in entries.iter().enumerate().filter(|&(_, &entry)| entry != SKIP) {
-                let mut next = packed.wrapping_add(nth * row.len() * size);
-                table
-                    .narrowed(0, entry as usize..entry as usize + 1)
-                    .for_each_run(|run| {
-                        // SAFETY: passed on from the caller.
-                        unsafe { self.copy_run::<true>(size, run, next) };
-                        next = next.wrapping_add(run.len * size);
-                    });
+                let own = table.narrowed(0, entry as usize..entry as usize + 1);
+                // SAFETY: passed on from the caller.
+                unsafe { self.copy_region::<true>(size, &own, packed.wrapping_add(nth * row.len() * size)) };
             }
             return;
         };
