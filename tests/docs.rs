@@ -15,6 +15,7 @@ pages! {
     models "../docs/models.md"
     numerics "../docs/numerics.md"
     profiling "../docs/profiling.md"
+    systems "../docs/systems.md"
     training "../docs/training.md"
     vertices "../docs/vertices.md"
 }

@@ -32,7 +32,11 @@ impl Trainer {
             scatter_sum(hidden, index, 0, NODES).tanh().mean(..)
         };
         let model = training_model(loss, Optimizer::adam(&weights, 0.01)).with_options(options.clone());
-        Self { model, weights, options }
+        Self {
+            model,
+            weights,
+            options,
+        }
     }
 
     fn own_batch(&self, step: u64) -> [Tensor; 2] {
@@ -48,7 +52,9 @@ impl Trainer {
 
     /// The cycles of each step, and the checkpoint after the last.
     fn train(mut self, first_step: u64, checkpoint: &Path) -> (Vec<u64>, Vec<Tensor>) {
-        let cycles = (first_step..STEPS).map(|step| self.step(step).unwrap().stats.cycles).collect();
+        let cycles = (first_step..STEPS)
+            .map(|step| self.step(step).unwrap().stats.cycles)
+            .collect();
         self.model.save_checkpoint(checkpoint).unwrap();
         (cycles, tensors_in(checkpoint))
     }
@@ -83,7 +89,11 @@ impl Transport for Thread {
     fn all_to_all(&self, messages: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, TransportError> {
         *self.mailboxes[self.rank].lock().unwrap() = messages;
         self.barrier.wait();
-        let received = self.mailboxes.iter().map(|sent| sent.lock().unwrap()[self.rank].clone()).collect();
+        let received = self
+            .mailboxes
+            .iter()
+            .map(|sent| sent.lock().unwrap()[self.rank].clone())
+            .collect();
         self.barrier.wait();
         Ok(received)
     }
@@ -95,7 +105,14 @@ fn in_threads<R: Send>(count: usize, process: impl Fn(usize, Options) -> R + Syn
     let run = |rank| {
         let mailboxes = mailboxes.clone();
         let barrier = barrier.clone();
-        process(rank, small_chips().transport(Arc::new(Thread { rank, mailboxes, barrier })))
+        process(
+            rank,
+            small_chips().transport(Arc::new(Thread {
+                rank,
+                mailboxes,
+                barrier,
+            })),
+        )
     };
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..count).map(|rank| scope.spawn(move || run(rank))).collect();
@@ -132,17 +149,32 @@ fn a_refusal_in_one_process_reaches_all_and_changes_nothing() {
             let is_unchanged = values(&trainer.weights) == before;
             (trainer.step(0).is_ok() && is_unchanged).then_some(error)
         });
-        assert!(matches!(errors[..], [Some(Error::Process { rank: 1, .. }), Some(Error::Op { .. })]), "{errors:?}");
-        errors.into_iter().flatten().for_each(|error| assert_mentions(error, &[cause]));
+        assert!(
+            matches!(
+                errors[..],
+                [Some(Error::Process { rank: 1, .. }), Some(Error::Op { .. })]
+            ),
+            "{errors:?}"
+        );
+        errors
+            .into_iter()
+            .flatten()
+            .for_each(|error| assert_mentions(error, &[cause]));
     }
 }
 
 #[test]
 fn processes_must_start_from_the_same_weights_and_share_the_replicas_equally() {
-    let unequal = in_threads(2, |rank, options| Trainer::new(options, rank as u64).step(0).unwrap_err());
-    unequal.into_iter().for_each(|error| assert_mentions(error, &["process 1", "linear.weight"]));
+    let unequal = in_threads(2, |rank, options| {
+        Trainer::new(options, rank as u64).step(0).unwrap_err()
+    });
+    unequal
+        .into_iter()
+        .for_each(|error| assert_mentions(error, &["process 1", "linear.weight"]));
     let uneven = in_threads(3, |_, options| options.replicas(REPLICAS).parts().unwrap_err());
-    uneven.into_iter().for_each(|error| assert_mentions(error, &["replicas is 4", "processes, 3"]));
+    uneven
+        .into_iter()
+        .for_each(|error| assert_mentions(error, &["replicas is 4", "processes, 3"]));
 }
 
 #[cfg(feature = "mpi")]
@@ -177,7 +209,9 @@ mod mpirun {
         fn all_to_all(&self, messages: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, TransportError> {
             let received = self.mpi.all_to_all(messages);
             if self.is_doomed.load(Ordering::Relaxed) {
-                Command::new("sh").args(["-c", &format!("kill -KILL {}", std::process::id())]).status()?;
+                Command::new("sh")
+                    .args(["-c", &format!("kill -KILL {}", std::process::id())])
+                    .status()?;
             }
             received
         }
@@ -186,7 +220,9 @@ mod mpirun {
     #[test]
     #[ignore = "the other tests start it through mpirun"]
     fn process() -> Result<(), Box<dyn std::error::Error>> {
-        let Ok(folder) = std::env::var(FOLDER) else { return Ok(()) };
+        let Ok(folder) = std::env::var(FOLDER) else {
+            return Ok(());
+        };
         let checkpoint = Path::new(&folder).join("checkpoint");
         let mortal = Arc::new(Mortal {
             mpi: Mpi::initialize()?,
@@ -211,7 +247,10 @@ mod mpirun {
                 trainer.model.save_checkpoint(&checkpoint)?;
             }
         }
-        Ok(std::fs::write(format!("{folder}/cycles{}", mortal.rank()), format!("{cycles:?}"))?)
+        Ok(std::fs::write(
+            format!("{folder}/cycles{}", mortal.rank()),
+            format!("{cycles:?}"),
+        )?)
     }
 
     fn mpirun(processes: usize, folder: &Path, mishap: &str) -> Output {
@@ -225,9 +264,17 @@ mod mpirun {
             ("MPIEXEC_TIMEOUT", "120"),
         ];
         let mut command = Command::new("mpirun");
-        command.args(["-n", &processes.to_string()]).arg(std::env::current_exe().unwrap());
+        command
+            .args(["-n", &processes.to_string()])
+            .arg(std::env::current_exe().unwrap());
         command.args(["--exact", "hosts::mpirun::process", "--ignored", "--nocapture"]);
-        command.envs(open_mpi).env("TMPDIR", folder).env(FOLDER, folder).env(MISHAP, mishap).output().unwrap()
+        command
+            .envs(open_mpi)
+            .env("TMPDIR", folder)
+            .env(FOLDER, folder)
+            .env(MISHAP, mishap)
+            .output()
+            .unwrap()
     }
 
     #[test]
@@ -253,7 +300,10 @@ mod mpirun {
             assert!(!job.status.success());
             assert_mentions(String::from_utf8_lossy(&[job.stdout, job.stderr].concat()), &[cause]);
             assert!(mpirun(4, folder.path(), "none").status.success());
-            assert_eq!(tensors_in(&folder.path().join("checkpoint")), in_one_process(folder.path()).1);
+            assert_eq!(
+                tensors_in(&folder.path().join("checkpoint")),
+                in_one_process(folder.path()).1
+            );
         }
     }
 }

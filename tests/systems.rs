@@ -53,7 +53,11 @@ fn link_cycles(readers: &[usize]) -> u64 {
     let mut program = Program::new(target);
     let source = program.input("source", DType::I32, WORDS);
     program.map(source, Mapping::new([(0, WORDS)]));
-    let copies = program.mapped("copies", DType::I32, Mapping::new(readers.iter().map(|&tile| (tile, WORDS))));
+    let copies = program.mapped(
+        "copies",
+        DType::I32,
+        Mapping::new(readers.iter().map(|&tile| (tile, WORDS))),
+    );
     let shards = program.shards(copies);
     let mut step = program.compute_set("read", readers);
     step.fetch(Route::spans(source, readers.iter().map(|_| 0..WORDS)), shards);
@@ -137,7 +141,11 @@ fn a_pipeline_trades_memory_for_time_and_shows_its_bubbles() {
     // Twenty micro-batches take 24 ticks, in none of which a chip does more than one micro-batch's work.
     let busiest = busy(&pipelined).into_iter().max().unwrap();
     let cycles = pipelined.cycles().unwrap();
-    assert!((busiest + 1..=busiest * 24 / 20).contains(&cycles), "{:?}", pipelined.system);
+    assert!(
+        (busiest + 1..=busiest * 24 / 20).contains(&cycles),
+        "{:?}",
+        pipelined.system
+    );
     assert!(3 * cycles < 2 * sharded.cycles().unwrap(), "{:?}", pipelined.system);
 
     let least_idle = |profile: zellige::profile::Profile| {
@@ -145,7 +153,10 @@ fn a_pipeline_trades_memory_for_time_and_shows_its_bubbles() {
         stages.map(|stage| 100 * stage.idle / stage.cycles()).min()
     };
     let stashed = pipelined.peak_tile_bytes_by_chip()[0] - sharded.peak_tile_bytes_by_chip()[0];
-    assert!(stashed >= 4 * MICRO_BATCH * WIDTH * size_of::<f32>() / TILES, "{stashed}");
+    assert!(
+        stashed >= 4 * MICRO_BATCH * WIDTH * size_of::<f32>() / TILES,
+        "{stashed}"
+    );
     assert!(least_idle(pipelined) < least_idle(profile(Execution::Pipelined, 5)));
 }
 
@@ -162,7 +173,10 @@ fn an_index_is_used_on_each_chip_that_needs_it() {
     let mut model = inference_model(two_hops).with_options(small_chips().device_iterations(4));
     model.check([&x, &index]).unwrap();
     let stages = model.profile([&x, &index]).unwrap().system.stages;
-    let placed: Vec<_> = stages.iter().map(|stage| (&stage.name[..], stage.chip, stage.busy > 0)).collect();
+    let placed: Vec<_> = stages
+        .iter()
+        .map(|stage| (&stage.name[..], stage.chip, stage.busy > 0))
+        .collect();
     assert_eq!(placed, [("start", 0, true), ("second", 1, true)]);
 }
 
@@ -171,7 +185,11 @@ fn a_system_that_cannot_run_a_model_says_why() {
     let refusal = |chips, options: Options| layers(chips, options).0.call(&batch(20)[..]).unwrap_err();
     let in_turn = || small_chips().execution(Execution::Sharded);
     let cases: [(&[usize], Options, &str); 7] = [
-        (&[0, 1, 2], small_chips().gradient_accumulation(4), "accumulation of at least 5, not 4"),
+        (
+            &[0, 1, 2],
+            small_chips().gradient_accumulation(4),
+            "accumulation of at least 5, not 4",
+        ),
         (&[0, 1, 2], small_chips(), "accumulation of at least 5, not 1"),
         (&[0, 1, 2], in_turn().chips(2), "\"c\" is on chip 2"),
         (&[0, usize::MAX], in_turn(), "from 1 to 1024"),
@@ -193,7 +211,10 @@ fn a_system_that_cannot_run_a_model_says_why() {
         model.call([&random(&[4], 1)]).unwrap_err()
     };
     assert_mentions(inference(&[("a", 0), ("b", 1)], 1), &["iterations of at least 2"]);
-    assert_mentions(inference(&[("a", 0), ("b", 1), ("a", 0)], 4), &["back from \"b\" to \"a\""]);
+    assert_mentions(
+        inference(&[("a", 0), ("b", 1), ("a", 0)], 4),
+        &["back from \"b\" to \"a\""],
+    );
 }
 
 #[test]
@@ -233,7 +254,10 @@ fn each_replica_returns_the_outputs_of_its_own_parts() {
     ];
     for (mode, expected) in cases {
         let options = small_chips().replicas(2).device_iterations(3).output_mode(mode);
-        let outputs = inference_model(|[x]| x.sum(..)).with_options(options).call([&x]).unwrap();
+        let outputs = inference_model(|[x]| x.sum(..))
+            .with_options(options)
+            .call([&x])
+            .unwrap();
         assert_eq!(outputs[0].to_vec::<f32>(), expected, "{mode:?}");
     }
 }

@@ -106,6 +106,27 @@ fn an_op_writes_its_outputs_and_gradients_and_reports_json() {
 }
 
 #[test]
+fn chips_share_a_model_and_replicas_share_its_rows() {
+    let folder = with_arrays(&[
+        ("src", Tensor::from([1f32, 2., 4., 8.])),
+        ("index", Tensor::from([0i64, 1, 1, 1])),
+    ]);
+    let cases: [(&str, u64, &[f64]); 3] = [
+        ("--chips 3", 3, &[1., 14.]),
+        ("--replicas 2", 2, &[1., 2., 0., 12.]),
+        ("--chips 2 --replicas 2", 4, &[1., 2., 0., 12.]),
+    ];
+    for (flags, chips, sums) in cases {
+        let line = format!("op scatter in.npz --set dim_size=2 -o out.npz --check --json --tiles 2 {flags}");
+        let report: Value = succeed(&folder, &line).parse().unwrap();
+        assert_eq!(report["chips"], chips);
+        assert_eq!(written(&folder.path().join("out.npz"))[0].1, sums);
+    }
+    let (status, text) = zellige(&folder, "op scatter in.npz --chips 64 --replicas 64");
+    assert!(status == 2 && text.contains("1024"), "{text}");
+}
+
+#[test]
 fn text_files_stand_in_for_inputs() {
     let folder = with_arrays(&[]);
     std::fs::write(folder.path().join("src.csv"), "\u{feff}value\r\n1\r\n2\r\n").unwrap();

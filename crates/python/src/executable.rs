@@ -141,7 +141,11 @@ impl Executable {
     /// Whether this is what compiling `graph` would give.
     fn serves(&self, graph: &Graph) -> bool {
         let is_same = |(a, b): (&zellige::Graph, &zellige::Graph)| {
-            a.inputs == b.inputs && a.outputs == b.outputs && a.nodes == b.nodes && blocks(a).eq(blocks(b)) && are_alike(&a.states, &b.states)
+            a.inputs == b.inputs
+                && a.outputs == b.outputs
+                && a.nodes == b.nodes
+                && blocks(a).eq(blocks(b))
+                && are_alike(&a.states, &b.states)
         };
         self.graph.results == graph.results
             && are_alike(&self.graph.parameters, &graph.parameters)

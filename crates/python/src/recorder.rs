@@ -127,9 +127,31 @@ impl Recorder {
     }
 
     /// Puts what is recorded from now on down to this op, module path and line, in a block with this name and chip.
-    fn locate(&mut self, op: &str, label: String, file: &str, line: u32, backward: bool, block: Option<(String, usize)>) {
-        let block = block.map(|(name, chip)| Block { name: name.into(), chip });
-        self.origin = Origin { backward, block, ..Origin::new(op, label, Source { file: file.into(), line }) };
+    fn locate(
+        &mut self,
+        op: &str,
+        label: String,
+        file: &str,
+        line: u32,
+        backward: bool,
+        block: Option<(String, usize)>,
+    ) {
+        let block = block.map(|(name, chip)| Block {
+            name: name.into(),
+            chip,
+        });
+        self.origin = Origin {
+            backward,
+            block,
+            ..Origin::new(
+                op,
+                label,
+                Source {
+                    file: file.into(),
+                    line,
+                },
+            )
+        };
     }
 
     fn input(&mut self, tensor: &Bound<'_, PyAny>) -> PyResult<Slot> {

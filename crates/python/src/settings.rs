@@ -64,10 +64,18 @@ impl Choices {
             false => self.loss_scale.map_or(LossScaling::Off, LossScaling::Fixed),
         };
         let options = self.chips.into_iter().fold(Options::new(), Options::chips);
-        let options = self.processes.take().into_iter().fold(options, |options, processes| options.transport(Arc::new(processes)));
+        let options = self
+            .processes
+            .take()
+            .into_iter()
+            .fold(options, |options, processes| options.transport(Arc::new(processes)));
         Ok(options
             .replicas(self.replicas)
-            .execution(if self.is_sharded { Execution::Sharded } else { Execution::Pipelined })
+            .execution(if self.is_sharded {
+                Execution::Sharded
+            } else {
+                Execution::Pipelined
+            })
             .target(self.target()?)
             .plan(plan)
             .executor(if self.checked {
@@ -105,6 +113,10 @@ impl Settings {
         const BYTES_IN_A_GB: f64 = 1e9;
         let options = choices.options()?;
         let host_bytes_per_second = options.system().chip.host_gb_per_second * BYTES_IN_A_GB;
-        Ok(Self { step: TrainingStep::new(&options), options, host_bytes_per_second })
+        Ok(Self {
+            step: TrainingStep::new(&options),
+            options,
+            host_bytes_per_second,
+        })
     }
 }

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import torch
-from support import Net, small
 from torch import distributed
 
 import zellige
+from support import Net, small
 
 STEPS = 3
 FATAL_STEP = 2

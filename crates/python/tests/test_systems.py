@@ -7,12 +7,12 @@ import pickle
 import subprocess
 import sys
 
-import job
 import pytest
 import torch
-from support import Net, close, eager_step, small
 
+import job
 import zellige
+from support import Net, close, eager_step, small
 
 
 def trained_like_eager(module, options, parts):
@@ -85,7 +85,9 @@ def test_what_cannot_run_is_refused():
     refusals = {
         "accumulation of at least 3": lambda: zellige.trainingModel(Net(in_blocks), accumulating(2))(x),
         "iterations of at least 2": lambda: zellige.inferenceModel(Net(in_blocks), small())(x),
-        "'b' is in none": lambda: zellige.trainingModel(Net(in_blocks), accumulating(1, zellige.ShardedExecution("a")))(x),
+        "'b' is in none": lambda: zellige.trainingModel(Net(in_blocks), accumulating(1, zellige.ShardedExecution("a")))(
+            x
+        ),
         "ipu_id is -1": lambda: zellige.Block(ipu_id=-1),
         "takes a module": lambda: zellige.BeginBlock(torch.tanh),
         "must be a PipelinedExecution": lambda: small().setExecutionStrategy("sharded"),
@@ -99,7 +101,9 @@ def torchrun(processes, folder, *arguments):
     folder.mkdir(exist_ok=True)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command = [*launcher, f"--nproc-per-node={processes}", job.__file__, str(folder), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    return subprocess.run(
+        command, check=False, capture_output=True, text=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    )
 
 
 def assert_same_checkpoint(*folders):

@@ -48,7 +48,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             calls = BatchSampler(kwargs.pop("sampler", None) or order, batch_size * choices.all_parts, drop_last=True)
             super().__init__(dataset, batch_sampler=choices.own_shares(calls), num_workers=num_workers, **kwargs)
             return
-        super().__init__(dataset, self.combinedBatchSize, shuffle, num_workers=num_workers, drop_last=drop_last, **kwargs)
+        super().__init__(
+            dataset, self.combinedBatchSize, shuffle, num_workers=num_workers, drop_last=drop_last, **kwargs
+        )
 
     def terminate(self) -> None:
         """Does nothing: torch ends its workers itself."""
