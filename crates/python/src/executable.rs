@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use zellige::graph::{Check, Op};
+use zellige::graph::{Block, Check, Op};
 use zellige::{Parameter, Tensor, Traced};
 use zellige_aten::ScalarType;
 
@@ -27,12 +27,13 @@ pub struct Graph {
 
 impl Graph {
     fn sections(&self) -> impl Iterator<Item = &zellige::Graph> {
-        std::iter::once(&self.traced.graph).chain(&self.traced.update)
+        self.traced.sections().into_iter()
     }
 
-    /// The positions of the parameters that a call changes.
-    fn assigned(&self) -> Vec<usize> {
-        let assigned: HashSet<&Parameter> = self.sections().flat_map(|graph| graph.assigned()).collect();
+    /// The positions of the parameters that a call changes. Compiling may add the seed to those that were recorded.
+    fn assigned(&self, program: &zellige::Program) -> Vec<usize> {
+        let sections = self.sections().chain([&program.traced().graph]);
+        let assigned: HashSet<&Parameter> = sections.flat_map(|graph| graph.assigned()).collect();
         (0..self.parameters.len())
             .filter(|&position| assigned.contains(&self.parameters[position]))
             .collect()
@@ -43,6 +44,10 @@ fn is_guard(op: &Op) -> bool {
     matches!(op, Op::Check(Check::True, _))
 }
 
+fn blocks(graph: &zellige::Graph) -> impl Iterator<Item = &Option<Block>> {
+    graph.origins.iter().map(|origin| &origin.block)
+}
+
 fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
     a.iter()
         .map(|state| (state.name(), state.ty()))
@@ -51,13 +56,7 @@ fn are_alike(a: &[Parameter], b: &[Parameter]) -> bool {
 
 #[pymethods]
 impl Graph {
-    /// Whether the device checks something that the capture assumed.
-    #[getter]
-    fn is_guarded(&self) -> bool {
-        self.traced.graph.nodes.iter().any(|node| is_guard(&node.op))
-    }
-
-    /// The graph with no such checks.
+    /// The graph without the checks of what the capture assumed.
     fn unguarded(&self) -> Self {
         let mut graph = self.clone();
         for node in graph.traced.graph.nodes.iter_mut().filter(|node| is_guard(&node.op)) {
@@ -127,7 +126,7 @@ impl Executable {
         program.interrupt_when(poll);
         Ok(Self {
             graph: graph.clone(),
-            assigned: graph.assigned(),
+            assigned: graph.assigned(&program),
             host_bytes_per_second: settings.host_bytes_per_second,
             device: Mutex::new(Device {
                 program,
@@ -140,7 +139,11 @@ impl Executable {
     /// Whether this is what compiling `graph` would give.
     fn serves(&self, graph: &Graph) -> bool {
         let is_same = |(a, b): (&zellige::Graph, &zellige::Graph)| {
-            a.inputs == b.inputs && a.outputs == b.outputs && a.nodes == b.nodes && are_alike(&a.states, &b.states)
+            a.inputs == b.inputs
+                && a.outputs == b.outputs
+                && a.nodes == b.nodes
+                && blocks(a).eq(blocks(b))
+                && are_alike(&a.states, &b.states)
         };
         self.graph.results == graph.results
             && are_alike(&self.graph.parameters, &graph.parameters)

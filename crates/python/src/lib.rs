@@ -13,6 +13,7 @@ mod recorder;
 mod reports;
 mod settings;
 mod torch;
+mod transport;
 mod update;
 mod watch;
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,9 +16,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._errors import refusal
 from .._native import Error, Recorder, Settings, Slot
 from .._options import Choices
+from .._strategies import Blocks
 from .bounded import QUERIES, SYMBOLIC, Bounded, eager
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, functional, schema_of
+from .stable import STABLE
 from .tensors import Tensors, is_dense, storage_of
 from .traps import Trap
 
@@ -92,6 +95,7 @@ class Capture(Run):
     def __init__(self, model: object, choices: Choices, settings: Settings, seed: torch.Tensor) -> None:
         super().__init__(model, seed)
         self.choices = choices
+        self.origins.blocks = Blocks(choices.strategy)
         # Otherwise each size that depends on data is guarded at once.
         self.bounds_sizes = True
         self.recorder = Recorder(settings)
@@ -102,6 +106,8 @@ class Capture(Run):
         self.missing: dict[str, Origin] = {}
         # Storages from `empty` that no op has written yet.
         self.blank: set[int] = set()
+        # Storages that a write must not reach. One that does makes the capture start again with exact sizes.
+        self.frozen: set[int] = set()
         self._origin = self.origins.current()
         self._open: list[Any] = []
         self.locate("input")
@@ -150,7 +156,8 @@ class Capture(Run):
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         if schema.is_primitive:
             arguments = schema.by_name(args, kwargs)
-            return self.primitive(schema.name, arguments, lambda: op(*eager(args), **eager(kwargs)), schema.is_view)
+            compute = partial(STABLE.get(op, op), *eager(args), **eager(kwargs))
+            return self.primitive(schema.name, arguments, compute, schema.is_view)
         if schema.writes_self and (plain := functional(op)):
             return self._in_place(op, plain, schema, args, kwargs)
         borrowed = op.impl_aten if op.namespace == "prims" else decomposition_table.get(op)
@@ -249,6 +256,8 @@ class Capture(Run):
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         with _disable_current_modes():
+            if storage_of(eager(target)) in self.frozen:
+                raise Error("a range of rows with bounds that depend on data is written to")
             slots = self.tensors.slot(target), self.slot(source)
             self.tensors.before_write(slots[0])
             self.blank.discard(storage_of(eager(target)))

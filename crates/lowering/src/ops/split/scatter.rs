@@ -78,7 +78,11 @@ pub fn scatter(builder: &mut Builder<'_>, src: Formula, keys: StoredKeys, rows: 
 impl Scatter {
     /// The keys may be left out if it is only asked for its cost.
     pub fn planner(self, builder: &Builder<'_>) -> Planner<'static, Self> {
-        let strategies = Lookups::choices(&self.src).iter().copied().map(ThreeWaySplit);
+        // A fold takes only static exchanges.
+        let choices = Lookups::choices(&self.src)
+            .iter()
+            .filter(|&&lookups| lookups != Lookups::Indexed);
+        let strategies = choices.copied().map(ThreeWaySplit);
         Planner::new(self).weigh(builder, strategies)
     }
 
@@ -182,7 +186,7 @@ impl Strategy<Scatter> for ThreeWaySplit {
         let Self(lookups) = *self;
         let [keys, rows, columns, _] = grid.lanes;
         builder.note_plan(format!(
-            "static scatter: split {keys} ways by keys, {rows} by rows, {columns} by columns and {} by time",
+            "static scatter: split into {keys} by keys, {rows} by rows, {columns} by columns and {} by time",
             grid.supersteps()
         ));
         resolve_lookups(builder, &mut job.src.formula, lookups);

@@ -10,6 +10,7 @@ mod crew;
 mod forward;
 mod groups;
 mod schedule;
+mod sort;
 mod transfer;
 mod work;
 
@@ -24,7 +25,7 @@ use super::tile::guarded;
 use super::{Hooks, Host, Run, Taps, check_rising};
 use crate::set::{MAX_PORTS, Port};
 use crate::shortcut::Effect;
-use crate::{Error, Placed, Program, Result, Var};
+use crate::{Dealt, Error, Placed, Program, Result, Var};
 use calls::{Calls, WORTH_SHARING, host_nanoseconds};
 use crew::Crew;
 use forward::Forward;
@@ -482,7 +483,7 @@ impl Runner<'_> {
                     sorted,
                     positions,
                 } => {
-                    compose::sort(
+                    sort::sort(
                         crew,
                         &array(keys).elements()[stretch.clone()],
                         array(sorted),
@@ -501,7 +502,7 @@ impl Runner<'_> {
                         dealt: to,
                         home: from,
                         offset,
-                        positions,
+                        positions: Some(positions),
                     };
                     compose::move_rows::<false>(crew, &forward, [to.var, from, positions].map(array));
                 }
@@ -510,7 +511,7 @@ impl Runner<'_> {
                         dealt: from,
                         home: to,
                         offset: 0,
-                        positions,
+                        positions: Some(positions),
                     };
                     compose::move_rows::<true>(crew, &forward, [from.var, to, positions].map(array));
                 }
@@ -529,9 +530,14 @@ impl Runner<'_> {
                     filler,
                     to,
                 } => {
+                    let columns = if self.forwards.contains_key(&from.var) {
+                        from.width
+                    } else {
+                        from.columns
+                    };
                     compose::deliver(
                         crew,
-                        &from,
+                        &Dealt { columns, ..from },
                         array(from.var).elements(),
                         array(destinations).elements(),
                         filler,
