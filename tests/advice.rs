@@ -1,8 +1,9 @@
 //! Each remedy is applied as its line says, and must give what it promised.
 
-use zellige::LossScaling;
+use zellige::machine::Execution;
 use zellige::prelude::*;
 use zellige::profile::{Profile, Remedy};
+use zellige::{LossScaling, begin_block};
 
 use crate::graphs::{Network, Sizes, tiles};
 use crate::support::random;
@@ -41,6 +42,7 @@ impl Setup {
             "options.device_iterations" => self.options = options.device_iterations(number()),
             "options.gradient_accumulation" => self.options = options.gradient_accumulation(number()),
             "options.target(target.with_tiles" => self.options = options.target(Target::default().with_tiles(number())),
+            "options.execution" => self.options = options.execution(Execution::Pipelined),
             "options.chips" => self.options = options.chips(number()),
             _ => panic!("{line} is not known"),
         }
@@ -167,6 +169,36 @@ fn tiny_micro_batches_are_advised_to_grow() {
             .rejected
             .contains(&"Use a micro-batch of 4".into())
     );
+}
+
+#[test]
+fn stages_that_run_in_turn_are_advised_to_overlap() {
+    let program = |setup: &Setup| {
+        let weights = Weights::seeded(0).with_dtype(setup.dtype);
+        let [first, last] = ["first", "last"].map(|name| nn::Mlp::new(&weights, name, &[64, 64, 64]));
+        let model = inference_model(move |[x]| {
+            begin_block("first", 0);
+            let hidden = first.forward(x);
+            begin_block("last", 1);
+            last.forward(hidden)
+        });
+        (
+            model.with_options(setup.options.clone()),
+            vec![random(&[512, 64], 1).cast(setup.dtype)],
+        )
+    };
+    let in_turn = tiles(4).device_iterations(8).execution(Execution::Sharded);
+    assert_offers(&followed(&Setup::new(in_turn), &program).0, &["Pipeline"]);
+}
+
+#[test]
+fn half_partial_sums_are_tried_for_products_of_halves() {
+    let setup = Setup {
+        dtype: DType::F16,
+        ..Setup::new(Options::new())
+    };
+    let profile = followed(&setup, &perceptron(4096, true)).0;
+    assert!(profile.to_string().contains("Keep partial sums in f16"), "{profile}");
 }
 
 #[test]
