@@ -4,10 +4,10 @@ import copy
 
 import pytest
 import torch
-from support import close
 from torch.nn import functional as F
 
 import zellige
+from support import close
 
 
 class Graph(torch.nn.Module):
@@ -51,7 +51,7 @@ def follow(module, options, batch):
     assert model.compilations == profile.fits
     for remedy in profile.advice:
         names = {"model": copy.deepcopy(module), "options": options.clone(), "torch": torch, "zellige": zellige}
-        exec(remedy.line, names)
+        exec(remedy.line, names)  # noqa: S102
         changed = trained(names["model"], names["options"])
         changed(*(x.half() if "half()" in remedy.line and x.is_floating_point() else x for x in batch))
         assert changed.stats.cycles == pytest.approx(remedy.after.cycles, rel=0.05), remedy

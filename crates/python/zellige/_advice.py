@@ -62,7 +62,7 @@ class Subject:
         try:
             job, given = changed()
             return Trial.of(job, self._capture(job, given))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             _native.log(f"a remedy does not suit the model: {error!r}")
             return None
 
