@@ -12,9 +12,11 @@ pages! {
     readme "../README.md"
     coming_from "../docs/coming-from.md"
     debugging "../docs/debugging.md"
+    fitting "../docs/fitting.md"
     models "../docs/models.md"
     numerics "../docs/numerics.md"
     profiling "../docs/profiling.md"
+    systems "../docs/systems.md"
     training "../docs/training.md"
     vertices "../docs/vertices.md"
 }

@@ -1,14 +1,18 @@
 //! The product through its public API. One binary links faster than many.
 
+mod advice;
 mod checkpoints;
 mod cycles;
 mod debugging;
 mod edge_cases;
 mod edge_softmax;
+mod fitting;
 mod fps;
 mod functions;
 mod gradients;
+mod graphs;
 mod harness;
+mod hosts;
 mod layers;
 mod log_softmax;
 mod masks;
@@ -24,4 +28,5 @@ mod scatter;
 mod softmax;
 mod state_dict;
 mod support;
+mod systems;
 mod training;

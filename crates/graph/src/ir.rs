@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zellige_data::{Binary, DType, Layout, Numerics, Reduction, Source, Unary};
 
 use crate::ops::Custom;
-use crate::{Guard, Parameter, Tensor};
+use crate::{Block, Guard, Parameter, Tensor};
 
 /// An element type and a shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -199,6 +199,14 @@ pub enum Op {
 }
 
 impl Op {
+    /// Whether it only rearranges its input.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape | Self::Detach | Self::Permute(_) | Self::Expand | Self::Slice(..)
+        )
+    }
+
     /// For an op that only rearranges its input, where its elements lie, given where the input's do.
     pub fn view(&self, input: &Layout, shape: &[usize]) -> Option<Layout> {
         match self {
@@ -222,6 +230,8 @@ pub struct Origin {
     pub source: Source,
     /// The node belongs to the call's gradient.
     pub backward: bool,
+    /// The block that the call was made in.
+    pub block: Option<Block>,
 }
 
 impl Origin {
@@ -232,6 +242,7 @@ impl Origin {
             label: label.into(),
             source,
             backward: false,
+            block: None,
         }
     }
 }
@@ -249,6 +260,17 @@ pub struct Node {
     pub ty: Type,
     /// An index into [`Graph::origins`].
     pub origin: usize,
+}
+
+impl Node {
+    /// The index of an op that has one, and its segments.
+    pub fn index(&self) -> Option<(NodeId, Grouping)> {
+        let (Op::Gather(by) | Op::Reduce(_, by) | Op::Arg(_, by) | Op::Softmax(by) | Op::LogSoftmax(by)) = self.op
+        else {
+            return None;
+        };
+        Some((*self.inputs.get(1)?, by))
+    }
 }
 
 /// What an output of a graph is for.

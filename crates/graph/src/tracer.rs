@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use zellige_data::{MAX_ELEMENTS, Source};
 
 use crate::constants::Constants;
-use crate::{Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value};
+use crate::{
+    Block, Error, Graph, Node, NodeId, Op, Origin, Parameter, Result, Role, Tensor, TraceOptions, Type, Value,
+};
 
 struct Scope {
     name: String,
@@ -31,12 +33,16 @@ pub(crate) struct Tracer {
     pub overwritten: HashMap<NodeId, NodeId>,
     pub names: HashMap<String, NodeId>,
     pub parameters: HashMap<Parameter, NodeId>,
+    /// For some parameters, another that the model gets in its place.
+    pub stand_ins: HashMap<Parameter, Parameter>,
     /// The first parameter with each name.
     pub parameter_names: HashMap<String, NodeId>,
     pub constants: Constants,
     /// The node that was last asked about, and the nodes that its gradient reaches.
     pub gradient_reach: Option<(NodeId, Vec<bool>)>,
     pub random_streams: u64,
+    /// The block that new calls are in.
+    pub block: Option<Block>,
     /// The position of each role in the graph's outputs.
     roles: HashMap<Role, usize>,
     scopes: Vec<Scope>,
@@ -57,10 +63,12 @@ impl Tracer {
             overwritten: HashMap::new(),
             names: HashMap::new(),
             parameters: HashMap::new(),
+            stand_ins: HashMap::new(),
             parameter_names: HashMap::new(),
             constants: Constants::default(),
             gradient_reach: None,
             random_streams: 0,
+            block: None,
             roles,
             scopes: Vec::new(),
         };
@@ -98,7 +106,10 @@ impl Tracer {
         let names: Vec<&str> = self.scopes.iter().map(|scope| &scope.name[..]).collect();
         // A layer's ops are put down to the line that called the layer, unless they are in that same file.
         let layer = self.scopes.first().filter(|scope| scope.source.file != source.file);
-        Origin::new(op, names.join("/"), layer.map_or(source, |scope| scope.source.clone()))
+        Origin {
+            block: self.block.clone(),
+            ..Origin::new(op, names.join("/"), layer.map_or(source, |scope| scope.source.clone()))
+        }
     }
 }
 

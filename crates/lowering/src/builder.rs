@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use zellige_data::{Audited, Buffer, DType, Numerics};
-use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Program, Route, Var, cells_in};
+use zellige_machine::{ComputeSet, Follow, Grid, Mapping, Pattern, Phase, Program, Route, Var, cells_in};
 
 use crate::formula::{Operand, Owner};
 use crate::placement::{self, Placer};
-use crate::planning::Chip;
 use crate::planning::exchange::{self, Holders, Picking, Transfer};
+use crate::planning::{Chip, Cost, Estimates};
 
 pub struct Builder<'a> {
     chip: Chip<'a>,
@@ -23,6 +23,9 @@ pub struct Builder<'a> {
     stored: Vec<(Owner, Var)>,
     /// Lookups that were carried out, for their later users.
     gathered: HashMap<Operand, Var>,
+    estimates: Estimates,
+    /// For a variable on another chip, its copies on those that read it.
+    received: HashMap<Var, Vec<Var>>,
 }
 
 /// A grid with its tiles.
@@ -48,15 +51,17 @@ impl Site {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(chip: Chip<'a>) -> Self {
+    pub fn new(chip: Chip<'a>, program: Program) -> Self {
         Self {
-            program: Program::new(chip.target.clone()),
+            program,
             placer: Placer::new(chip.target),
             chip,
             numerics: Numerics::default(),
             owner: None,
             stored: Vec::new(),
             gathered: HashMap::new(),
+            estimates: Estimates::default(),
+            received: HashMap::new(),
         }
     }
 
@@ -73,13 +78,52 @@ impl<'a> Builder<'a> {
         &mut self.program
     }
 
-    pub fn finish(self) -> Program {
-        self.program
+    pub fn finish(self) -> (Program, Estimates) {
+        (self.program, self.estimates)
+    }
+
+    /// Emits a job's steps, and notes what the planner expects of them.
+    pub fn expecting<R>(&mut self, cost: Cost, emit: impl FnOnce(&mut Self) -> R) -> R {
+        let first = self.program.steps().len();
+        let result = emit(self);
+        self.estimates.note(first..self.program.steps().len(), cost);
+        result
     }
 
     pub fn start_graph(&mut self, numerics: Numerics) {
         self.numerics = numerics;
         self.gathered.clear();
+        self.received.clear();
+    }
+
+    /// Puts the next steps and variables on a stage's chip.
+    pub fn enter(&mut self, phase: Phase) {
+        self.placer.move_to(self.program.stages()[phase.stage].chip);
+        self.program.enter(phase);
+    }
+
+    /// The variable, or if it is on another stage's chip, a copy that crosses the links once.
+    pub fn on_this_chip(&mut self, var: Var) -> Var {
+        let is_here = |&var: &Var| self.program.mapping(var).is_none_or(|mapping| self.placer.has(mapping));
+        let copies = self.received.get(&var).into_iter().flatten().copied();
+        if let Some(near) = std::iter::once(var).chain(copies).find(is_here) {
+            return near;
+        }
+        let mapping = self
+            .program
+            .mapping(var)
+            .expect("a variable on another chip has a mapping");
+        let mapping = self.placer.moved_here(mapping);
+        let name = format!("an operand of {} from another chip", self.name());
+        let copy = self.program.mapped(&name, var.dtype(), mapping.clone());
+        let mut step = self.step_on("receive", mapping.tiles());
+        step.fetch(
+            Route::spans(var, mapping.shards()),
+            Route::spans(copy, mapping.shards()),
+        );
+        step.exchange();
+        self.received.entry(var).or_default().push(copy);
+        copy
     }
 
     /// Attributes the next steps and variables to a node, and returns the one that they had.
@@ -110,9 +154,12 @@ impl<'a> Builder<'a> {
     }
 
     pub fn keep_gathered(&mut self, lookup: Operand, var: Var) {
-        if self.chip.is_roomy {
-            self.gathered.insert(lookup, var);
-        }
+        self.gathered.insert(lookup, var);
+    }
+
+    /// For a gather that the graph repeats, so as not to keep the first one's rows.
+    pub fn forget_gathered(&mut self, lookup: &Operand) {
+        self.gathered.remove(lookup);
     }
 
     /// Has the trap for NaN and infinity look at a result.
@@ -165,11 +212,13 @@ impl<'a> Builder<'a> {
     pub fn reading(&self, var: Var, pattern: Pattern) -> Transfer {
         let mut transfer = self.writing(var.dtype(), var.elements(), pattern);
         if let Some(mapping) = self.program.mapping(var) {
-            let even = mapping.shard_size().map(|size| (mapping.shared_tiles(), size));
+            let size = mapping.shard_size().filter(|_| self.placer.has(mapping));
+            let even = size.map(|size| (mapping.shared_tiles(), size));
             transfer.holders = Holders {
                 count: mapping.tiles().len().max(1),
                 even,
                 is_free: false,
+                most_each: usize::MAX,
             };
         }
         transfer
@@ -182,6 +231,7 @@ impl<'a> Builder<'a> {
             count,
             even: None,
             is_free: true,
+            most_each: placement::most_on_a_tile(&self.chip, elements * dtype.size()) / dtype.size(),
         };
         Transfer {
             pattern,

@@ -1,7 +1,7 @@
 //! zellige's errors as Python's exceptions.
 
 use pyo3::exceptions::PyRuntimeError;
-use pyo3::{PyErr, create_exception};
+use pyo3::{create_exception, prelude::*};
 use zellige::OpError;
 
 create_exception!(zellige, Error, PyRuntimeError, "The base of every refusal.");
@@ -36,7 +36,14 @@ pub fn raised(error: impl Into<zellige::Error>) -> PyErr {
             error: OpError::BadValue { .. },
             ..
         } => BadValue::new_err(message),
-        zellige::Error::OutOfMemory(_) => OutOfMemory::new_err(message),
+        zellige::Error::OutOfMemory(overflow) => Python::attach(|py| {
+            let refusal = OutOfMemory::new_err(message);
+            refusal
+                .value(py)
+                .setattr("needed_bytes", overflow.needed)
+                .err()
+                .unwrap_or(refusal)
+        }),
         _ => Error::new_err(message),
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use zellige_machine::{Mapping, Target, Var};
 
+use crate::planning::Chip;
+
 /// Less than this on a tile is not worth a message of its own. Graphcore's library has the same rule.
 pub const LEAST_SHARD_BYTES: usize = 128;
 /// Each step leaves its vertex state and its tables on its tiles for good. Once those could be this part of a tile,
@@ -12,10 +14,16 @@ pub const LEAST_SHARD_BYTES: usize = 128;
 const MOST_LEFT_BEHIND: usize = 16;
 /// About what one step leaves.
 const STEP_BYTES: usize = 96;
+/// A balanced tile may hold this part more than its share of a variable.
+const UNEVENNESS: usize = 16;
+/// And this part of a tile more, so that small variables need not be spread over the whole chip.
+const NEGLIGIBLE: usize = 512;
 
 /// Hands out tiles in turn, round the chip.
 pub struct Placer {
     tiles: usize,
+    /// The first tile of the chip, among those of the program.
+    first: usize,
     next: usize,
     /// For the first tile of some steps, how many have stayed there in a row.
     stayed: HashMap<usize, usize>,
@@ -27,11 +35,32 @@ impl Placer {
     pub fn new(target: &Target) -> Self {
         Self {
             tiles: target.tiles,
+            first: 0,
             next: 0,
             stayed: HashMap::new(),
             most_stayed: target.tile_bytes / MOST_LEFT_BEHIND / STEP_BYTES,
             whole_chip: (0..target.tiles).collect(),
         }
+    }
+
+    /// Hands out the tiles of another chip of the same size.
+    pub fn move_to(&mut self, chip: usize) {
+        if self.first != chip * self.tiles {
+            self.first = chip * self.tiles;
+            self.whole_chip = (self.first..self.first + self.tiles).collect();
+        }
+    }
+
+    /// Whether a mapping lies on the tiles that are handed out. None lies on them in part.
+    pub fn has(&self, mapping: &Mapping) -> bool {
+        let own = self.first..self.first + self.tiles;
+        mapping.tiles().first().is_none_or(|tile| own.contains(tile))
+    }
+
+    /// The same mapping on this chip.
+    pub fn moved_here(&self, mapping: &Mapping) -> Mapping {
+        let tiles = mapping.tiles().iter().map(|tile| self.first + tile % self.tiles);
+        mapping.clone().on(tiles.collect())
     }
 
     /// The next `count` tiles. Past the size of the chip they repeat.
@@ -46,7 +75,9 @@ impl Placer {
             self.next
         };
         self.next = (first + count) % self.tiles;
-        (first..first + count).map(|tile| tile % self.tiles).collect()
+        (first..first + count)
+            .map(|tile| self.first + tile % self.tiles)
+            .collect()
     }
 
     /// The tiles on which a step's operand lies, unless too many steps have stayed on them.
@@ -83,4 +114,13 @@ pub fn holders(tiles: usize, bytes: usize) -> usize {
 /// A variable that was written in several trips has several shards on a tile.
 pub fn are_distinct(tiles: &[usize]) -> bool {
     tiles.is_sorted_by(|a, b| a < b) || tiles.iter().collect::<HashSet<_>>().len() == tiles.len()
+}
+
+/// The most bytes of a new variable that one tile may hold. If memory is tight, that is little more than its share.
+pub fn most_on_a_tile(chip: &Chip<'_>, bytes: usize) -> usize {
+    if !chip.is_tight {
+        return usize::MAX;
+    }
+    let share = bytes.div_ceil(chip.tiles());
+    share + share / UNEVENNESS + chip.target.tile_bytes / NEGLIGIBLE
 }

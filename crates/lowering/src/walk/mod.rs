@@ -2,6 +2,7 @@
 
 mod nodes;
 mod readers;
+mod stages;
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -10,12 +11,13 @@ use zellige_graph::{Graph, Grouping, NodeId, Op, Origin, Parameter, Role};
 use zellige_machine::{OpInfo, Program, Var};
 
 pub use readers::Readers;
+use stages::{Phases, Stages};
 
 use crate::builder::Builder;
-use crate::formula::{Action, Formula, Owner, Random};
+use crate::formula::{Action, Formula, Operand, Owner, Random};
 use crate::ops::elementwise::{store, whole};
 use crate::ops::index::{Bounds, Index, to_keys};
-use crate::planning::Chip;
+use crate::planning::{Chip, Estimates};
 use crate::{Error, Stored};
 
 /// A formula is stored once it has this many terms, which bounds its operands and registers.
@@ -26,6 +28,19 @@ pub struct Lowered {
     pub states: Vec<Parameter>,
     /// For each graph and each of its nodes.
     pub stored: Vec<Vec<Option<Stored>>>,
+    pub estimates: Estimates,
+}
+
+impl Lowered {
+    /// A program that only stands for this many graphs.
+    pub fn unplanned(program: Program, graphs: usize) -> Self {
+        Self {
+            program,
+            states: Vec::new(),
+            stored: vec![Vec::new(); graphs],
+            estimates: Estimates::default(),
+        }
+    }
 }
 
 pub fn describe(origin: &Origin) -> OpInfo {
@@ -39,7 +54,16 @@ pub fn describe(origin: &Origin) -> OpInfo {
 }
 
 pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Result<Lowered, Error> {
-    let mut builder = Builder::new(chip);
+    let mut graphs = graphs.peekable();
+    let mut program = Program::new(chip.target.clone());
+    let mut stages = Stages::declare(graphs.peek().copied(), &mut program, chip.execution)?;
+    let one_chip = chip.target.one_chip();
+    let chip = if program.stages().is_empty() {
+        chip
+    } else {
+        chip.within(&one_chip)
+    };
+    let mut builder = Builder::new(chip, program);
     let mut residents: HashMap<Parameter, Var> = HashMap::new();
     let mut states = Vec::new();
     let mut stored = Vec::new();
@@ -57,14 +81,23 @@ pub fn lower<'g>(graphs: impl Iterator<Item = &'g Graph>, chip: Chip<'_>) -> Res
             })
         };
         let own_states = graph.states.iter().map(resident).collect();
-        stored.push(Walk::new(&mut builder, graph, own_states).run()?);
+        stored.push(Walk::new(&mut builder, graph, own_states, stages.phases(graph)).run()?);
     }
     states.iter().for_each(|state| builder.spread(residents[state], 1));
+    let (program, estimates) = builder.finish();
     Ok(Lowered {
-        program: builder.finish(),
+        program,
+        estimates,
         states,
         stored,
     })
+}
+
+/// Whether storing it could free memory.
+fn is_smaller_than_its_operands(formula: &Formula) -> bool {
+    let bytes = |operand: &Operand| operand.var.elements().min(operand.view.len()) * operand.var.dtype().size();
+    let held = formula.operands().filter(|operand| operand.lookup.is_none()).map(bytes);
+    2 * held.sum::<usize>() > 3 * formula.elements * formula.dtype().size()
 }
 
 /// What a node is, before anything has needed its elements.
@@ -85,15 +118,16 @@ struct Walk<'w, 'a> {
     values: Vec<Option<Value>>,
     inputs: Vec<Var>,
     states: Vec<Var>,
-
-    indices: HashMap<(NodeId, Grouping), Rc<Index>>,
+    phases: Phases,
+    /// For each stage, the indices that its chip has prepared.
+    indices: HashMap<(usize, NodeId, Grouping), Rc<Index>>,
     /// The results of each op that has several.
     siblings: HashMap<(Op, Vec<NodeId>), Vec<Formula>>,
     stored: Vec<Option<Stored>>,
 }
 
 impl<'w, 'a> Walk<'w, 'a> {
-    fn new(builder: &'w mut Builder<'a>, graph: &'w Graph, states: Vec<Var>) -> Self {
+    fn new(builder: &'w mut Builder<'a>, graph: &'w Graph, states: Vec<Var>, phases: Phases) -> Self {
         builder.start_graph(graph.numerics);
         let mut labels: Vec<String> = (0..graph.inputs.len())
             .map(|position| format!("input {position}"))
@@ -125,6 +159,7 @@ impl<'w, 'a> Walk<'w, 'a> {
 
             inputs,
             states,
+            phases,
             indices: HashMap::new(),
             siblings: HashMap::new(),
             stored: vec![None; graph.nodes.len()],
@@ -143,6 +178,7 @@ impl<'w, 'a> Walk<'w, 'a> {
                 op,
             };
             self.builder.work_for(Some(owner.clone()));
+            self.enter_phase_of(id);
             let mut value = self.node(id, node)?;
             if let Value::Formula(formula) = value {
                 value = Value::Formula(self.settle(formula, owner));
@@ -190,7 +226,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
-        let is_left_to_reader = fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
+        let hoards = chip.is_tight && self.readers.is_read_late(id) && is_smaller_than_its_operands(&formula);
+        let is_left_to_reader = fuses && !hoards && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
         if !is_free && !is_left_to_reader {
             formula = store(self.builder, formula).into();
         }
@@ -209,6 +246,11 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     fn formula(&mut self, id: NodeId) -> Formula {
+        let formula = self.formula_where_it_is(id);
+        self.brought_here(id, formula)
+    }
+
+    fn formula_where_it_is(&mut self, id: NodeId) -> Formula {
         match self.values[id.index()]
             .clone()
             .expect("a node is kept until its last use")
@@ -228,6 +270,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let mut updates = Vec::new();
         let mut is_taken = HashSet::new();
         for (role, id) in &self.graph.outputs {
+            self.enter_phase_of_output(role, *id);
             let value = self.formula(*id);
             let mut var = whole(self.builder, value);
             let home = if let &Role::State(state) = role {
@@ -246,12 +289,13 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
             self.builder.spread(var, 1);
             match home {
-                Some(home) => updates.push((home, var)),
+                Some(home) => updates.push((home, var, self.phases.current)),
                 None => self.builder.program().output(var),
             }
         }
-        for (home, value) in updates {
+        for (home, value, phase) in updates {
             let program = self.builder.program();
+            program.enter(phase);
             if let (None, Some(mapping)) = (program.mapping(home), program.mapping(value).cloned()) {
                 program.map(home, mapping);
             }

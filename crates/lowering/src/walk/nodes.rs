@@ -121,7 +121,9 @@ impl Walk<'_, '_> {
             Op::Check(rule, argument) => index::check(builder, next(), rule, argument, line(ty)),
             Op::Gather(by) => {
                 let keys = self.index(node.inputs[1], by).keys(self.builder);
-                rearrange::look_up(self.builder, next(), &keys, ty.shape[1])
+                let rows = rearrange::look_up(self.builder, next(), &keys, ty.shape[1]);
+                rows.operands().for_each(|lookup| self.builder.forget_gathered(lookup));
+                rows
             }
             Op::Reduce(reduction, _) if first_type.elements() == 0 => {
                 Formula::splat(ty.dtype, elements, reduction.empty_value())
@@ -195,7 +197,8 @@ impl Walk<'_, '_> {
     }
 
     fn index(&mut self, id: NodeId, by: Grouping) -> Rc<Index> {
-        if let Some(known) = self.indices.get(&(id, by)) {
+        let key = (self.phases.current.stage, id, by);
+        if let Some(known) = self.indices.get(&key) {
             return known.clone();
         }
         let source = match (&self.graph[id].op, &self.values[id.index()]) {
@@ -218,7 +221,7 @@ impl Walk<'_, '_> {
             },
             self.readers.reductions(id),
         ));
-        self.indices.insert((id, by), index.clone());
+        self.indices.insert(key, index.clone());
         index
     }
 }
