@@ -14,6 +14,8 @@ const ACCUMULATION: usize = 2;
 const NODES: usize = 12;
 const STEPS: u64 = 3;
 
+type Batch = [Tensor; 2];
+
 /// A model with dropout, running statistics, and cycles that depend on its index.
 struct Trainer {
     model: Model<'static>,
@@ -39,7 +41,7 @@ impl Trainer {
         }
     }
 
-    fn own_batch(&self, step: u64) -> [Tensor; 2] {
+    fn own_batch(&self, step: u64) -> Batch {
         let rows = REPLICAS * ACCUMULATION * NODES;
         let whole = [random(&[rows, 5], step), Tensor::random_index(&[rows], NODES, step)];
         whole.map(|argument| self.options.own_rows(&argument).unwrap())
@@ -132,13 +134,13 @@ fn any_split_of_the_replicas_gives_the_same_bits_and_cycles() {
 
 #[test]
 fn a_refusal_in_one_process_reaches_all_and_changes_nothing() {
-    let past_the_end = |[x, index]: [Tensor; 2]| {
+    let past_the_end = |[x, index]: Batch| {
         let mut entries = index.to_vec::<i64>();
         *entries.last_mut().unwrap() = 99;
         [x, entries[..].into()]
     };
-    let misshapen = |[x, index]: [Tensor; 2]| [random(&[x.shape()[0], 4], 1), index];
-    let spoilers: [(fn([Tensor; 2]) -> [Tensor; 2], &str); 2] = [(past_the_end, "99"), (misshapen, "linear")];
+    let misshapen = |[x, index]: Batch| [random(&[x.shape()[0], 4], 1), index];
+    let spoilers: [(fn(Batch) -> Batch, &str); 2] = [(past_the_end, "99"), (misshapen, "linear")];
     for (spoil, cause) in spoilers {
         let errors = in_threads(2, |rank, options| {
             let mut trainer = Trainer::new(options, 0);

@@ -24,12 +24,7 @@ impl Transport for Processes {
     fn all_to_all(&self, messages: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, TransportError> {
         Python::attach(|py| {
             let messages: Vec<_> = messages.into_iter().map(|message| PyBytes::new(py, &message)).collect();
-            let received: Vec<Bound<'_, PyByteArray>> = self
-                .all_to_all
-                .bind(py)
-                .call1((messages,))?
-                .extract()
-                .map_err(PyErr::from)?;
+            let received: Vec<Bound<'_, PyByteArray>> = self.all_to_all.bind(py).call1((messages,))?.extract()?;
             Ok(received.iter().map(|message| message.to_vec()).collect())
         })
     }
