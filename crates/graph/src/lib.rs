@@ -6,6 +6,7 @@
 mod blocks;
 mod constants;
 mod error;
+pub mod fitting;
 mod gradient;
 mod guard;
 mod ir;

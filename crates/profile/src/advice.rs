@@ -94,6 +94,21 @@ pub struct Advice {
 }
 
 impl Advice {
+    /// Of the remedies that were `tried`, those that [help](Remedy::helps) are ranked by their speedup, then by their
+    /// cycles, and then by their memory.
+    pub fn new(language: Language, tried: impl IntoIterator<Item = Remedy>) -> Self {
+        let (mut remedies, rejected): (Vec<_>, Vec<_>) = tried.into_iter().partition(Remedy::helps);
+        let speedup = |remedy: &Remedy| remedy.speedup().unwrap_or(0.0);
+        let needs = |remedy: &Remedy| (remedy.after.cycles.unwrap_or(u64::MAX), remedy.after.peak_tile_bytes);
+        remedies.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)).then(needs(a).cmp(&needs(b))));
+        let rejected = rejected.into_iter().map(|remedy| remedy.name).collect();
+        Self {
+            language,
+            remedies,
+            rejected,
+        }
+    }
+
     /// What to make of the list.
     pub(crate) fn introduction(&self) -> String {
         if self.remedies.is_empty() {
@@ -133,19 +148,18 @@ impl fmt::Display for Advice {
 pub struct Measure {
     /// What it did, such as `Recomputed 3 activations`.
     pub name: String,
-    /// The cycles that this added, which are negative if it saved some.
-    pub cycles: i64,
+    /// The cycles that this added, which are negative if it saved some. There are none if the model was too large to
+    /// plan without it.
+    pub cycles: Option<i64>,
 }
 
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.cycles < 0 { "saves" } else { "costs" };
-        write!(
-            f,
-            "{}: {verb} {}.",
-            self.name,
-            counted(self.cycles.unsigned_abs(), "cycle")
-        )
+        let Some(cycles) = self.cycles else {
+            return write!(f, "{}: there is no plan without it to compare with.", self.name);
+        };
+        let verb = if cycles < 0 { "saves" } else { "costs" };
+        write!(f, "{}: {verb} {}.", self.name, counted(cycles.unsigned_abs(), "cycle"))
     }
 }
 
@@ -159,20 +173,10 @@ impl Profile {
         }
     }
 
-    /// The same profile with advice. Of the remedies that were `tried`, those that [help](Remedy::helps) are ranked
-    /// by their speedup, then by their cycles, and then by their memory.
+    /// The same profile with [advice](Advice::new).
     pub fn with_advice(self, language: Language, tried: impl IntoIterator<Item = Remedy>) -> Self {
-        let (mut remedies, rejected): (Vec<_>, Vec<_>) = tried.into_iter().partition(Remedy::helps);
-        let speedup = |remedy: &Remedy| remedy.speedup().unwrap_or(0.0);
-        let needs = |remedy: &Remedy| (remedy.after.cycles.unwrap_or(u64::MAX), remedy.after.peak_tile_bytes);
-        remedies.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)).then(needs(a).cmp(&needs(b))));
-        let rejected = rejected.into_iter().map(|remedy| remedy.name).collect();
         Self {
-            advice: Some(Advice {
-                language,
-                remedies,
-                rejected,
-            }),
+            advice: Some(Advice::new(language, tried)),
             ..self
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod cost;
 pub mod cuts;
+mod estimates;
 pub mod exchange;
 
 use std::cell::RefCell;
@@ -10,6 +11,7 @@ use zellige_graph::passes::Passes;
 use zellige_machine::{Execution, Meter, Target};
 
 pub use cost::{Candidate, Cost, choose};
+pub use estimates::Estimates;
 
 use crate::builder::Builder;
 use crate::{Plan, Settings};
@@ -22,13 +24,13 @@ pub struct Chip<'a> {
     pub execution: Execution,
     /// The bytes that one vertex's buffers may take.
     pub budget: usize,
-    /// A result may be kept to save computing it again.
-    pub is_roomy: bool,
+    /// Variables are spread evenly, and memory comes before fusion.
+    pub is_tight: bool,
     meter: RefCell<Meter>,
 }
 
 impl<'a> Chip<'a> {
-    pub fn new(settings: &'a Settings, budget: usize, is_roomy: bool) -> Self {
+    pub fn new(settings: &'a Settings, budget: usize, is_tight: bool) -> Self {
         let Settings {
             target,
             plan,
@@ -41,7 +43,7 @@ impl<'a> Chip<'a> {
             passes: *passes,
             execution: *execution,
             budget,
-            is_roomy,
+            is_tight,
             meter: Meter::new(target).into(),
         }
     }
@@ -185,7 +187,8 @@ impl<'s, J: Job> Planner<'s, J> {
     }
 
     pub fn emit(mut self, builder: &mut Builder<'_>) -> J::Output {
-        let best = self.best(builder.chip()).plan;
-        (self.offers.swap_remove(best).plan.emit)(builder, self.job)
+        let best = self.best(builder.chip());
+        let emit = self.offers.swap_remove(best.plan).plan.emit;
+        builder.expecting(best.cost, |builder| emit(builder, self.job))
     }
 }
