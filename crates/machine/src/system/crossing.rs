@@ -2,7 +2,7 @@
 //!
 //! An operand that several tiles of a chip read crosses to that chip once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Ladder;
@@ -44,17 +44,18 @@ impl Crossing<'_> {
     /// Loads the links with the operands of the vertices on these tiles.
     pub fn add(&self, ladder: &mut Ladder<'_>, movers: &[(usize, Part)]) {
         let stretches = stretches(self.target, self.mapping);
-        let mut parts_of_chips: BTreeMap<usize, Vec<&Part>> = BTreeMap::new();
+        let tiles_per_chip = self.target.tiles_per_chip();
+        let mut parts_of_chips: Vec<Vec<&Part>> = vec![Vec::new(); self.target.chips];
         for (tile, part) in movers {
-            parts_of_chips.entry(self.target.chip_of(*tile)).or_default().push(part);
+            parts_of_chips[tile / tiles_per_chip].push(part);
         }
-        for (chip, mut parts) in parts_of_chips {
-            if stretches.iter().all(|stretch| stretch.chip == chip) {
+        for (chip, mut parts) in parts_of_chips.into_iter().enumerate() {
+            if parts.is_empty() || stretches.iter().all(|stretch| stretch.chip == chip) {
                 continue;
             }
             if self.shares == 1 {
-                let mut seen = HashSet::new();
-                parts.retain(|&part| seen.insert(part));
+                parts.sort_unstable_by_key(|part| (part.rows.start, part.row.offset));
+                parts.dedup();
             }
             for (stretch, elements) in stretches.iter().zip(self.elements_in(&stretches, &parts)) {
                 let bytes = (elements * self.port.route.var.dtype().size()).div_ceil(self.shares);
@@ -80,6 +81,14 @@ impl Crossing<'_> {
         let mut listed = None;
         for part in parts {
             let region = route.is_plain().then(|| part.region().without_repeats());
+            if let Some(region) = region {
+                let extent = region.extent();
+                let mut met = meeting(extent.start as usize..extent.end as usize);
+                if let (Some((only, _)), None) = (met.next(), met.next()) {
+                    counts[only] += region.len();
+                    continue;
+                }
+            }
             if let Some(region) = region.and_then(|region| region.in_address_order()) {
                 let extent = region.extent();
                 for (nth, Stretch { elements, .. }) in meeting(extent.start as usize..extent.end as usize) {
