@@ -257,7 +257,7 @@ fn training_reports_its_accuracy() {
         ("val_mask", mask(1)),
         ("test_mask", mask(2)),
     ]);
-    for recipe in ["gcn", "gat"] {
+    for recipe in ["gcn", "gat", "gcn --replicas 2 --tiles 8"] {
         let report: Value = succeed(&folder, &format!("train {recipe} in.npz --epochs 40 --check --json"))
             .parse()
             .unwrap();
