@@ -140,8 +140,8 @@ fn a_refusal_in_one_process_reaches_all_and_changes_nothing() {
         [x, entries[..].into()]
     };
     let misshapen = |[x, index]: Batch| [random(&[x.shape()[0], 4], 1), index];
-    let spoilers: [(fn(Batch) -> Batch, &str); 2] = [(past_the_end, "99"), (misshapen, "linear")];
-    for (spoil, cause) in spoilers {
+    let spoilers: [fn(Batch) -> Batch; 2] = [past_the_end, misshapen];
+    for (spoil, cause) in spoilers.into_iter().zip(["99", "linear"]) {
         let errors = in_threads(2, |rank, options| {
             let mut trainer = Trainer::new(options, 0);
             let before = values(&trainer.weights);
