@@ -32,7 +32,7 @@ class Sparse(Tensor):
 
     @staticmethod
     def __new__(cls: type[Sparse], rows: Tensor, columns: Tensor, entries: Tensor, *_: Any) -> Sparse:  # noqa: PYI034
-        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)
+        wrapper: Sparse = Tensor._make_wrapper_subclass(cls, (0, 0), dtype=entries.dtype)  # type: ignore[attr-defined]
         return wrapper
 
     def __init__(
@@ -46,7 +46,7 @@ class Sparse(Tensor):
         self.ordered = ordered
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise Error("a sparse tensor of a capture was used after its call")
 
     def with_entries(self, entries: Tensor) -> Sparse:
@@ -201,6 +201,6 @@ METHODS: dict[str, Callable[..., Any]] = {
     "sub": lambda left, right: _sum(left, _scaled(right, -1) if isinstance(right, Sparse) else -right),
     **{
         name: _of_entries(name)
-        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs")
+        for name in ("detach", "clone", "to", "float", "double", "half", "bool", "int", "long", "neg", "abs", "sign")
     },
 }
