@@ -19,8 +19,8 @@ PAGE = (Path(__file__).parents[3] / "docs/torch-ops.md").read_text()
 SAMPLES = 2
 LARGEST = 2000
 OTHER_TYPES = [torch.float16, torch.float64, torch.int64, torch.int32, torch.uint8, torch.int8, torch.bool]
-# Equal elements may come in any order from these, and narrow types have many.
-TIED = {"topk", "kthvalue", "mode", "median", "nanmedian", "sort", "argsort"}
+# Equal elements may come in any order from these, and narrow types have many. torch's last one overflows in f16.
+ONLY_F32 = {"topk", "kthvalue", "mode", "median", "nanmedian", "sort", "argsort", "F.soft_margin_loss"}
 DEAD_ROWS = 3
 # The nuclear norm needs a factorisation, and a partial view reaches outside the tensor that it is given.
 UNSUPPORTED_VARIANTS = {"nuc", "partial_views"}
@@ -94,7 +94,7 @@ def test_op(name):
             compare(partial(call, op), given)
         for given in samples(op, torch.float32, 1):
             compare_behind_a_mask(partial(call, op), given)
-        others = [dtype for dtype in OTHER_TYPES if dtype in op.supported_dtypes("cpu") and name not in TIED]
+        others = [dtype for dtype in OTHER_TYPES if dtype in op.supported_dtypes("cpu") and name not in ONLY_F32]
         for dtype in random.Random(name).sample(others, min(1, len(others))):
             for given in samples(op, dtype, 1):
                 compare(partial(call, op), given, 2e-2 if dtype == torch.float16 else 2e-4)
