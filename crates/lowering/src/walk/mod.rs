@@ -19,7 +19,7 @@ use crate::planning::Chip;
 use crate::{Error, Stored};
 
 /// A formula is stored once it has this many terms, which bounds its operands and registers.
-const MOST_TERMS: usize = 14;
+const MOST_TERMS: usize = 20;
 
 pub struct Lowered {
     pub program: Program,
@@ -190,7 +190,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
-        if !is_free && !(fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id)) {
+        let is_left_to_reader = fuses && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
+        if !is_free && !is_left_to_reader {
             formula = store(self.builder, formula).into();
         }
         if let Some(operand) = formula
