@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-
 import statistics
 import subprocess
 import sys

@@ -24,7 +24,7 @@ GAUSSIANS = 25
 CUTOFF = 6.0
 
 
-class SchNet(torch.nn.Module):
+class SchNet(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.embed = torch.nn.Embedding(ELEMENTS, WIDTH)

@@ -117,8 +117,8 @@ fn advice_for_graph_networks_is_kept_and_ranked_by_real_gain() {
 #[test]
 fn each_remedy_for_a_graph_that_does_not_fit_fits() {
     let sizes = Sizes {
-        nodes: 2000,
-        edges: 8000,
+        nodes: 4000,
+        edges: 16_000,
         features: 256,
         width: 32,
     };

@@ -23,7 +23,7 @@ fn config() -> Config {
 fn machines() -> impl Strategy<Value = Options> {
     let sizes = (
         select(&[1, 2, 3, 7, 31, 200, 1472][..]),
-        select(&[24_000, 64_000, 638_976][..]),
+        prop_oneof![1 => select(&[600, 4096][..]), 6 => select(&[24_000, 64_000, 638_976][..])],
     );
     let passes = prop_oneof![3 => Just([true; 11]), 1 => any::<[bool; 11]>()];
     (sizes, 0..5, passes).prop_map(|((tiles, bytes), kind, on)| {

@@ -203,7 +203,7 @@ fn compare_shows_what_changed() {
     };
     let (before, after) = (
         profile("--tiles 2 --profile a.json"),
-        profile("--target mk2 --profile b.json"),
+        profile("--target mk2-indexed --profile b.json"),
     );
     let text = folder.run(0, "compare a.json b.json");
     for part in [

@@ -238,6 +238,18 @@ pub(crate) fn on_behalf_of<R>(origin: usize, build: impl FnOnce() -> R) -> R {
     result
 }
 
+/// Builds an op that a pass has moved. It keeps its own origin, unless that would put it back in an earlier block.
+pub(crate) fn moved_from<R>(origin: usize, build: impl FnOnce() -> R) -> R {
+    let kept = with_tracer(|tracer| {
+        let origins = &tracer.graph.origins;
+        let elsewhere = tracer
+            .origin
+            .filter(|&here| origins[here].block != origins[origin].block);
+        elsewhere.unwrap_or(origin)
+    });
+    on_behalf_of(kept, build)
+}
+
 pub(crate) fn current_op() -> String {
     with_tracer(|tracer| match tracer.origin {
         Some(origin) => tracer.graph.origins[origin].to_string(),

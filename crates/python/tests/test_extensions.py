@@ -1,4 +1,4 @@
-"""torch_scatter, torch_cluster and pyg-lib, where they are installed."""
+"""The C++ extensions of PyG, where they are installed."""
 
 import pytest
 import torch
@@ -59,3 +59,43 @@ def test_pyg_lib():
     x, matrices = torch.randn(6, 3), torch.randn(4, 3, 2)
     close(on_tiles(ops.segment_matmul)(x, PTR, matrices), ops.segment_matmul(x, PTR, matrices))
     close(on_tiles(ops.softmax_csr)(x, PTR), ops.softmax_csr(x, PTR))
+
+
+def sparse_matrix(rows, columns, entries):
+    return pytest.importorskip("torch_sparse").SparseTensor(row=rows, col=columns, value=entries, sparse_sizes=(5, 6))
+
+
+POSITIONS = torch.tensor([0, 0, 2, 2, 2, 4]), torch.tensor([1, 5, 0, 2, 3, 4])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min"])
+def test_a_sparse_tensor_times_dense_ones(reduce):
+    def body(net, x):
+        hidden = net.first(x)
+        matrix = sparse_matrix(*POSITIONS, hidden[:, 0])
+        return matrix.matmul(hidden, reduce).sin().sum() + matrix.matmul(torch.stack([x, -x]), reduce).cos().sum()
+
+    trains_alike(Net(body), [(torch.randn(6, 3),)])
+
+
+@pytest.mark.parametrize("offset", [-2, 0, 3])
+def test_a_sparse_tensor_gets_a_diagonal(offset):
+    matches(lambda *parts: sparse_matrix(*parts).fill_diag(9.0, offset).coo(), (*POSITIONS, VALUES))
+
+
+def test_a_sparse_tensor_as_an_argument():
+    matrix = sparse_matrix(*POSITIONS, VALUES)
+    x = torch.randn(5, 2)
+    close(on_tiles(lambda matrix, x: matrix.t() @ x)(matrix, x), matrix.t() @ x)
+
+
+@pytest.mark.parametrize(("degree", "is_open"), [(1, True), (2, False), (3, True)])
+def test_splines_and_their_gradients(degree, is_open):
+    pytest.importorskip("torch_spline_conv")
+    conv = pytest.importorskip("torch_geometric.nn").SplineConv(5, 2, 2, [4, 5], is_open, degree)
+
+    def body(net, x):
+        hidden = net.first(x)
+        return net.conv(hidden, torch.stack(POSITIONS), hidden[:, :2].sigmoid()).sin().sum()
+
+    trains_alike(Net(body, conv=conv), [(torch.randn(6, 3),)])

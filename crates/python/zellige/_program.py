@@ -118,6 +118,12 @@ def plain_kernels() -> Iterator[None]:
         if backend:
             stack.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)
             backend.use_segment_matmul = False
+        splines = sys.modules.get("torch_geometric.nn.conv.spline_conv")
+        for name in ("spline_basis", "spline_weighting"):
+            # These wrap one op each in TorchScript, where no mode would see it.
+            if scripted := getattr(splines, name, None):
+                stack.callback(setattr, splines, name, scripted)
+                setattr(splines, name, getattr(torch.ops.torch_spline_conv, name))
         # A cast that autocast keeps would hide the weight that it came from.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)

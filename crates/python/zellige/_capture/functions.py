@@ -16,7 +16,7 @@ from .bounded import eager
 from .ranges import get_rows, is_run_time_range, set_rows
 from .recording import Capture, unseen
 
-# How to write the ops of torch_scatter, torch_cluster and pyg-lib, by qualified name.
+# How to write the ops of C++ extensions such as torch_scatter, by qualified name.
 EXTENSIONS: dict[str, Callable[..., Any]] = {}
 
 # Functions of the call that is being made, which may give its result in a better way.

@@ -17,11 +17,11 @@ from .._native import Error
 COO, CSR, CSC = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
 
 
-def _ptr(index: Tensor, size: Any) -> Tensor:
+def ptr_of_index(index: Tensor, size: Any) -> Tensor:
     return index.new_zeros(size + 1).index_add(0, index + 1, torch.ones_like(index)).cumsum(0)
 
 
-def _index(ptr: Tensor, count: Any) -> Tensor:
+def index_of_ptr(ptr: Tensor, count: Any) -> Tensor:
     return ptr.new_zeros(count + 1).index_add(0, ptr[1:], torch.ones_like(ptr[1:]))[:count].cumsum(0)
 
 
@@ -110,7 +110,7 @@ def _coo(
 
 def _csr(crow_indices: Tensor, col_indices: Tensor, values: Tensor, size: Any = None, **_: Any) -> Sparse:
     size = size or (crow_indices.shape[0] - 1, int(col_indices.max()) + 1)
-    return Sparse(_index(crow_indices, col_indices.shape[0]), col_indices, values, size, CSR, True)
+    return Sparse(index_of_ptr(crow_indices, col_indices.shape[0]), col_indices, values, size, CSR, True)
 
 
 def _csc(ccol_indices: Tensor, row_indices: Tensor, values: Tensor, size: Any = None, **_: Any) -> Sparse:
@@ -186,8 +186,8 @@ METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("values", "_values"), lambda self: self.entries),
     "row_indices": lambda self: self.rows,
     "col_indices": lambda self: self.columns,
-    "crow_indices": lambda self: _ptr(self.rows, self.sizes[0]),
-    "ccol_indices": lambda self: _ptr(self.columns, self.sizes[1]),
+    "crow_indices": lambda self: ptr_of_index(self.rows, self.sizes[0]),
+    "ccol_indices": lambda self: ptr_of_index(self.columns, self.sizes[1]),
     "is_coalesced": lambda self: self.ordered,
     "_coalesced_": _declared,
     "coalesce": lambda self: self.in_form(COO),

@@ -1,6 +1,20 @@
 """Ops written in terms of the recorder's, where torch has no decomposition or has one that suits the tiles badly."""
 
-from . import creation, extensions, indexing, layers, losses, ordering, pointwise, random, reductions, shapes, windows
+from . import (
+    creation,
+    extensions,
+    indexing,
+    layers,
+    losses,
+    ordering,
+    pointwise,
+    random,
+    reductions,
+    shapes,
+    splines,
+    torch_sparse,
+    windows,
+)
 
 __all__ = [
     "creation",
@@ -13,5 +27,7 @@ __all__ = [
     "random",
     "reductions",
     "shapes",
+    "splines",
+    "torch_sparse",
     "windows",
 ]

@@ -18,7 +18,7 @@ from .reductions import lined_up, segment_of_rows
 from .registry import Function, along, resized
 
 
-def _extends(name: str) -> Callable[[Function], Function]:
+def extends(name: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         EXTENSIONS[name] = function
         return function
@@ -114,7 +114,7 @@ def _segment_coo(reduce: str, src: Tensor, index: Tensor, out: Tensor | None = N
     return _reduced(reduce, src, lined_up(index, src), dim, out, _segment_count(index, dim, out, size))
 
 
-def _segment_csr(reduce: str, src: Tensor, ptr: Tensor, out: Tensor | None = None) -> Any:
+def segment_csr(reduce: str, src: Tensor, ptr: Tensor, out: Tensor | None = None) -> Any:
     dim = ptr.dim() - 1
     slots = ptr.shape[-1]
     result = _reduced(reduce, src, lined_up(segment_of_rows(ptr, src.shape[dim]), src), dim, None, slots)
@@ -126,10 +126,10 @@ def _segment_csr(reduce: str, src: Tensor, ptr: Tensor, out: Tensor | None = Non
 for _reduce in ("sum", "mean", "mul", "min", "max"):
     EXTENSIONS[f"torch_scatter::scatter_{_reduce}"] = partial(_scatter, _reduce)
     EXTENSIONS[f"torch_scatter::segment_{_reduce}_coo"] = partial(_segment_coo, _reduce)
-    EXTENSIONS[f"torch_scatter::segment_{_reduce}_csr"] = partial(_segment_csr, _reduce)
+    EXTENSIONS[f"torch_scatter::segment_{_reduce}_csr"] = partial(segment_csr, _reduce)
 
 
-@_extends("torch_scatter::gather_coo")
+@extends("torch_scatter::gather_coo")
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     dim = index.dim() - 1
     index = index.view(*index.shape, *[1] * (src.dim() - index.dim()))
@@ -137,55 +137,55 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     return result if out is None else out.copy_(result)
 
 
-@_extends("torch_scatter::gather_csr")
+@extends("torch_scatter::gather_csr")
 def gather_csr(src: Tensor, ptr: Tensor, out: Tensor | None = None) -> Tensor:
     dim = ptr.dim() - 1
     rows = int(ptr.flatten()[-1]) if out is None else out.shape[dim]
     return gather_coo(_padded(src, dim), segment_of_rows(ptr, rows), out)
 
 
-@_extends("pyg::softmax_csr")
+@extends("pyg::softmax_csr")
 def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
     index = along(segment_of_rows(ptr, src.shape[dim]), dim, src.dim())
     scores = SegmentSoftmax.apply(src, index.expand(src.shape), dim, ptr.shape[0])  # type: ignore[no-untyped-call]
     return torch.where(index < ptr.shape[0] - 1, scores, 0)
 
 
-@_extends("pyg::index_sort")
+@extends("pyg::index_sort")
 def index_sort(index: Tensor, _max_value: Any = None) -> tuple[Tensor, ...]:
     return tuple(index.sort(stable=True))
 
 
-@_extends("pyg::segment_matmul")
+@extends("pyg::segment_matmul")
 def segment_matmul(rows: Tensor, ptr: Tensor, matrices: Tensor) -> Tensor:
     segment = segment_of_rows(ptr, rows.shape[0]).unsqueeze(1)
     products = [torch.where(segment == number, rows @ matrix, 0) for number, matrix in enumerate(matrices)]
     return sum(products[1:], products[0])
 
 
-@_extends("pyg::grouped_matmul")
+@extends("pyg::grouped_matmul")
 def grouped_matmul(inputs: list[Tensor], others: list[Tensor]) -> list[Tensor]:
     return [left @ right for left, right in zip(inputs, others)]
 
 
-@_extends("torch_cluster::knn")
+@extends("torch_cluster::knn")
 def knn(x: Tensor, y: Tensor, ptr_x: Any, ptr_y: Any, k: int, cosine: bool, _workers: int) -> Tensor:
     return _clouds.edges(_clouds.Clouds(x, ptr_x), _clouds.Clouds(y, ptr_y), k, cosine=cosine)
 
 
-@_extends("torch_cluster::radius")
+@extends("torch_cluster::radius")
 def radius(x: Tensor, y: Tensor, ptr_x: Any, ptr_y: Any, reach: float, limit: int, *_: Any) -> Tensor:
     return _clouds.edges(_clouds.Clouds(x, ptr_x), _clouds.Clouds(y, ptr_y), limit, radius=reach)
 
 
-@_extends("torch_cluster::fps")
-@_extends("torch_cluster::fps_ptr_list")
+@extends("torch_cluster::fps")
+@extends("torch_cluster::fps_ptr_list")
 def fps(src: Tensor, ptr: Any, ratio: Tensor, random_start: bool) -> Tensor:
     ratios = current().read(ratio).tolist()
     return _clouds.sample(_clouds.Clouds(src.flatten(1), ptr), ratios, random_start, torch.float32)
 
 
-@_extends("torch_cluster::grid")
+@extends("torch_cluster::grid")
 def grid(pos: Tensor, size: Tensor, start: Tensor | None, end: Tensor | None) -> Tensor:
     pos = pos.view(pos.shape[0], -1)
     start = pos.amin(0) if start is None else start

@@ -4,13 +4,16 @@ use super::matrices::{Form, MOST_DEPTH, Matrices, Matrix};
 use super::steps::{Step, Steps};
 use super::{Signed, grouped, multiply_adds, total};
 use crate::passes::{Context, Optimized, rewrite_by_id};
-use crate::{Graph, Op, Result};
+use crate::tracer::moved_from;
+use crate::{Graph, NodeId, Op, Result};
 
 /// `R X W`, with some columns of `W`.
 struct Term {
     steps: Steps,
     source: Matrix,
     weight: Matrix,
+    /// The node that multiplied them.
+    product: NodeId,
     first_column: usize,
     is_negated: bool,
     /// Other ops need the product too.
@@ -51,11 +54,14 @@ pub fn multiply_later(graph: &Graph, context: &Context) -> Result<Optimized> {
             is_negated: term.is_negated,
         };
         Some(total(sources.iter().map(|alike| {
-            let Term { steps, source, .. } = alike[0];
+            let Term {
+                steps, source, product, ..
+            } = alike[0];
+            let summed = steps.apply(source.value(values), values);
             Signed {
-                value: steps
-                    .apply(source.value(values), values)
-                    .matmul(total(alike.iter().map(weight_of))),
+                value: moved_from(graph[*product].origin, || {
+                    summed.matmul(total(alike.iter().map(weight_of)))
+                }),
                 is_negated: false,
             }
         })))
@@ -71,21 +77,22 @@ fn then(mut terms: Vec<Term>, step: &Step) -> Vec<Term> {
 fn terms(matrices: &Matrices<'_>, matrix: Matrix, depth: usize) -> Option<Vec<Term>> {
     let depth = depth.checked_sub(1)?;
     let is_own = matrices.reads(matrix) == 1;
-    let product = |[source, weight]: [Matrix; 2], first_column, is_shared| {
+    let product = |whole: Matrix, [source, weight]: [Matrix; 2], first_column, is_shared| {
         vec![Term {
             steps: Steps::default(),
             source,
             weight,
+            product: whole.node,
             first_column,
             is_negated: false,
             is_shared,
         }]
     };
     match matrices.form(matrix) {
-        Form::Product(factors) => Some(product(factors, 0, !is_own)),
+        Form::Product(factors) => Some(product(matrix, factors, 0, !is_own)),
         // The other columns are the gradients of the other parts of a concatenation, which move in their turn.
         Form::Columns(first, whole) => match matrices.form(whole) {
-            Form::Product(factors) => Some(product(factors, first, false)),
+            Form::Product(factors) => Some(product(whole, factors, first, false)),
             Form::Stepped(..) | Form::Sum(_) | Form::Joined(_) | Form::Columns(..) | Form::Opaque => None,
         },
         _ if !is_own && !matrices.is_view(matrix) => None,

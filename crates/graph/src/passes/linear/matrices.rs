@@ -107,6 +107,7 @@ impl<'g> Matrices<'g> {
             index,
             by,
             members: self.graph[index].ty.elements(),
+            origin: node.origin,
         };
         Some(match (&node.op, &node.inputs[..]) {
             (&Op::Gather(by), &[table, index]) if is_as_shaped => {

@@ -4,6 +4,7 @@ use zellige_data::{DType, Reduction};
 
 use crate::ops::groups::Groups;
 use crate::ops::{ones, where_};
+use crate::tracer::moved_from;
 use crate::{Grouping, NodeId, Value};
 
 /// Moving an element by an index costs about this many multiply-adds. It is less than on any target, so a product is
@@ -11,11 +12,19 @@ use crate::{Grouping, NodeId, Value};
 const MOVE: f64 = 64.0;
 
 /// An index and what it groups.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Rows {
     pub index: NodeId,
     pub by: Grouping,
     pub members: usize,
+    /// Of the op that uses it, for the profile.
+    pub origin: usize,
+}
+
+impl PartialEq for Rows {
+    fn eq(&self, other: &Self) -> bool {
+        (self.index, self.by) == (other.index, other.by)
+    }
 }
 
 impl Rows {
@@ -125,7 +134,10 @@ impl Steps {
     }
 
     pub fn apply(&self, x: Value, values: &[Value]) -> Value {
-        self.0.iter().fold(x, |x, step| step.apply(x, values))
+        self.0.iter().fold(x, |x, step| match step.rows() {
+            Some(rows) => moved_from(rows.origin, || step.apply(x, values)),
+            None => step.apply(x, values),
+        })
     }
 
     pub fn apply_transposed(&self, mut x: Value, values: &[Value]) -> Value {

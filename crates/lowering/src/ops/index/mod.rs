@@ -70,6 +70,15 @@ impl Index {
         matches!(self.source, Source::Keys(Keys::Listed(_)))
     }
 
+    /// The ops that a new order would serve. They can all follow the first, so a second must pay for itself.
+    pub fn sharers_of_a_sort(&self) -> usize {
+        if self.derived.borrow().orders.is_empty() {
+            self.users
+        } else {
+            1
+        }
+    }
+
     /// The keys in tile memory, if they are there already.
     pub fn keys_so_far(&self) -> Option<StoredKeys> {
         match self.source {

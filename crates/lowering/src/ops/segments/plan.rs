@@ -221,7 +221,7 @@ impl<'e> Estimator<'e> {
         let mut evaluating = chip.work_cycles(|meter| self.evaluating.charge(meter, grid.sizes));
         if let Arrival::Network(plan) = &arrival {
             let order = job.network_order(plan);
-            let sort = network(plan.nodes(), plan.sort_cost(target)).shared_by(index.users);
+            let sort = network(plan.nodes(), plan.sort_cost(target)).shared_by(index.sharers_of_a_sort());
             let way_back = network(plan.nodes(), plan.way_back_cost(target)).shared_by(index.users);
             let moving = |dtype| network(plan.nodes() * lanes, plan.move_cost(target, dtype, own.columns));
             let only_operand = job.src.formula.only_operand();

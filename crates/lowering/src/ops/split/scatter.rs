@@ -59,7 +59,7 @@ impl Job for Scatter {
 
 pub fn frame(builder: &Builder<'_>, keys: usize, width: usize) -> Frame {
     const MOST_UNCUT: usize = 64;
-    Frame::matrix(keys, width, MOST_UNCUT.min(builder.chip().budget / 256))
+    Frame::matrix(keys, width, (builder.chip().budget / 256).clamp(1, MOST_UNCUT))
 }
 
 pub fn scatter(builder: &mut Builder<'_>, src: Formula, keys: StoredKeys, rows: usize, reduction: Reduction) -> Var {
