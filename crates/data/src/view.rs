@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::{AXES, CACHE_LINE, Region, vectorized};
 
 /// How far ahead picked rows are asked for.
-const PREFETCH_BYTES: usize = 6144;
+const PREFETCH_BYTES: usize = 3072;
 const PREFETCH_ROWS: usize = 96;
 /// A table of fewer bytes stays in cache without being asked for.
 const CACHED_TABLE: usize = 256 << 10;
@@ -146,20 +146,29 @@ macro_rules! with_move {
     };
 }
 
-/// Copies in moves of a fixed size, which need no call. The last may overlap the one before.
-#[inline(always)]
-fn copy_row<const MOVE: usize>(from: &[u8], to: &mut [u8]) {
-    let last = to.len() - MOVE;
-    let mut done = 0;
-    while done < last && (MOVE == CACHE_LINE || done == 0) {
-        to[done..][..MOVE].copy_from_slice(&from[done..][..MOVE]);
-        done += MOVE;
+/// How a row is copied. A function that is passed as a value would not be inlined into vector code.
+trait CopyRow {
+    fn copy(from: &[u8], to: &mut [u8]);
+}
+
+/// Moves of a fixed size, which need no call. The last may overlap the one before.
+struct InMoves<const MOVE: usize>;
+
+impl<const MOVE: usize> CopyRow for InMoves<MOVE> {
+    #[inline(always)]
+    fn copy(from: &[u8], to: &mut [u8]) {
+        let last = to.len() - MOVE;
+        let mut done = 0;
+        while done < last && (MOVE == CACHE_LINE || done == 0) {
+            to[done..][..MOVE].copy_from_slice(&from[done..][..MOVE]);
+            done += MOVE;
+        }
+        to[last..][..MOVE].copy_from_slice(&from[last..][..MOVE]);
     }
-    to[last..][..MOVE].copy_from_slice(&from[last..][..MOVE]);
 }
 
 #[inline(always)]
-fn pick_with(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8], copy: impl Fn(&[u8], &mut [u8])) {
+fn pick_with<How: CopyRow>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8]) {
     let row_of = |key: i32| key.wrapping_sub(picks.first) as u32 as usize;
     let ask_for = |key: i32| {
         let row = table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
@@ -183,7 +192,7 @@ fn pick_with(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8
             ask_for(coming);
         }
         match row_of(key) {
-            row if row < table.rows => copy(&table.bytes[row * table.pitch..][..row_bytes], to),
+            row if row < table.rows => How::copy(&table.bytes[row * table.pitch..][..row_bytes], to),
             _ => to.fill(0),
         }
     }
@@ -198,13 +207,17 @@ fn stream_rows(table: Table<'_>, picks: Picks<'_>, out: &mut [u8]) -> bool {
     if out.len() <= CACHED_RESULT || !(out.as_ptr().addr() | table.row_bytes).is_multiple_of(CACHE_LINE) {
         return false;
     }
-    let stream = |from: &[u8], to: &mut [u8]| {
-        for (from, to) in from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0) {
-            // SAFETY: each row is aligned, and the fence comes before anything reads it.
-            unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), bytemuck::cast(*from)) };
+    struct AroundCache;
+    impl CopyRow for AroundCache {
+        #[inline(always)]
+        fn copy(from: &[u8], to: &mut [u8]) {
+            for (from, to) in from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0) {
+                // SAFETY: each row is aligned, and the fence comes before anything reads it.
+                unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), bytemuck::cast(*from)) };
+            }
         }
-    };
-    pick_with(table, table.row_bytes, picks, out, stream);
+    }
+    pick_with::<AroundCache>(table, table.row_bytes, picks, out);
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { _mm_sfence() };
     true
@@ -217,16 +230,16 @@ vectorized! {
             return;
         }
         match table.row_bytes {
-            4 => pick_with(table, 4, picks, out, copy_row::<4>),
-            32 => pick_with(table, 32, picks, out, copy_row::<32>),
-            64 => pick_with(table, 64, picks, out, copy_row::<64>),
-            bytes => with_move!(bytes, MOVE => pick_with(table, bytes, picks, out, copy_row::<MOVE>)),
+            4 => pick_with::<InMoves<4>>(table, 4, picks, out),
+            32 => pick_with::<InMoves<32>>(table, 32, picks, out),
+            64 => pick_with::<InMoves<64>>(table, 64, picks, out),
+            bytes => with_move!(bytes, MOVE => pick_with::<InMoves<MOVE>>(table, bytes, picks, out)),
         }
     }
 
-fn copy_spaced_rows(table: Table<'_>, out: &mut [u8]) {
+    fn copy_spaced_rows(table: Table<'_>, out: &mut [u8]) {
         with_move!(table.row_bytes, MOVE => for (row, to) in out.chunks_exact_mut(table.row_bytes).enumerate() {
-            copy_row::<MOVE>(&table.bytes[row * table.pitch..][..table.row_bytes], to);
+            InMoves::<MOVE>::copy(&table.bytes[row * table.pitch..][..table.row_bytes], to);
         });
     }
 

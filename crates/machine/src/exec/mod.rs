@@ -2,6 +2,7 @@
 
 mod checked;
 mod chip;
+mod destinations;
 mod fast;
 mod indexed;
 mod ledger;
@@ -17,7 +18,7 @@ pub use chip::Paused;
 pub use report::{Report, StepCost, TileActivity};
 pub use tile::Tile;
 
-use crate::{Error, Fault, Placed, Program, Result, SKIP, Var, verify};
+use crate::{Error, Placed, Program, Result, Var, verify};
 use ledger::{Accounts, Ledger};
 
 /// How a program is run.
@@ -111,36 +112,6 @@ impl Taps {
     fn finish(self) -> Vec<Arc<Buffer>> {
         self.values.into_iter().flatten().collect()
     }
-}
-
-/// Both executors check the destinations of a delivery before its first step.
-fn check_rising(program: &Program, step: usize, var: Var, destinations: &[i32], rows: usize) -> Result<()> {
-    let mut least = 0;
-    for (position, &row) in named_rows(destinations) {
-        if row < least || row as usize >= rows {
-            let fault = Fault::NotRising {
-                variable: program.variables[var.id].name.clone(),
-                position,
-                row,
-                rows,
-            };
-            return Err(Error::Fault {
-                site: program.site(step, program.sets[step].tiles[0]),
-                fault,
-            });
-        }
-        least = row + 1;
-    }
-    Ok(())
-}
-
-/// The entries that are not skipped, with their positions. Long stretches of skips cost little.
-fn named_rows(entries: &[i32]) -> impl Iterator<Item = (usize, &i32)> {
-    const STRETCH: usize = 32;
-    let stretches = entries.chunks(STRETCH).enumerate();
-    let used = stretches.filter(|(_, stretch)| stretch.iter().fold(SKIP, |all, &row| all & row) != SKIP);
-    used.flat_map(|(nth, stretch)| (nth * STRETCH..).zip(stretch))
-        .filter(|&(_, &row)| row != SKIP)
 }
 
 /// What a run gives back.

@@ -7,8 +7,9 @@ mod exchange;
 use std::ops::Range;
 
 use super::chip::{Paused, TileWords, pieces};
+use super::destinations::check_rising;
 use super::ledger::{Ledger, Reports, Tally};
-use super::{Hooks, Host, Run, Taps, check_rising};
+use super::{Hooks, Host, Run, Taps};
 use crate::grid::cells_in;
 use crate::place::{ALIGNMENT, Place};
 use crate::set::{Access, Set};

@@ -8,7 +8,7 @@ use super::crew::{Crew, part};
 use super::forward::Forward;
 use super::transfer::Array;
 use crate::Dealt;
-use crate::exec::named_rows;
+use crate::exec::destinations::named_stretches;
 
 /// Fewer bytes than this are not worth another task.
 const LEAST_SHARE: usize = 8 << 10;
@@ -55,9 +55,12 @@ pub unsafe fn deliver(crew: &mut Crew, layout: &Dealt, from: &[u8], destinations
         .max(1);
     let first_row = |nth: usize| match part(nth, parts, layout.runs()).start * layout.rows_each {
         0 => 0,
-        slot => named_rows(&destinations[slot.min(layout.rows)..])
-            .next()
-            .map_or(to.bytes / row_bytes, |(_, &row)| row as usize),
+        slot => {
+            let later = &destinations[slot.min(layout.rows)..];
+            named_stretches(later)
+                .next()
+                .map_or(to.bytes / row_bytes, |named| later[named.start] as usize)
+        }
     };
     let fill = |gap: &mut [u8]| match filler {
         _ if gap.is_empty() => {}
@@ -82,27 +85,24 @@ pub unsafe fn deliver(crew: &mut Crew, layout: &Dealt, from: &[u8], destinations
         // SAFETY: the destinations were checked to rise, so the parts have different rows.
         let rows = unsafe { to.part(first * row_bytes..first_row(nth + 1) * row_bytes) };
         let mut filled = 0;
+        let mut blocks = Vec::new();
         for run in part(nth, parts, layout.runs()) {
-            let whole = layout.block(run, 0);
-            let mut named = named_rows(&destinations[whole.rows.clone()]).peekable();
-            while let Some((slot, &row)) = named.next() {
+            let own = &destinations[layout.block(run, 0).rows];
+            blocks.clear();
+            blocks.extend((0..layout.lanes()).map(|lane| layout.block(run, lane)));
+            for named in named_stretches(own) {
+                let mut slot = named.start;
                 // Neighbouring slots for neighbouring rows are one copy.
-                let mut count = 1;
-                while layout.lanes() == 1
-                    && named
-                        .next_if(|&(next, &later)| next == slot + count && later == row + count as i32)
-                        .is_some()
-                {
-                    count += 1;
-                }
-                let start = (row as usize - first) * row_bytes;
-                fill(&mut rows[filled..start]);
-                filled = start + count * row_bytes;
-                for lane in 0..layout.lanes() {
-                    let block = layout.block(run, lane);
-                    let bytes = block.columns.len() * size;
-                    let slots = &from[block.span.start * size + slot * bytes..][..count * bytes];
-                    rows[start + block.columns.start * size..][..count * bytes].copy_from_slice(slots);
+                for neighbors in own[named].chunk_by(|row, next| layout.lanes() == 1 && row + 1 == *next) {
+                    let (start, count) = ((neighbors[0] as usize - first) * row_bytes, neighbors.len());
+                    fill(&mut rows[filled..start]);
+                    filled = start + count * row_bytes;
+                    for block in &blocks {
+                        let bytes = block.columns.len() * size;
+                        let slots = &from[block.span.start * size + slot * bytes..][..count * bytes];
+                        rows[start + block.columns.start * size..][..count * bytes].copy_from_slice(slots);
+                    }
+                    slot += count;
                 }
             }
         }

@@ -20,9 +20,10 @@ use std::time::Instant;
 use crossbeam::utils::CachePadded;
 use zellige_data::{Buffer, CACHE_LINE, recycle};
 
+use super::destinations::check_rising;
 use super::ledger::{Ledger, Reports, Share, Tally};
 use super::tile::guarded;
-use super::{Hooks, Host, Run, Taps, check_rising};
+use super::{Hooks, Host, Run, Taps};
 use crate::set::{MAX_PORTS, Port};
 use crate::shortcut::Effect;
 use crate::{Dealt, Error, Placed, Program, Result, Var};

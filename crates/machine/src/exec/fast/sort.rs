@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{Pod, cast_slice_mut};
 use zellige_data::{CACHE_LINE, prefetch, recycle};
 
 use super::crew::{Crew, part};
@@ -25,15 +25,32 @@ const MOST_BUCKETS: usize = 256;
 /// A bucket is ordered by counting, unless it has more than this many possible keys for each that is there.
 const MOST_DIGITS_EACH: usize = 8;
 
-/// A key's rank above its position, so that items sort as numbers.
-type Item = u64;
+/// A key's position above its digit, which is the low bits of its rank. Most sorts need only 32 bits for both.
+trait Item: Pod + Into<u64> {
+    fn truncated(bits: u64) -> Self;
+}
+
+impl Item for u32 {
+    fn truncated(bits: u64) -> Self {
+        bits as u32
+    }
+}
+
+impl Item for u64 {
+    fn truncated(bits: u64) -> Self {
+        bits
+    }
+}
 
 fn rank(key: i32) -> u32 {
     key.wrapping_sub(SKIP) as u32
 }
 
-fn key_of(item: Item) -> i32 {
-    ((item >> u32::BITS) as i32).wrapping_add(SKIP)
+struct Sort<'a> {
+    keys: &'a [i32],
+    /// The shares in which the keys are dealt.
+    parts: usize,
+    digit_bits: u32,
 }
 
 /// Writes the keys in order, and the position that each came from.
@@ -49,102 +66,175 @@ pub unsafe fn sort(crew: &mut Crew, keys: &[i32], sorted: Array, positions: Arra
     });
     let bits = u32::BITS - any_bits.into_inner().leading_zeros();
     let leading_bits = (keys.len() / BUCKET_KEYS).clamp(2, MOST_BUCKETS).ilog2();
-    let low_bits = bits.saturating_sub(leading_bits);
-
-    let mut buffer = recycle(keys.len() * size_of::<Item>());
-    let items = Array {
-        start: buffer.as_mut_ptr(),
-        bytes: buffer.len(),
+    let sort = Sort {
+        keys,
+        parts,
+        digit_bits: bits.saturating_sub(leading_bits),
     };
-    // SAFETY: the buffer is new, and has an item for each key.
-    let starts = unsafe { deal(crew, keys, parts, low_bits, items) };
-    let buckets = starts.partition_point(|&start| start < keys.len());
-    crew.share(0..buckets, |_, claims| {
-        let mut counts = Vec::new();
-        for bucket in claims.flatten() {
-            let bytes = |size: usize| starts[bucket] * size..starts[bucket + 1] * size;
-            // SAFETY: the buckets are disjoint, and the caller gave room for all.
-            let (items, sorted, positions) = unsafe {
-                (
-                    cast_slice_mut(items.part(bytes(size_of::<Item>()))),
-                    cast_slice_mut(sorted.part(bytes(size_of::<i32>()))),
-                    cast_slice_mut(positions.part(bytes(size_of::<i32>()))),
-                )
-            };
-            order_bucket(items, low_bits, &mut counts, sorted, positions);
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if (keys.len() as u64) << sort.digit_bits <= 1 << u32::BITS {
+            sort.through::<u32>(crew, sorted, positions)
+        } else {
+            sort.through::<u64>(crew, sorted, positions)
         }
-    });
+    }
 }
 
-/// Fills `items` bucket by bucket, each in the keys' own order. Returns where each starts, and where the last ends.
-///
-/// # Safety
-/// `items` must have an item for each key, and be this call's alone.
-unsafe fn deal(crew: &mut Crew, keys: &[i32], parts: usize, low_bits: u32, items: Array) -> Vec<usize> {
-    let bucket = move |key: i32| (rank(key) >> low_bits) as usize % MOST_BUCKETS;
-    let own = |nth: usize| -> Range<usize> { part(nth, parts, keys.len()) };
-    let mut places: Vec<Mutex<[u32; MOST_BUCKETS]>> = (0..parts).map(|_| Mutex::new([0; MOST_BUCKETS])).collect();
-    crew.each(parts, |nth| {
-        let mut counts = [0; MOST_BUCKETS];
-        keys[own(nth)].iter().for_each(|&key| counts[bucket(key)] += 1);
-        *places[nth].lock().unwrap_or_else(PoisonError::into_inner) = counts;
-    });
-    let mut starts = vec![0];
-    let mut total = 0;
-    for bucket in 0..MOST_BUCKETS {
-        for counts in &mut places {
-            let counts = counts.get_mut().unwrap_or_else(PoisonError::into_inner);
-            total += std::mem::replace(&mut counts[bucket], total);
-        }
-        starts.push(total as usize);
+impl Sort<'_> {
+    /// # Safety
+    /// As for [`sort`].
+    unsafe fn through<I: Item>(&self, crew: &mut Crew, sorted: Array, positions: Array) {
+        let mut buffer = recycle(self.keys.len() * size_of::<I>());
+        let items = Array {
+            start: buffer.as_mut_ptr(),
+            bytes: buffer.len(),
+        };
+        // SAFETY: the buffer is new, and has an item for each key.
+        let starts = unsafe { self.deal::<I>(crew, items) };
+        let buckets = starts.partition_point(|&start| start < self.keys.len());
+        crew.share(0..buckets, |_, claims| {
+            let mut counts = Vec::new();
+            let mut spare = Vec::new();
+            for bucket in claims.flatten() {
+                let bytes = |size: usize| starts[bucket] * size..starts[bucket + 1] * size;
+                // SAFETY: the buckets are disjoint, and the caller gave room for all.
+                let (items, sorted, positions) = unsafe {
+                    (
+                        cast_slice_mut::<u8, I>(items.part(bytes(size_of::<I>()))),
+                        cast_slice_mut(sorted.part(bytes(size_of::<i32>()))),
+                        cast_slice_mut(positions.part(bytes(size_of::<i32>()))),
+                    )
+                };
+                let ordered = order_bucket(items, self.digit_bits, &mut counts, &mut spare);
+                unpack(ordered, bucket as u32, self.digit_bits, sorted, positions);
+            }
+        });
     }
-    crew.each(parts, |nth| {
-        let mut next = *places[nth].lock().unwrap_or_else(PoisonError::into_inner);
-        let (items, len) = (items, keys.len());
-        for (&key, position) in keys[own(nth)].iter().zip(own(nth)) {
-            let place = next[bucket(key)];
-            next[bucket(key)] = place + 1;
-            // Keys that a caller lent might have changed since they were counted.
-            assert!((place as usize) < len, "the counts cover the keys");
-            let item = Item::from(rank(key)) << u32::BITS | position as Item;
-            prefetch(
-                items
-                    .start
-                    .wrapping_add(place as usize * size_of::<Item>() + 2 * CACHE_LINE),
-            );
+
+    /// Fills `items` bucket by bucket, each in the keys' own order. Returns where each starts, and where the last ends.
+    ///
+    /// # Safety
+    /// `items` must have an item for each key, and be this call's alone.
+    unsafe fn deal<I: Item>(&self, crew: &mut Crew, items: Array) -> Vec<usize> {
+        let Self {
+            keys,
+            parts,
+            digit_bits,
+        } = *self;
+        let own = |nth: usize| -> Range<usize> { part(nth, parts, keys.len()) };
+        let mut places: Vec<Mutex<[u32; MOST_BUCKETS]>> = (0..parts).map(|_| Mutex::new([0; MOST_BUCKETS])).collect();
+        crew.each(parts, |nth| {
+            *places[nth].lock().unwrap_or_else(PoisonError::into_inner) = count_buckets(&keys[own(nth)], digit_bits);
+        });
+        let mut starts = vec![0];
+        let mut total = 0;
+        for bucket in 0..MOST_BUCKETS {
+            for counts in &mut places {
+                let counts = counts.get_mut().unwrap_or_else(PoisonError::into_inner);
+                total += std::mem::replace(&mut counts[bucket], total);
+            }
+            starts.push(total as usize);
+        }
+        crew.each(parts, |nth| {
+            let next = *places[nth].lock().unwrap_or_else(PoisonError::into_inner);
             // SAFETY: the counts give each key a place of its own, and the caller gave room for all.
-            unsafe { items.start.cast::<Item>().add(place as usize).write(item) }
-        }
-    });
-    starts
+            unsafe { deal_part::<I>(&keys[own(nth)], own(nth).start, digit_bits, next, items) }
+        });
+        starts
+    }
 }
 
-/// The keys of the items differ only in their low bits.
-fn order_bucket(items: &mut [Item], low_bits: u32, counts: &mut Vec<u32>, sorted: &mut [i32], positions: &mut [u32]) {
-    let digits = 1usize << low_bits;
-    if digits > MOST_DIGITS_EACH * items.len() {
-        items.sort_unstable();
-        for ((&item, key), position) in items.iter().zip(sorted).zip(positions) {
-            *key = key_of(item);
-            *position = item as u32;
+fn bucket_of(key: i32, digit_bits: u32) -> usize {
+    (rank(key) >> digit_bits) as usize % MOST_BUCKETS
+}
+
+fn digit_of(bits: u64, digit_bits: u32) -> u64 {
+    bits & ((1 << digit_bits) - 1)
+}
+
+/// Gives each value the next place of its class.
+///
+/// A few places are taken before any is used. Once two neighbours have had one class, the host makes each load wait for
+/// the address of every store before it, and a loop that went one by one would take three times as long.
+#[inline(always)]
+fn take_places<T: Copy>(values: &[T], next: &mut [u32], class: impl Fn(T) -> usize, mut put: impl FnMut(T, usize)) {
+    const AT_ONCE: usize = 4;
+    let mut take = |value: T| {
+        let next = &mut next[class(value)];
+        std::mem::replace(next, *next + 1) as usize
+    };
+    let (groups, rest) = values.as_chunks::<AT_ONCE>();
+    for &group in groups {
+        let mut places = [0; AT_ONCE];
+        for nth in 0..AT_ONCE {
+            places[nth] = take(group[nth]);
         }
-        return;
+        for nth in 0..AT_ONCE {
+            put(group[nth], places[nth]);
+        }
     }
-    // Writing the results in order first brings them into cache much sooner than scattered writes would.
-    sorted.fill(0);
-    positions.fill(0);
-    let digit = |item: Item| (item >> u32::BITS) as usize & (digits - 1);
+    rest.iter().for_each(|&value| put(value, take(value)));
+}
+
+fn count_buckets(keys: &[i32], digit_bits: u32) -> [u32; MOST_BUCKETS] {
+    let mut counts = [0; MOST_BUCKETS];
+    take_places(keys, &mut counts, |key| bucket_of(key, digit_bits), |_, _| {});
+    counts
+}
+
+/// # Safety
+/// `items` must be valid, and the places that the keys take from `next` on must be this call's alone.
+#[inline(never)]
+unsafe fn deal_part<I: Item>(keys: &[i32], first: usize, digit_bits: u32, mut next: [u32; MOST_BUCKETS], items: Array) {
+    let (start, len) = (items.start.cast::<I>(), items.bytes / size_of::<I>());
+    let mut position = (first as u64) << digit_bits;
+    let put = |key: i32, place: usize| {
+        // Keys that a caller lent might have changed since they were counted.
+        assert!(place < len, "the counts cover the keys");
+        prefetch(start.wrapping_add(place).cast::<u8>().wrapping_add(CACHE_LINE));
+        // SAFETY: passed on from the caller.
+        unsafe {
+            start
+                .add(place)
+                .write(I::truncated(position | digit_of(rank(key).into(), digit_bits)))
+        };
+        position += 1 << digit_bits;
+    };
+    take_places(keys, &mut next, |key| bucket_of(key, digit_bits), put);
+}
+
+/// The items by their digits, and then by their positions.
+#[inline(never)]
+fn order_bucket<'a, I: Item>(
+    items: &'a mut [I],
+    digit_bits: u32,
+    counts: &mut Vec<u32>,
+    spare: &'a mut Vec<I>,
+) -> &'a [I] {
+    let digits = 1usize << digit_bits;
+    if digits > MOST_DIGITS_EACH * items.len() {
+        items.sort_unstable_by_key(|&item| item.into().rotate_right(digit_bits));
+        return items;
+    }
+    let digit = |item: I| item.into() as usize & (digits - 1);
     counts.clear();
     counts.resize(digits, 0);
     let counts = &mut counts[..digits];
-    items.iter().for_each(|&item| counts[digit(item)] += 1);
+    take_places(items, counts, digit, |_, _| {});
     counts
         .iter_mut()
         .fold(0, |total, count| total + std::mem::replace(count, total));
-    for &item in &*items {
-        let place = counts[digit(item)];
-        counts[digit(item)] = place + 1;
-        sorted[place as usize] = key_of(item);
-        positions[place as usize] = item as u32;
+    spare.resize(spare.len().max(items.len()), I::zeroed());
+    let ordered = &mut spare[..items.len()];
+    take_places(items, counts, digit, |item, place| ordered[place] = item);
+    ordered
+}
+
+fn unpack<I: Item>(items: &[I], bucket: u32, digit_bits: u32, keys: &mut [i32], positions: &mut [u32]) {
+    let first_key = ((bucket << digit_bits) as i32).wrapping_add(SKIP);
+    for ((&item, key), position) in items.iter().zip(keys).zip(positions) {
+        *key = first_key.wrapping_add(digit_of(item.into(), digit_bits) as i32);
+        *position = (item.into() >> digit_bits) as u32;
     }
 }
