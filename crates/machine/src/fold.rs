@@ -21,7 +21,8 @@ pub enum Grouping {
     Fixed,
     /// The same, but the vertex function takes a gang of lanes, and itself merges their parts in order.
     Stepwise,
-
+    /// As `Stepwise`, but all parts are merged in one chain. That suits a large result of few parts.
+    Chained,
     /// Any grouping that keeps the order gives the same bits.
     Associative,
     /// Any grouping in any order does.
@@ -32,7 +33,7 @@ pub enum Grouping {
 ///
 /// Each lane keeps a part, which its first trip starts and its later trips add to. In a further superstep the lanes
 /// then exchange shares of their parts, and each merges its share: the first half of the parts in order, the second
-/// half in order, and then the two.
+/// half in order, and then the two, unless they are [chained](Grouping::Chained).
 #[derive(Clone)]
 pub struct Fold {
     /// The function.
@@ -45,7 +46,14 @@ pub struct Fold {
     pub touched: Option<(In<i32>, Drain)>,
 }
 
-/// The lanes of the two halves of a fold. The second is empty for one lane.
-pub(crate) fn halves(lanes: usize) -> [Range<usize>; 2] {
-    [0..lanes.div_ceil(2), lanes.div_ceil(2)..lanes]
+impl Grouping {
+    /// The lanes of the two chains of a fold. The second may be empty.
+    pub(crate) fn chains(self, lanes: usize) -> [Range<usize>; 2] {
+        let middle = if self == Self::Chained {
+            lanes
+        } else {
+            lanes.div_ceil(2)
+        };
+        [0..middle, middle..lanes]
+    }
 }

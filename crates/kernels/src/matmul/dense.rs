@@ -10,9 +10,11 @@ use crate::{Real, Scratch};
 
 /// The block of the right operand that is packed at a time. It stays in the second-level cache.
 pub const SHARED_BLOCK: usize = 256;
-const COLUMN_BLOCK: usize = 256;
+const COLUMN_BLOCK: usize = 128;
 /// How many patches ahead rows are asked for.
 const AHEAD: usize = 2;
+/// Fewer terms than this are not worth asking for apart.
+const LEAST_ASKED: usize = 64;
 /// The most elements in a patch.
 const LARGEST_PATCH: usize = 12 * 64;
 
@@ -208,21 +210,30 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
     };
     let block = SHARED_BLOCK / terms * terms;
     for first_column in (0..n).step_by(COLUMN_BLOCK) {
-        let panels = (first_column..n.min(first_column + COLUMN_BLOCK)).step_by(width);
+        let own_columns = COLUMN_BLOCK.min(n - first_column);
+        let panels = (first_column..first_column + own_columns).step_by(width);
         for first_shared in (0..k).step_by(block) {
             let shared = block.min(k - first_shared);
             let b = b.narrowed(0, first_shared..first_shared + shared);
             // Whole rows of a narrow matrix are as good as packed.
             let is_direct =
                 |left: usize| b.strides[1] == 1 && left + width <= n && (b.strides[0] <= 2 * width || m <= 4 * ROWS);
-            for (left, panel) in panels
-                .clone()
-                .zip(packed.chunks_mut(shared * width))
-                .filter(|(left, _)| !is_direct(*left))
-            {
-                b.narrowed(1, left..n.min(left + width)).pack(width, panel);
-            }
+            let first_packed = panels.clone().take_while(|&left| is_direct(left)).count();
+            let columns = n.min(first_column + first_packed * width)..first_column + own_columns;
+            pack_panels(
+                b.narrowed(1, columns),
+                width,
+                &mut packed[first_packed * shared * width..],
+            );
             let goes_on = chain == Chain::Continued || first_shared > 0;
+            let terms_each = shared.div_ceil(panels.len()).max(LEAST_ASKED);
+            let mut next_row = shared;
+            let last_row = if b.strides[1] == 1 {
+                (k - first_shared).min(shared + block)
+            } else {
+                0
+            };
+            let rows_each = block.div_ceil(m.div_ceil(ROWS) * panels.len());
             for top in (0..m).step_by(ROWS) {
                 let rows = ROWS.min(m - top);
                 let mut a_rows = [a.elements.as_ptr(); ROWS];
@@ -231,12 +242,20 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                         a.offset + (top + row.min(rows - 1)) * a.strides[0] + first_shared * a.strides[1],
                     );
                 }
-                ask_for_patches(
-                    &a,
-                    top + AHEAD * ROWS..top + (AHEAD + 1) * ROWS,
-                    first_shared..first_shared + shared,
-                );
                 for (nth, left) in panels.clone().enumerate() {
+                    // Each patch asks for a share of what comes next, so that memory works while it multiplies.
+                    if nth * terms_each < shared {
+                        let terms = first_shared + nth * terms_each..first_shared + shared.min((nth + 1) * terms_each);
+                        ask_for_patches(&a, top + AHEAD * ROWS..top + (AHEAD + 1) * ROWS, terms);
+                    }
+                    for row in next_row..last_row.min(next_row + rows_each) {
+                        let start = b
+                            .elements
+                            .as_ptr()
+                            .wrapping_add(b.offset + row * b.strides[0] + first_column);
+                        ask_for(start, own_columns);
+                    }
+                    next_row += rows_each;
                     let columns = width.min(n - left);
                     let (panel, pitch) = match is_direct(left) {
                         true => (b.elements[b.offset + left..].as_ptr(), b.strides[0]),
@@ -276,6 +295,26 @@ unsafe fn blocked<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 }
             }
         }
+    }
+}
+
+/// Cuts a block into panels of `width` columns, one after another. The last is padded with zeros.
+#[inline(always)]
+fn pack_panels<T: Real>(block: Matrix<'_, T>, width: usize, packed: &mut [T]) {
+    const ROWS_AHEAD: usize = 4;
+    let [rows, columns] = block.shape;
+    let in_rows = if block.strides[1] == 1 { columns / width } else { 0 };
+    // Whole rows come from memory far sooner than a narrow column of them.
+    for row in (0..rows).filter(|_| in_rows > 0) {
+        let own = &block.elements[block.offset + row * block.strides[0]..][..columns];
+        ask_for(own.as_ptr().wrapping_add(ROWS_AHEAD * block.strides[0]), columns);
+        for panel in 0..in_rows {
+            packed[(panel * rows + row) * width..][..width].copy_from_slice(&own[panel * width..][..width]);
+        }
+    }
+    for panel in in_rows..columns.div_ceil(width) {
+        let own = block.narrowed(1, panel * width..columns.min((panel + 1) * width));
+        own.pack(width, &mut packed[panel * rows * width..]);
     }
 }
 

@@ -76,10 +76,13 @@ impl<T: Real> Matrix<'_, T> {
         }
         out[..rows * pitch].fill(T::ZERO);
         for (row, out) in out.chunks_exact_mut(pitch).take(rows).enumerate() {
-            out[..columns]
-                .iter_mut()
-                .enumerate()
-                .for_each(|(column, out)| *out = self.at(row, column));
+            if self.strides[1] == 1 {
+                out[..columns].copy_from_slice(&self.elements[self.offset + row * self.strides[0]..][..columns]);
+                continue;
+            }
+            for (column, out) in out[..columns].iter_mut().enumerate() {
+                *out = self.at(row, column);
+            }
         }
     }
 }

@@ -313,7 +313,7 @@ impl Strategy<Multiply> for Blocks {
         let out = if grid.pieces(SHARED) == 1 {
             set.write_bytes(route)
         } else {
-            set.fold(route, vertex.fold())
+            set.fold(route, vertex.fold(job.shape[ROWS] >= job.shape[SHARED]))
         };
         set.priced(move |meter, own| work(meter, dtype, times(own.sizes, grains)));
         set.gangs([true; AXES]);

@@ -35,7 +35,8 @@ fn chain(accumulates: bool) -> Chain {
 }
 
 impl Product {
-    pub fn fold(self) -> Fold {
+    /// A tall result is shared out by its rows, and any other by the halves of the shared axis.
+    pub fn fold(self, is_tall: bool) -> Fold {
         let merge = move |totals: &mut [u8], others: &[u8]| {
             if self.written != DType::F16 {
                 return table::merge(Reduction::Sum, self.written, totals, others);
@@ -47,10 +48,10 @@ impl Product {
         Fold {
             merge: Arc::new(merge),
             price: Operation::Accumulate,
-            grouping: if self.lane_terms.is_some() {
-                Grouping::Stepwise
-            } else {
-                Grouping::Fixed
+            grouping: match self.lane_terms {
+                None => Grouping::Fixed,
+                Some(_) if is_tall => Grouping::Chained,
+                Some(_) => Grouping::Stepwise,
             },
             touched: None,
         }

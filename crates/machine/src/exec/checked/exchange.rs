@@ -8,7 +8,7 @@ use super::{Checked, Vertex};
 use crate::exec::chip::{TileWords, bytes, bytes_mut, pieces};
 use crate::exec::ledger::Reports;
 use crate::exec::tile::guarded;
-use crate::fold::halves;
+
 use crate::place::Place;
 use crate::route::Rows;
 use crate::set::Access;
@@ -165,11 +165,13 @@ impl Checked<'_, '_> {
                 (fold.merge)(&mut before[total * len..][..len], &after[..len]);
             };
             guarded(|| {
-                let [low, high] = halves(lanes.len());
+                let [low, high] = fold.grouping.chains(lanes.len());
                 [&low, &high]
                     .into_iter()
                     .for_each(|half| half.clone().skip(1).for_each(|lane| merge(half.start, lane)));
-                merge(low.start, high.start);
+                if !high.is_empty() {
+                    merge(low.start, high.start);
+                }
                 Ok(())
             })?;
         }

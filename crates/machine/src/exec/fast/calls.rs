@@ -11,7 +11,7 @@ use zellige_data::{AXES, CACHE_LINE, Region};
 
 use super::forward::Forward;
 use crate::exec::tile::Rights;
-use crate::fold::halves;
+
 use crate::grid::{alone, cells_in, first_of};
 use crate::route::Rows;
 use crate::set::{Access, Port, Routed, Set};
@@ -210,7 +210,7 @@ impl Calls {
         let halves_wanted = set.fold.as_ref().map(|(_, fold)| match fold.grouping {
             Grouping::Fixed | Grouping::Stepwise => 2,
             Grouping::Associative => wanted.min(2),
-            Grouping::Free => 1,
+            Grouping::Free | Grouping::Chained => 1,
         });
         let halves_count = halves_wanted.map_or(1, |halves| halves.min(grid.lanes[0]));
         // Each further task of a fold that regroups only by halves reads the first axis again.
@@ -249,10 +249,10 @@ impl Calls {
         let gang_of = |cell: [usize; AXES]| -> Ranges {
             std::array::from_fn(|axis| cell[axis] * sizes[axis]..grid.pieces(axis).min((cell[axis] + 1) * sizes[axis]))
         };
-        if set.fold.is_none() {
+        let Some((_, fold)) = &set.fold else {
             return cells_in(counts).for_each(|cell| self.add_task(set, [(gang_of(cell), Folding::default())], false));
-        }
-        let mut chains = halves(grid.lanes[0]);
+        };
+        let mut chains = fold.grouping.chains(grid.lanes[0]);
         if halves_count == 1 {
             chains[0].end = grid.lanes[0];
         }
@@ -441,14 +441,17 @@ fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool, drains: bool) -> Vec<
         _ if !gangs => {}
         _ if grid.lanes[0] == 1 => return vec![(0..grid.pieces(0), whole)],
         Grouping::Free => return vec![(0..grid.pieces(0), whole)],
-        Grouping::Associative | Grouping::Stepwise if grid.trips(0) == 1 => return vec![(lanes, whole)],
-        Grouping::Associative | Grouping::Stepwise | Grouping::Fixed => {}
+        Grouping::Associative | Grouping::Stepwise | Grouping::Chained if grid.trips(0) == 1 => {
+            return vec![(lanes, whole)];
+        }
+        Grouping::Associative | Grouping::Stepwise | Grouping::Chained | Grouping::Fixed => {}
     }
     let mut calls = Vec::new();
     for lane in lanes.clone() {
         let pieces = (lane..grid.pieces(0)).step_by(grid.lanes[0]);
         let trips = pieces.len();
-        let is_spare = matches!(grouping, Grouping::Fixed | Grouping::Stepwise) && lane > lanes.start;
+        let is_spare =
+            matches!(grouping, Grouping::Fixed | Grouping::Stepwise | Grouping::Chained) && lane > lanes.start;
         let starts = lane == lanes.start || is_spare && (!drains || lane == lanes.start + 1);
         calls.extend(pieces.enumerate().map(|(trip, piece)| {
             let merges = if is_spare && trip + 1 == trips { trips } else { 0 };
