@@ -61,15 +61,17 @@ def test_pyg_lib():
     close(on_tiles(ops.softmax_csr)(x, PTR), ops.softmax_csr(x, PTR))
 
 
-def sparse_matrix(rows, columns, entries):
-    return pytest.importorskip("torch_sparse").SparseTensor(row=rows, col=columns, value=entries, sparse_sizes=(5, 6))
+@pytest.fixture
+def sparse_matrix():
+    make = pytest.importorskip("torch_sparse").SparseTensor
+    return lambda rows, columns, entries: make(row=rows, col=columns, value=entries, sparse_sizes=(5, 6))
 
 
 POSITIONS = torch.tensor([0, 0, 2, 2, 2, 4]), torch.tensor([1, 5, 0, 2, 3, 4])
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min"])
-def test_a_sparse_tensor_times_dense_ones(reduce):
+def test_a_sparse_tensor_times_dense_ones(sparse_matrix, reduce):
     def body(net, x):
         hidden = net.first(x)
         matrix = sparse_matrix(*POSITIONS, hidden[:, 0])
@@ -79,11 +81,11 @@ def test_a_sparse_tensor_times_dense_ones(reduce):
 
 
 @pytest.mark.parametrize("offset", [-2, 0, 3])
-def test_a_sparse_tensor_gets_a_diagonal(offset):
+def test_a_sparse_tensor_gets_a_diagonal(sparse_matrix, offset):
     matches(lambda *parts: sparse_matrix(*parts).fill_diag(9.0, offset).coo(), (*POSITIONS, VALUES))
 
 
-def test_a_sparse_tensor_as_an_argument():
+def test_a_sparse_tensor_as_an_argument(sparse_matrix):
     matrix = sparse_matrix(*POSITIONS, VALUES)
     x = torch.randn(5, 2)
     close(on_tiles(lambda matrix, x: matrix.t() @ x)(matrix, x), matrix.t() @ x)

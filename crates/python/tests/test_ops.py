@@ -2,6 +2,8 @@
 
 import random
 import re
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from torch import Tensor
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from support import close, on_tiles
+from support import close, matches, on_tiles
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -100,3 +102,14 @@ def test_op(name):
                 compare(partial(call, op), given, 2e-2 if dtype == torch.float16 else 2e-4)
         for given in samples(op, torch.float32, 1, True) if name in listed("With gradients") else []:
             compare(partial(gradients, op), given)
+
+
+def test_a_program_that_imports_only_torch():
+    """PyG, the optimisers and torch's samples all import parts of torch that a capture could otherwise meet first."""
+    program = "import torch, zellige; print(zellige.inferenceModel(torch.nan_to_num)(torch.tensor(torch.nan)).item())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "0.0"
+
+
+def test_ctc_loss_takes_its_lengths_as_lists():
+    scores, labels = torch.randn(6, 2, 4).log_softmax(2), torch.tensor([[1, 2], [3, 3]])
+    matches(lambda scores: torch.nn.functional.ctc_loss(scores, labels, [6, 5], [2, 1]), (scores,))

@@ -60,6 +60,9 @@ class Functions(TorchFunctionMode):
                 return func(eager(args[0]), *args[1:], **kwargs)
         if name in _CONSTRUCTORS:
             args = [self._listed(arg) if isinstance(arg, (list, tuple)) else arg for arg in args]
+        if name == "ctc_loss":
+            # torch would copy lists of lengths into a tensor without an op.
+            args = [*args[:2], *map(torch.as_tensor, args[2:4]), *args[4:]]
         if name == "__set__" and func.__self__ is torch._C.TensorBase.data:
             return self._set_data(func, *args)
         result = PATTERNS[name]([*self._recent, Call(name, args, None)]) if name in PATTERNS else None

@@ -9,6 +9,9 @@ from functools import partial
 from typing import Any
 
 import torch
+
+# torch imports this on the first use of some ops, and the import fails inside a mode.
+import torch._dynamo
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -49,7 +52,7 @@ class Run(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Otherwise the first op imports torch's compiler, which takes seconds."""
+        """Otherwise every op pays for hiding from torch's compiler."""
         return False
 
     @contextmanager
