@@ -2,10 +2,10 @@
 //!
 //! An exchange takes as long as its busiest tile, sending or receiving. Data that several tiles read is sent once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::{AddAssign, Range};
 
-use zellige_data::Region;
+use zellige_data::{AXES, Region};
 
 use crate::bits::Bits;
 use crate::grid::{Ranges, alone, cells_in, count, first_of};
@@ -76,7 +76,9 @@ pub struct Surveyor<'a> {
     pub table_bytes: Vec<usize>,
     /// The bytes of the latest step through each tile, at either end.
     pub moved: PerTile<u64>,
+    /// The cost of the current superstep, and how many it stands for.
     cost: StepCost,
+    times: u64,
 }
 
 impl<'a> Surveyor<'a> {
@@ -91,41 +93,50 @@ impl<'a> Surveyor<'a> {
             table_bytes: vec![0; tiles],
             moved: PerTile::new(tiles),
             cost: StepCost::default(),
+            times: 1,
         }
     }
 
     pub fn survey(&mut self, set: &Set) -> StepCost {
         self.moved.drain(|_, _| {});
         self.buffers.drain(|_, _| {});
-        for (nth, wave) in set.waves.iter().enumerate() {
-            self.cost.supersteps += 1;
-            if set.vertex.is_some() {
-                self.cost.compute += self.program.target.compute.launch as u64;
-                self.cost.vertices += count(wave) as u64;
-            }
-            if set.folded_lanes() > 1 && set.ends_fold(wave) {
-                self.merge_parts(set, wave);
-            }
-            for is_put in [false, true] {
-                set.routed()
-                    .for_each(|(position, port)| self.add_port(set, nth, (position, port), is_put));
-                self.close_exchange();
-            }
-            let scratch = set.ports.iter().map(|port| match *port {
-                Port::Scratch(bytes) => bytes.next_multiple_of(ALIGNMENT),
-                Port::Routed(_) => 0,
-            });
-            let working = scratch.sum::<usize>() + set.reserved_bytes.next_multiple_of(ALIGNMENT);
-            if working > 0 {
-                cells_in(wave.clone()).for_each(|cell| self.wave_buffers.add(set.tile(cell), working));
-            }
-            self.wave_buffers
-                .drain(|tile, bytes| self.buffers.raise_to(tile, bytes));
+        let mut cost = StepCost::default();
+        for (nth, times) in distinct_waves(set) {
+            self.times = times;
+            self.add_wave(set, nth);
+            cost += std::mem::take(&mut self.cost).times(times);
         }
         if !set.counts {
-            self.cost += pricing::compute_cost(set, &mut Meter::new(&self.program.target), &[]);
+            cost += pricing::compute_cost(set, &mut Meter::new(&self.program.target), &[]);
         }
-        std::mem::take(&mut self.cost)
+        cost
+    }
+
+    fn add_wave(&mut self, set: &Set, nth: usize) {
+        let wave = &set.waves[nth];
+        self.cost.supersteps += 1;
+        if set.vertex.is_some() {
+            self.cost.compute += self.program.target.compute.launch as u64;
+            self.cost.vertices += count(wave) as u64;
+        }
+        if set.folded_lanes() > 1 && set.ends_fold(wave) {
+            self.merge_parts(set, wave);
+        }
+        for is_put in [false, true] {
+            set.routed()
+                .for_each(|(position, port)| self.add_port(set, nth, (position, port), is_put));
+            self.close_exchange();
+        }
+        let scratch = set.ports.iter().map(|port| match *port {
+            Port::Scratch(bytes) => bytes.next_multiple_of(ALIGNMENT),
+            Port::Routed(_) => 0,
+        });
+        let working = scratch.sum::<usize>() + set.reserved_bytes.next_multiple_of(ALIGNMENT);
+        if working > 0 {
+            cells_in(wave.clone()).for_each(|cell| self.wave_buffers.add(set.tile(cell), working));
+        }
+        self.wave_buffers
+            .drain(|tile, bytes| self.buffers.raise_to(tile, bytes));
     }
 
     fn close_exchange(&mut self) {
@@ -243,7 +254,7 @@ impl<'a> Surveyor<'a> {
                 target.transfer_cycles(if shares_link { bytes / 2 } else { bytes }, 0),
             );
             self.cost.bytes += bytes as u64;
-            self.moved.add(*tile, bytes as u64);
+            self.moved.add(*tile, self.times * bytes as u64);
             self.table_bytes[*tile] += message + row_table * part.rows.len();
         }
 
@@ -288,10 +299,40 @@ impl<'a> Surveyor<'a> {
         {
             self.far
                 .add(tile, target.transfer_cycles(served.elements * size, served.pieces));
-            self.moved.add(tile, (served.elements * size) as u64);
+            self.moved.add(tile, self.times * (served.elements * size) as u64);
             self.table_bytes[tile] += message + row_table * served.pieces;
         }
     }
+}
+
+/// One of each kind of superstep, with how many there are of it. A fold that takes many trips over its result brings
+/// the same operands for each, so all but its first and last supersteps come again.
+fn distinct_waves(set: &Set) -> Vec<(usize, u64)> {
+    let operands = || set.routed().filter(|&(position, _)| !set.is_folded(position));
+    let is_strided = |port: &Routed| port.route.as_pattern().is_some() && port.route.is_plain();
+    if set.folded_lanes() == 1 || !set.routed().all(|(_, port)| is_strided(port)) {
+        return (0..set.waves.len()).map(|nth| (nth, 1)).collect();
+    }
+    let is_followed: [bool; AXES] = std::array::from_fn(|axis| {
+        axis == 0
+            || operands()
+                .filter_map(|(_, port)| port.route.as_pattern())
+                .any(|pattern| pattern.follows_axis(axis))
+    });
+    let mut distinct: Vec<(usize, u64)> = Vec::new();
+    let mut kinds = HashMap::new();
+    for (nth, wave) in set.waves.iter().enumerate() {
+        let sizes = set.cells.positions(wave).map(|positions| positions.len());
+        let starts: [usize; AXES] = std::array::from_fn(|axis| if is_followed[axis] { wave[axis].start } else { 0 });
+        let has_tables = nth < set.cells.grid.trips(0);
+        let alone = (has_tables || set.ends_fold(wave)).then_some(nth);
+        let kind = *kinds.entry((starts, sizes, alone)).or_insert_with(|| {
+            distinct.push((nth, 0));
+            distinct.len() - 1
+        });
+        distinct[kind].1 += 1;
+    }
+    distinct
 }
 
 /// The vertices of the first trip along the first axis, which has every lane.

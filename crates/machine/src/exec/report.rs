@@ -31,6 +31,20 @@ impl StepCost {
         self.compute + self.sync + self.exchange
     }
 
+    pub(crate) fn times(self, times: u64) -> Self {
+        Self {
+            supersteps: self.supersteps * times,
+            compute: self.compute * times,
+            sync: self.sync * times,
+            exchange: self.exchange * times,
+            links: self.links * times,
+            slowest_vertex: self.slowest_vertex * times,
+            all_vertices: self.all_vertices * times,
+            vertices: self.vertices * times,
+            bytes: self.bytes * times,
+        }
+    }
+
     /// The slowest vertex against the mean one, which is 1 for even work.
     pub fn imbalance(&self) -> f64 {
         let slowest = self.slowest_vertex as f64 / self.supersteps as f64;
