@@ -170,12 +170,17 @@ impl<const MOVE: usize> CopyRow for InMoves<MOVE> {
 #[inline(always)]
 fn pick_with<How: CopyRow>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8]) {
     let row_of = |key: i32| key.wrapping_sub(picks.first) as u32 as usize;
+    // A row that does not start on a line may end in one more.
+    let overhang = (table.bytes.as_ptr().addr() | table.pitch) % CACHE_LINE.min(row_bytes.next_power_of_two());
     let ask_for = |key: i32| {
         let row = table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
         let mut asked = 0;
         while asked < row_bytes.min(PREFETCH_BYTES) {
             prefetch(row.wrapping_add(asked));
             asked += CACHE_LINE;
+        }
+        if overhang > 0 {
+            prefetch(row.wrapping_add(row_bytes - 1));
         }
     };
     let is_cached = table.rows * table.pitch <= CACHED_TABLE;

@@ -42,7 +42,7 @@ impl Graph {
             name: "start".into(),
             chip: 0,
         });
-        for (nth, origin) in self.origins.iter_mut().enumerate() {
+        for (nth, origin) in Arc::make_mut(&mut self.origins).iter_mut().enumerate() {
             if nth < first || origin.backward {
                 origin.block.get_or_insert_with(|| start.clone());
             }

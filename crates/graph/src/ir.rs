@@ -302,7 +302,7 @@ pub struct Graph {
     /// What the graph gives back.
     pub outputs: Vec<(Role, NodeId)>,
     /// The calls that nodes come from.
-    pub origins: Vec<Origin>,
+    pub origins: Arc<Vec<Origin>>,
     /// What tracing assumed about the inputs' values.
     pub guards: Vec<Guard>,
     /// The i64 scalar that random numbers are drawn from. It is among the states only if some are.

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use zellige_data::{MAX_ELEMENTS, Source};
@@ -98,7 +99,7 @@ impl Tracer {
     }
 
     pub fn add_origin(&mut self, origin: Origin) -> usize {
-        self.graph.origins.push(origin);
+        Arc::make_mut(&mut self.graph.origins).push(origin);
         self.graph.origins.len() - 1
     }
 

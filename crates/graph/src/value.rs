@@ -1,5 +1,7 @@
 //! Symbolic tensors.
 
+use std::sync::Arc;
+
 use zellige_data::{DType, Element, with_element};
 
 use crate::ops::constant;
@@ -137,7 +139,7 @@ impl Value {
         let id = value.id();
         with_tracer(|tracer| {
             let origin = tracer.graph[id].origin;
-            let label = &mut tracer.graph.origins[origin].label;
+            let label = &mut Arc::make_mut(&mut tracer.graph.origins)[origin].label;
             *label = if label.is_empty() {
                 name.into()
             } else {

@@ -9,6 +9,7 @@ mod recompute;
 mod slices;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 pub use order::ordered;
 pub use recompute::{Recomputed, recomputation_checkpoint, recomputed};
@@ -90,7 +91,7 @@ fn replayed(graph: &Graph, schedule: &[NodeId]) -> Optimized {
         if latest[id.index()].is_some() {
             origin = *repeated_origins.entry(origin).or_insert_with(|| {
                 let op = format!("recomputed {}", call.op).into();
-                replay.origins.push(Origin {
+                Arc::make_mut(&mut replay.origins).push(Origin {
                     op,
                     backward,
                     ..call.clone()

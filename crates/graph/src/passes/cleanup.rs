@@ -61,6 +61,9 @@ pub fn common_subexpressions(graph: &Graph, context: &Context) -> Result<Optimiz
                 .entry(Computation::of(node, inputs, across_shapes))
                 .or_insert_with(|| copy(node, inputs)),
         };
+        if elements.ty().shape == node.ty.shape {
+            return Some(elements);
+        }
         let shaped = reshapes.entry((elements.id(), node.ty.shape.clone()));
         Some(*shaped.or_insert_with(|| elements.reshape(&node.ty.shape)))
     })

@@ -218,7 +218,7 @@ fn copy(node: &Node, inputs: &[Value]) -> Value {
 impl Graph {
     pub(crate) fn without_nodes(&self) -> Self {
         Self {
-            nodes: Vec::new(),
+            nodes: Vec::with_capacity(self.nodes.len()),
             outputs: Vec::new(),
             inputs: self.inputs.clone(),
             states: self.states.clone(),
