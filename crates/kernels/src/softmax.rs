@@ -26,43 +26,63 @@ pub struct Softmax {
 }
 
 impl Softmax {
-    /// Finds each segment's maximum.
-    pub fn maxima(self, rows: &[u8], segments: Segments<'_>, max: &mut [u8]) {
+    /// Normalises whole segments. `spare` has two planes, with a row for each segment.
+    pub fn apply(self, rows: &[u8], segments: Segments<'_>, spare: [&mut [u8]; 2], out: &mut [u8]) {
         with_real!(self.dtype, T => {
+            let (rows, out): (&[T], &mut [T]) = (cast_slice(rows), cast_slice_mut(out));
+            let [max, sum]: [&mut [T]; 2] = spare.map(cast_slice_mut);
             let combine = |most: T, x: T| if x > most { x } else { most };
-            let how = Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity: T::MIN };
-            fold(how, cast_slice(rows), segments, cast_slice_mut(max));
+            fold(Fold { centers: [], term: |x, []: [T; 0]| x, combine, identity: T::MIN }, rows, segments, max);
+            exponentiate(rows, segments, max, out);
+            plain(Reduction::Sum, self.dtype, cast_slice(out), segments, cast_slice_mut(sum));
+            self.finish(rows, segments, max, &mut sum[..segments.elements()], out);
         });
     }
 
-    /// Leaves `exp(x - max)` in `out`, and the sum of each segment's in `sum`.
-    pub fn exponentiate(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
+    /// Normalises some rows of one segment, whose maximum and sum are known. It spends `sum`.
+    pub fn apply_known(self, rows: &[u8], max: &[u8], sum: &mut [u8], out: &mut [u8]) {
         with_real!(self.dtype, T => {
-                    let out: &mut [T] = cast_slice_mut(out);
-                                let (rows, max) = (Some(cast_slice(rows)), [cast_slice(max)]);
-            let longest_stretch = if segments.width == 1 { out.len() / segments.ends.len() } else { segments.width };
-            if longest_stretch >= FILLS_VECTORS {
-                spread(rows, segments, max, out, #[inline(always)] |x, [max]| (x - max).vector_decay());
-            } else {
-                spread(rows, segments, max, out, |x, [max]| x - max);
-                map_in_place(out, T::vector_decay);
+            let (rows, max, sum): (&[T], &[T], _) = (cast_slice(rows), cast_slice(max), cast_slice_mut(sum));
+            let segment = Segments { width: max.len(), ends: &[(rows.len() / max.len()) as i32] };
+            let out = cast_slice_mut(out);
+            if !self.is_log {
+                exponentiate(rows, segment, max, out);
             }
+            self.finish(rows, segment, max, sum, out);
         });
-        plain(Reduction::Sum, self.dtype, out, segments, sum);
     }
 
     /// Turns the exponentials in `out` into the result, and spends `sum`.
-    pub fn finish(self, rows: &[u8], segments: Segments<'_>, max: &[u8], sum: &mut [u8], out: &mut [u8]) {
-        with_real!(self.dtype, T => {
-            let (sum, out) = (&mut cast_slice_mut::<u8, T>(sum)[..segments.elements()], cast_slice_mut(out));
-            if self.is_log {
-                map_in_place(sum, T::vector_ln);
-                spread(Some(cast_slice(rows)), segments, [cast_slice(max), sum], out, |x, [max, log]| x - max - log);
-            } else {
-                map_in_place(sum, T::recip);
-                spread(None, segments, [sum], out, |x, [scale]| x * scale);
-            }
-        });
+    fn finish<T: Real>(self, rows: &[T], segments: Segments<'_>, max: &[T], sum: &mut [T], out: &mut [T]) {
+        if self.is_log {
+            map_in_place(sum, T::vector_ln);
+            spread(Some(rows), segments, [max, sum], out, |x, [max, log]| x - max - log);
+        } else {
+            map_in_place(sum, T::recip);
+            spread(None, segments, [sum], out, |x, [scale]| x * scale);
+        }
+    }
+}
+
+/// Leaves `exp(x - max)` in `out`.
+fn exponentiate<T: Real>(rows: &[T], segments: Segments<'_>, max: &[T], out: &mut [T]) {
+    let longest_stretch = if segments.width == 1 {
+        out.len() / segments.ends.len()
+    } else {
+        segments.width
+    };
+    if longest_stretch >= FILLS_VECTORS {
+        spread(
+            Some(rows),
+            segments,
+            [max],
+            out,
+            #[inline(always)]
+            |x, [max]| (x - max).vector_decay(),
+        );
+    } else {
+        spread(Some(rows), segments, [max], out, |x, [max]| x - max);
+        map_in_place(out, T::vector_decay);
     }
 }
 

@@ -93,9 +93,7 @@ pub fn softmax(builder: &mut Builder<'_>, src: Formula, axis: Axis, kernel: Soft
             let out = &mut out[chunk.members_before * dtype.size()..][..rows.len()];
             let mut spare = SparePlanes::new(summary, chunk.segments.elements());
             let [max, sum, ..] = spare.with([]);
-            kernel.maxima(rows, chunk.segments, max);
-            kernel.exponentiate(rows, chunk.segments, max, sum, out);
-            kernel.finish(rows, chunk.segments, max, sum, out);
+            kernel.apply(rows, chunk.segments, [max, sum], out);
         });
         Ok(())
     });

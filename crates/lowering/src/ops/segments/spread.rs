@@ -151,15 +151,10 @@ impl Run<'_> {
         self.segments.width * self.summary.dtype.size()
     }
 
-    fn replace_ends(&self, plane: usize, states: &mut [u8]) {
-        let Some(whole) = self.whole[plane] else { return };
-        let row = self.row_bytes();
+    /// Copies one plane of the state of the whole first or last segment.
+    fn copy_end(whole: &View<'_>, end: usize, state: &mut [u8]) {
         let [_, _, outer, inner] = whole.shape();
-        for (end, segment) in [0, self.segments.ends.len() - 1].into_iter().enumerate() {
-            whole
-                .part(&[0..1, end..end + 1, 0..outer, 0..inner])
-                .copy_to(&mut states[segment * row..][..row]);
-        }
+        whole.part(&[0..1, end..end + 1, 0..outer, 0..inner]).copy_to(state);
     }
 
     fn softmax(&self, is_log: bool, [max, sum, ..]: Planes<'_>, out: &mut [u8]) {
@@ -167,16 +162,37 @@ impl Run<'_> {
             dtype: self.summary.dtype,
             is_log,
         };
-        kernel.maxima(self.rows, self.segments, max);
-        self.replace_ends(0, max);
-        kernel.exponentiate(self.rows, self.segments, max, sum, out);
-        self.replace_ends(1, sum);
-        kernel.finish(self.rows, self.segments, max, sum, out);
+        let [Some(whole_max), Some(whole_sum)] = &self.whole else {
+            return kernel.apply(self.rows, self.segments, [max, sum], out);
+        };
+        let (row, ends) = (self.row_bytes(), self.segments.ends);
+        for (end, rows) in end_rows(ends).enumerate() {
+            Self::copy_end(whole_max, end, &mut max[..row]);
+            Self::copy_end(whole_sum, end, &mut sum[..row]);
+            let bytes = rows.start * row..rows.end * row;
+            kernel.apply_known(&self.rows[bytes.clone()], &max[..row], &mut sum[..row], &mut out[bytes]);
+        }
+        if let [first, inner @ .., _] = ends
+            && let Some(&last) = inner.last()
+        {
+            let ends: Vec<i32> = inner.iter().map(|end| end - first).collect();
+            let segments = Segments {
+                ends: &ends,
+                ..self.segments
+            };
+            let bytes = *first as usize * row..last as usize * row;
+            kernel.apply(&self.rows[bytes.clone()], segments, [max, sum], &mut out[bytes]);
+        }
     }
 
     fn totals(&self, mut states: Planes<'_>, out: &mut [u8]) {
         self.summary.summarize(self.rows, self.segments, &mut states);
-        self.replace_ends(0, states[0]);
+        if let Some(whole) = &self.whole[0] {
+            let row = self.row_bytes();
+            for (end, segment) in [0, self.segments.ends.len() - 1].into_iter().enumerate() {
+                Self::copy_end(whole, end, &mut states[0][segment * row..][..row]);
+            }
+        }
         zellige_kernels::softmax::repeat(self.summary.dtype, self.segments, states[0], out);
     }
 }
