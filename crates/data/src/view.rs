@@ -168,21 +168,23 @@ impl<const MOVE: usize> CopyRow for InMoves<MOVE> {
 }
 
 #[inline(always)]
+fn ask_for_row(row: *const u8, bytes: usize, may_overhang: bool) {
+    let mut asked = 0;
+    while asked < bytes.min(PREFETCH_BYTES) {
+        prefetch(row.wrapping_add(asked));
+        asked += CACHE_LINE;
+    }
+    if may_overhang {
+        prefetch(row.wrapping_add(bytes - 1));
+    }
+}
+
+#[inline(always)]
 fn pick_with<How: CopyRow>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>, out: &mut [u8]) {
     let row_of = |key: i32| key.wrapping_sub(picks.first) as u32 as usize;
     // A row that does not start on a line may end in one more.
     let overhang = (table.bytes.as_ptr().addr() | table.pitch) % CACHE_LINE.min(row_bytes.next_power_of_two());
-    let ask_for = |key: i32| {
-        let row = table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
-        let mut asked = 0;
-        while asked < row_bytes.min(PREFETCH_BYTES) {
-            prefetch(row.wrapping_add(asked));
-            asked += CACHE_LINE;
-        }
-        if overhang > 0 {
-            prefetch(row.wrapping_add(row_bytes - 1));
-        }
-    };
+    let start_of = |key: i32| table.bytes.as_ptr().wrapping_add(row_of(key).wrapping_mul(table.pitch));
     let is_cached = table.rows * table.pitch <= CACHED_TABLE;
     let ahead = if is_cached {
         picks.keys.len()
@@ -190,11 +192,13 @@ fn pick_with<How: CopyRow>(table: Table<'_>, row_bytes: usize, picks: Picks<'_>,
         (PREFETCH_BYTES / row_bytes).clamp(1, PREFETCH_ROWS)
     };
     if !is_cached {
-        picks.keys.iter().take(ahead).for_each(|&key| ask_for(key));
+        for &key in picks.keys.iter().take(ahead) {
+            ask_for_row(start_of(key), row_bytes, overhang > 0);
+        }
     }
     for (nth, (&key, to)) in picks.keys.iter().zip(out.chunks_exact_mut(row_bytes)).enumerate() {
         if let Some(&coming) = picks.keys.get(nth + ahead) {
-            ask_for(coming);
+            ask_for_row(start_of(coming), row_bytes, overhang > 0);
         }
         match row_of(key) {
             row if row < table.rows => How::copy(&table.bytes[row * table.pitch..][..row_bytes], to),

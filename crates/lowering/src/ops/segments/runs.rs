@@ -237,6 +237,11 @@ impl Strategy<OnSegments> for SortedRuns {
     fn emit(&self, builder: &mut Builder<'_>, mut job: OnSegments, plan: RunPlan) -> Formula {
         let Self(transport) = *self;
         let lookups = transport.lookups();
+        // Rows of several operands are stored before a network takes them, and that step may do the lookups itself.
+        let is_stored_whole = matches!(plan.arrival, Arrival::Network(_)) && job.src.formula.operands().count() > 1;
+        if is_stored_whole {
+            job.src.formula = contiguous(builder, job.src.formula.clone()).into();
+        }
         resolve_lookups(builder, &mut job.src.formula, lookups);
         let shape = job.src.shape;
         let even = Grid::new(
