@@ -68,10 +68,17 @@ vectorized! {
             let mut cells = [[0u32; LANES]; MAX_AXES];
             for axis in 0..axes {
                 let (mut along, mut covered) = ([T::ZERO; LANES], [T::ZERO; LANES]);
-                along.iter_mut().zip(points.chunks_exact(dims)).for_each(|(x, point)| *x = point[axis]);
+                along
+                    .iter_mut()
+                    .zip(points.chunks_exact(dims))
+                    .for_each(|(x, point)| *x = point[axis]);
                 for &[start, length] in extent[axis].iter().take_while(|stretch| stretch[1] > T::ZERO) {
                     for lane in 0..LANES {
-                        let inside = if along[lane] > start { along[lane] - start } else { T::ZERO };
+                        let inside = if along[lane] > start {
+                            along[lane] - start
+                        } else {
+                            T::ZERO
+                        };
                         covered[lane] = covered[lane] + if inside < length { inside } else { length };
                     }
                 }
@@ -79,8 +86,10 @@ vectorized! {
                     cells[axis][lane] = (Element::to_f64(covered[lane] * scale) as u32).min(last_cell);
                 }
             }
-let positions = along_curve(&mut cells[..axes], levels, prefix);
-            keys.iter_mut().zip(positions).for_each(|(key, position)| *key = position as i32);
+            let positions = along_curve(&mut cells[..axes], levels, prefix);
+            keys.iter_mut()
+                .zip(positions)
+                .for_each(|(key, position)| *key = position as i32);
         }
     }
 }

@@ -40,11 +40,16 @@ vectorized! {
         const SHORT: usize = 16;
         let (mut start, mut end, mut values) = (0, times - skip, values.iter());
         // Writing past a short run is cheaper than stopping exactly, and the next run covers it.
-        while times <= SHORT && let Some(run) = out[start..].first_chunk_mut() && let Some(&value) = values.next() {
+        while times <= SHORT
+            && let Some(run) = out[start..].first_chunk_mut()
+            && let Some(&value) = values.next()
+        {
             *run = [value; SHORT];
             (start, end) = (end, end + times);
         }
-        while start < out.len() && let Some(&value) = values.next() {
+        while start < out.len()
+            && let Some(&value) = values.next()
+        {
             let stop = end.min(out.len());
             out[start..stop].fill(value);
             (start, end) = (end, end + times);

@@ -49,7 +49,12 @@ pub struct Fold<'a, T, Term, Combine, const CENTERS: usize> {
 
 vectorized! {
     /// Writes one row to `out` for each segment.
-    pub fn fold<T: Number, Term: Fn(T, [T; CENTERS]) -> T + Copy, Combine: Fn(T, T) -> T + Copy, const CENTERS: usize>(
+    pub fn fold<
+        T: Number,
+        Term: Fn(T, [T; CENTERS]) -> T + Copy,
+        Combine: Fn(T, T) -> T + Copy,
+        const CENTERS: usize,
+    >(
         how: Fold<'_, T, Term, Combine, CENTERS>,
         rows: &[T],
         segments: Segments<'_>,

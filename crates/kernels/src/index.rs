@@ -9,23 +9,25 @@ use crate::with_real;
 
 vectorized! {
     /// Returns whether every entry is one of the `count` from `least` on.
-fn narrow<T: Element>(index: &[T], least: i64, count: u64, keys: &mut [i32]) -> bool {
-    let mut outside = 0;
-    for (key, entry) in keys.iter_mut().zip(index) {
-        *key = entry.to_i64() as i32;
-        let above_least = entry.to_i64().wrapping_sub(least) as u64;
-        outside |= above_least | count.wrapping_sub(1).wrapping_sub(above_least);
+    fn narrow<T: Element>(index: &[T], least: i64, count: u64, keys: &mut [i32]) -> bool {
+        let mut outside = 0;
+        for (key, entry) in keys.iter_mut().zip(index) {
+            *key = entry.to_i64() as i32;
+            let above_least = entry.to_i64().wrapping_sub(least) as u64;
+            outside |= above_least | count.wrapping_sub(1).wrapping_sub(above_least);
+        }
+        outside >> 63 == 0
     }
-    outside >> 63 == 0
-}
 
-pub(crate) fn all_finite<T: Real>(values: &[T]) -> bool {
+    pub(crate) fn all_finite<T: Real>(values: &[T]) -> bool {
         values.iter().fold(true, |all, value| all & value.is_finite())
     }
 
     /// Whether keys never decrease.
     pub fn is_sorted(keys: &[i32]) -> bool {
-        keys.iter().zip(keys.get(1..).unwrap_or(&[])).fold(true, |all, (before, key)| all & (before <= key))
+        keys.iter()
+            .zip(keys.get(1..).unwrap_or(&[]))
+            .fold(true, |all, (before, key)| all & (before <= key))
     }
 }
 
@@ -83,7 +85,10 @@ vectorized! {
         let (after, rest) = following.as_chunks::<LANES>();
         let mut count = 0;
         for (chunk, (keys, after)) in keys.as_chunks::<LANES>().0.iter().zip(after).enumerate() {
-            for lane in lanes_where::<LANES>(#[inline(always)] |lane| keys[lane] != after[lane]) {
+            for lane in lanes_where::<LANES>(
+                #[inline(always)]
+                |lane| keys[lane] != after[lane],
+            ) {
                 ends[count] = (chunk * LANES + lane + 1) as i32;
                 count += 1;
             }

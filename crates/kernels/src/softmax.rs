@@ -101,7 +101,13 @@ vectorized! {
     }
 
     /// Writes a function of each element of `rows`, or else of `out`, and of its segment's element in each center.
-    fn spread<T: Real, const C: usize>(rows: Option<&[T]>, segments: Segments<'_>, centers: [&[T]; C], out: &mut [T], function: impl Fn(T, [T; C]) -> T + Copy) {
+    fn spread<T: Real, const C: usize>(
+        rows: Option<&[T]>,
+        segments: Segments<'_>,
+        centers: [&[T]; C],
+        out: &mut [T],
+        function: impl Fn(T, [T; C]) -> T + Copy,
+    ) {
         if segments.width == 1 {
             return along_lanes(rows, segments, centers, out, function);
         }

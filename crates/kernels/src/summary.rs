@@ -93,12 +93,15 @@ impl Summary {
 
     /// Fills one plane with the state of no members.
     pub fn clear(self, plane: usize, elements: &mut [u8]) {
-        with_number!(self.dtype, T => cast_slice_mut(elements).fill(match (self.state(), plane) {
-                    (State::Plain(reduction), _) => with_plain!(reduction, T, |_combine, identity| identity),
-                    (State::Product, 0) => T::ONE,
-        (State::Exponentials, 0) => T::LOWEST,
-                    _ => T::ZERO,
-                }));
+        with_number!(self.dtype, T => {
+            let neutral = match (self.state(), plane) {
+                (State::Plain(reduction), _) => with_plain!(reduction, T, |_combine, identity| identity),
+                (State::Product, 0) => T::ONE,
+                (State::Exponentials, 0) => T::LOWEST,
+                _ => T::ZERO,
+            };
+            cast_slice_mut(elements).fill(neutral);
+        });
     }
 
     /// The state of each segment of `rows`.
@@ -252,16 +255,38 @@ fn merge_moments<T: Real>(a: [T; 4], [squares, count, member, mean]: [T; 4]) -> 
 }
 
 vectorized! {
-    fn merge<T: Real, F: Fn([T; N], [T; N]) -> [T; N], const N: usize>(parts: [&[u8]; MAX_PLANES], segments: Segments<'_>, states: &mut Planes<'_>, combine: F) {
+    fn merge<T: Real, F: Fn([T; N], [T; N]) -> [T; N], const N: usize>(
+        parts: [&[u8]; MAX_PLANES],
+        segments: Segments<'_>,
+        states: &mut Planes<'_>,
+        combine: F,
+    ) {
         let width = segments.width;
         for (segment, members) in segments.rows().enumerate() {
             let mut planes = states.iter_mut();
-            let totals: [&mut [T]; N] = std::array::from_fn(|_| planes.next().map_or(&mut [][..], |plane| &mut cast_slice_mut(plane)[segment * width..][..width]));
+            let totals: [&mut [T]; N] = std::array::from_fn(|_| {
+                planes.next().map_or(&mut [][..], |plane| {
+                    &mut cast_slice_mut(plane)[segment * width..][..width]
+                })
+            });
             for row in members.clone() {
                 let part: [&[T]; N] = std::array::from_fn(|plane| &cast_slice(parts[plane])[row * width..][..width]);
                 for column in 0..width {
-                    let own = std::array::from_fn(#[inline(always)] |plane| part[plane][column]);
-                    let merged = if row == members.start { own } else { combine(std::array::from_fn(#[inline(always)] |plane| totals[plane][column]), own) };
+                    let own = std::array::from_fn(
+                        #[inline(always)]
+                        |plane| part[plane][column],
+                    );
+                    let merged = if row == members.start {
+                        own
+                    } else {
+                        combine(
+                            std::array::from_fn(
+                                #[inline(always)]
+                                |plane| totals[plane][column],
+                            ),
+                            own,
+                        )
+                    };
                     for plane in 0..N {
                         totals[plane][column] = merged[plane];
                     }
@@ -273,21 +298,35 @@ vectorized! {
     fn finish<T: Real>(statistic: Statistic, first: &mut [T], second: &mut [T]) {
         let pairs = first.iter_mut().zip(second);
         match statistic {
-            Statistic::Softmax => for (max, sum) in pairs {
-                *sum = if max.is_finite() { *sum } else { T::nan() };
-            },
-            Statistic::Reduced(Reduction::LogSumExp) => for (max, sum) in pairs {
-                *max = std::hint::select_unpredictable(max.abs() < T::HIGHEST, *max + sum.vector_ln(), *max);
-            },
-            Statistic::Reduced(Reduction::Std { unbiased }) => for (squares, count) in pairs {
-                *squares = (*squares / (*count - T::from_i64(unbiased.into())).greatest(T::ONE)).sqrt();
-            },
-            Statistic::Reduced(Reduction::Mul) => for (product, zeros) in pairs {
-                *product = if *zeros > T::ZERO && product.is_nan() { T::ZERO } else { *product };
-            },
-            Statistic::Reduced(_) => for (sum, count) in pairs {
-                *sum = *sum / *count;
-            },
+            Statistic::Softmax => {
+                for (max, sum) in pairs {
+                    *sum = if max.is_finite() { *sum } else { T::nan() };
+                }
+            }
+            Statistic::Reduced(Reduction::LogSumExp) => {
+                for (max, sum) in pairs {
+                    *max = std::hint::select_unpredictable(max.abs() < T::HIGHEST, *max + sum.vector_ln(), *max);
+                }
+            }
+            Statistic::Reduced(Reduction::Std { unbiased }) => {
+                for (squares, count) in pairs {
+                    *squares = (*squares / (*count - T::from_i64(unbiased.into())).greatest(T::ONE)).sqrt();
+                }
+            }
+            Statistic::Reduced(Reduction::Mul) => {
+                for (product, zeros) in pairs {
+                    *product = if *zeros > T::ZERO && product.is_nan() {
+                        T::ZERO
+                    } else {
+                        *product
+                    };
+                }
+            }
+            Statistic::Reduced(_) => {
+                for (sum, count) in pairs {
+                    *sum = *sum / *count;
+                }
+            }
         }
     }
 }

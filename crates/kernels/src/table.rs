@@ -103,7 +103,13 @@ fn combine_stretch<T: Copy, const N: usize>(totals: &mut [T], members: &[T], com
 }
 
 vectorized! {
-    fn combine_rows<T: Number, F: Fn(T, T) -> T + Copy>(keys: &[i32], part: Part, rows: &[T], table: &mut [T], combine: F) {
+    fn combine_rows<T: Number, F: Fn(T, T) -> T + Copy>(
+        keys: &[i32],
+        part: Part,
+        rows: &[T],
+        table: &mut [T],
+        combine: F,
+    ) {
         let width = table.len() / part.rows;
         if width == 1 {
             for (&key, &member) in keys.iter().zip(rows) {
@@ -113,13 +119,28 @@ vectorized! {
             }
             return;
         }
-        part.for_each(keys, width * size_of::<T>(), [table.as_ptr().cast()], #[inline(always)] |position, row| {
-            let (totals, members) = (&mut table[row * width..][..width], &rows[position * width..][..width]);
-            in_stretches!(width, |first, N| { combine_stretch::<T, N>(&mut totals[first..], &members[first..], combine); });
-        });
+        part.for_each(
+            keys,
+            width * size_of::<T>(),
+            [table.as_ptr().cast()],
+            #[inline(always)]
+            |position, row| {
+                let (totals, members) = (&mut table[row * width..][..width], &rows[position * width..][..width]);
+                in_stretches!(width, |first, N| {
+                    combine_stretch::<T, N>(&mut totals[first..], &members[first..], combine);
+                });
+            },
+        );
     }
 
-    fn drain_rows<T: Number, F: Fn(T, T) -> T + Copy>(keys: &[i32], part: Part, from: &mut [T], table: &mut [T], combine: F, identity: T) {
+    fn drain_rows<T: Number, F: Fn(T, T) -> T + Copy>(
+        keys: &[i32],
+        part: Part,
+        from: &mut [T],
+        table: &mut [T],
+        combine: F,
+        identity: T,
+    ) {
         let width = table.len() / part.rows;
         if width == 1 {
             for &key in keys {
@@ -129,13 +150,19 @@ vectorized! {
             }
             return;
         }
-        part.for_each(keys, width * size_of::<T>(), [table.as_ptr().cast(), from.as_ptr().cast()], #[inline(always)] |_, row| {
-            let (totals, own) = (&mut table[row * width..][..width], &mut from[row * width..][..width]);
-            in_stretches!(width, |first, N| {
-                combine_stretch::<T, N>(&mut totals[first..], &own[first..], combine);
-                own[first..][..N].copy_from_slice(&[identity; N]);
-            });
-        });
+        part.for_each(
+            keys,
+            width * size_of::<T>(),
+            [table.as_ptr().cast(), from.as_ptr().cast()],
+            #[inline(always)]
+            |_, row| {
+                let (totals, own) = (&mut table[row * width..][..width], &mut from[row * width..][..width]);
+                in_stretches!(width, |first, N| {
+                    combine_stretch::<T, N>(&mut totals[first..], &own[first..], combine);
+                    own[first..][..N].copy_from_slice(&[identity; N]);
+                });
+            },
+        );
     }
 
     fn combine_all<T: Number, F: Fn(T, T) -> T>(totals: &mut [T], others: &[T], combine: F) {
@@ -145,7 +172,9 @@ vectorized! {
     }
 
     fn count_within(keys: &[i32], part: Part) -> u32 {
-        keys.iter().fold(0, |count, &key| count + u32::from((part.row(key) as u32) < part.rows as u32))
+        keys.iter().fold(0, |count, &key| {
+            count + u32::from((part.row(key) as u32) < part.rows as u32)
+        })
     }
 
     /// Each bit that either has.

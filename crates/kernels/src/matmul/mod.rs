@@ -127,7 +127,10 @@ vectorized! {
         for (row, sums) in out.chunks_exact_mut(columns).enumerate() {
             for inner in 0..shared {
                 let factor = a.at(row, inner);
-                for (sum, &other) in sums.iter_mut().zip(&b.elements[b.offset + inner * b.strides[0]..][..columns]) {
+                for (sum, &other) in sums
+                    .iter_mut()
+                    .zip(&b.elements[b.offset + inner * b.strides[0]..][..columns])
+                {
                     *sum = factor.mul_add(other, *sum);
                 }
             }

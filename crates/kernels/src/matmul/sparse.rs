@@ -217,13 +217,18 @@ vectorized! {
         let terms = summing.terms.unwrap_or(lines.shape[1]) as u32;
         for row in 0..lines.shape[0] {
             let mut chain_end = 0;
-            for_each_entry(&lines, row, #[inline(always)] |inner, value| {
-                if inner >= chain_end {
-                    summing.end_chains(|_| 0);
-                    chain_end = ((inner as u32 / terms + 1) * terms) as usize;
-                }
-                summing.add(row, 0, value, inner);
-            });
+            for_each_entry(
+                &lines,
+                row,
+                #[inline(always)]
+                |inner, value| {
+                    if inner >= chain_end {
+                        summing.end_chains(|_| 0);
+                        chain_end = ((inner as u32 / terms + 1) * terms) as usize;
+                    }
+                    summing.add(row, 0, value, inner);
+                },
+            );
         }
         summing.end_chains(|_| 0);
         summing.clear_signs_of_zeros();
@@ -235,7 +240,12 @@ vectorized! {
             if summing.terms.is_some_and(|terms| inner.is_multiple_of(terms)) {
                 summing.end_chains(|row| row);
             }
-            for_each_entry(&lines, inner, #[inline(always)] |row, value| summing.add(row, row, value, inner));
+            for_each_entry(
+                &lines,
+                inner,
+                #[inline(always)]
+                |row, value| summing.add(row, row, value, inner),
+            );
         }
         summing.end_chains(|row| row);
         summing.clear_signs_of_zeros();

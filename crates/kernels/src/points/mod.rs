@@ -97,7 +97,10 @@ vectorized! {
         for (bucket, points) in points.chunks(slots * dims).enumerate() {
             for axis in 0..dims {
                 let (mut low, mut high) = (points[axis], points[axis]);
-                for (slot, coordinate) in geometry[(bucket * dims + axis) * slots..][..slots].iter_mut().enumerate() {
+                for (slot, coordinate) in geometry[(bucket * dims + axis) * slots..][..slots]
+                    .iter_mut()
+                    .enumerate()
+                {
                     *coordinate = points[(slot * dims).min(points.len() - dims) + axis];
                     low = if *coordinate < low { *coordinate } else { low };
                     high = if *coordinate > high { *coordinate } else { high };

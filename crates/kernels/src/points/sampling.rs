@@ -38,7 +38,12 @@ vectorized! {
         state.farthest.fill(-T::ONE);
         state.farthest_ids.fill(NO_POINT);
         let shape = buckets.shape;
-        for (bucket, (distances, ids)) in state.distances.chunks(shape.slots).zip(buckets.ids.chunks(shape.slots)).enumerate() {
+        for (bucket, (distances, ids)) in state
+            .distances
+            .chunks(shape.slots)
+            .zip(buckets.ids.chunks(shape.slots))
+            .enumerate()
+        {
             (state.farthest[bucket], state.farthest_ids[bucket]) = greatest(distances, ids);
         }
         for group in (0..shape.inner_boxes() / GROUP).take(shape.outer_boxes()) {

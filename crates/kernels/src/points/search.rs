@@ -17,7 +17,13 @@ vectorized! {
 
     /// Merges the points nearest to `query` into the sorted list `nearest`, visiting the nearest boxes first.
     /// Only entries above `floor` count. `gaps` has room for each box. Returns how many buckets were visited, and how many points entered the list.
-    pub fn search<T: Real>(buckets: Buckets<'_, T>, query: &[T], nearest: &mut [T::Ranked], floor: Option<T::Ranked>, gaps: &mut [T]) -> (usize, usize) {
+    pub fn search<T: Real>(
+        buckets: Buckets<'_, T>,
+        query: &[T],
+        nearest: &mut [T::Ranked],
+        floor: Option<T::Ranked>,
+        gaps: &mut [T],
+    ) -> (usize, usize) {
         match (buckets.shape.slots, query) {
             (BUCKET, &[x, y, z]) => search_in::<T, BUCKET, GROUP>(buckets, &[x, y, z], nearest, floor, gaps),
             (BUCKET, _) => search_in::<T, BUCKET, GROUP>(buckets, query, nearest, floor, gaps),

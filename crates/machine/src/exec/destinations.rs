@@ -60,10 +60,17 @@ vectorized! {
             }
             count += LANES;
         }
-        count + entries[count..].iter().take_while(|&&entry| (entry == SKIP) == skipped).count()
+        count
+            + entries[count..]
+                .iter()
+                .take_while(|&&entry| (entry == SKIP) == skipped)
+                .count()
     }
 
     fn rises(entries: &[i32]) -> bool {
-        entries.iter().zip(&entries[1..]).fold(true, |all, (before, entry)| all & (before < entry))
+        entries
+            .iter()
+            .zip(&entries[1..])
+            .fold(true, |all, (before, entry)| all & (before < entry))
     }
 }

@@ -8,7 +8,6 @@ use zellige_machine::{Dealt, Follow, Grid, Pattern, Route, Var};
 
 use super::OnSegments;
 use super::carries::{self, Carries, ENDS, slot_pattern};
-
 use super::runs::{Runs, Transport, count};
 use super::segmentation::Record;
 use crate::builder::{Builder, Site};

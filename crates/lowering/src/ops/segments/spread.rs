@@ -12,7 +12,6 @@ use zellige_kernels::summary::{Planes, Summary};
 use zellige_machine::{Pattern, Route, SKIP, Var, View};
 
 use super::carries::{self, Carries, ENDS, slot_pattern};
-
 use super::runs::{Runs, count};
 use super::segmentation::Record;
 use super::{OnSegments, Wanted};

@@ -8,7 +8,6 @@ use super::{Checked, Vertex};
 use crate::exec::chip::{TileWords, bytes, bytes_mut, pieces};
 use crate::exec::ledger::Reports;
 use crate::exec::tile::guarded;
-
 use crate::place::Place;
 use crate::route::Rows;
 use crate::set::Access;

@@ -11,7 +11,6 @@ use zellige_data::{AXES, CACHE_LINE, Region};
 
 use super::forward::Forward;
 use crate::exec::tile::Rights;
-
 use crate::grid::{alone, cells_in, first_of};
 use crate::route::Rows;
 use crate::set::{Access, Port, Routed, Set};

@@ -148,19 +148,47 @@ vectorized! {
         // SAFETY: passed on from the caller, and each move lies within its row.
         unsafe {
             match rows.bytes {
-                4 => rows.put(entries, packed, true, #[inline(always)] |from, to| copy_nonoverlapping(from, to, 4)),
+                4 => rows.put(
+                    entries,
+                    packed,
+                    true,
+                    #[inline(always)]
+                    |from, to| copy_nonoverlapping(from, to, 4),
+                ),
                 #[cfg(target_arch = "x86_64")]
                 bytes if is_large && fills_lines => {
                     use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-                    rows.put(entries, packed, false, #[inline(always)] |from, to| for offset in (0..bytes).step_by(16) {
-                        _mm_stream_si128(to.add(offset).cast(), _mm_loadu_si128(from.add(offset).cast()));
-                    });
+                    rows.put(
+                        entries,
+                        packed,
+                        false,
+                        #[inline(always)]
+                        |from, to| {
+                            for offset in (0..bytes).step_by(16) {
+                                _mm_stream_si128(to.add(offset).cast(), _mm_loadu_si128(from.add(offset).cast()));
+                            }
+                        },
+                    );
                     _mm_sfence();
                 }
-                bytes if bytes.is_multiple_of(MOVE) => rows.put(entries, packed, true, #[inline(always)] |from, to| {
-                    (0..bytes).step_by(MOVE).for_each(|offset| copy_nonoverlapping(from.add(offset), to.add(offset), MOVE));
-                }),
-                bytes => rows.put(entries, packed, true, #[inline(always)] |from, to| copy_nonoverlapping(from, to, bytes)),
+                bytes if bytes.is_multiple_of(MOVE) => rows.put(
+                    entries,
+                    packed,
+                    true,
+                    #[inline(always)]
+                    |from, to| {
+                        (0..bytes)
+                            .step_by(MOVE)
+                            .for_each(|offset| copy_nonoverlapping(from.add(offset), to.add(offset), MOVE));
+                    },
+                ),
+                bytes => rows.put(
+                    entries,
+                    packed,
+                    true,
+                    #[inline(always)]
+                    |from, to| copy_nonoverlapping(from, to, bytes),
+                ),
             }
         }
         let _only_for_some_processors = (fills_lines, is_large);
