@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import zellige
 from compare import last_json
 from torch.nn import functional as F
 from torch_geometric import nn
+
+import zellige
 
 CLASSES = 8
 WARM_STEPS = 3
