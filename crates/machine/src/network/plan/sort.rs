@@ -1,24 +1,18 @@
-//! The shapes of the two networks, and what they cost.
+//! The shape of a sorting network, and what it costs.
 
 use zellige_data::{DType, Operation};
 
-use super::hop::move_work;
+use super::{HopSize, NetworkCost, WIDEST, Window, cost_of, cost_of_rows};
+use crate::network::piece;
 use crate::{Meter, Target};
 
 /// The instructions for each item in one level of merging, besides a comparison for each of its words: a load, a branch
 /// and a store.
 const MERGE_STEP: usize = 3;
-/// The instructions that put one item into its bucket: its load, its digit, the bucket's count, and two stores.
-const ROUTE_STEP: usize = 8;
-/// The most sequences that one level of a sort merges, and the most buckets in one hop of a delivery.
-const WIDEST: usize = 40;
-
-/// The bytes of a destination with its rank.
-const ITEM_BYTES: usize = 8;
 
 /// What a sort compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Items {
+pub(in crate::network) enum Items {
     /// A key above its position, which keeps equal keys in order.
     Keyed,
     /// One entry of a permutation, which has no equal.
@@ -32,47 +26,6 @@ impl Items {
             Self::Distinct => DType::I32,
         }
     }
-}
-
-/// What some steps of a network take.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct NetworkCost {
-    /// From start to end.
-    pub cycles: f64,
-    /// The most data on one tile at a time.
-    pub tile_bytes: usize,
-}
-
-/// One hop, as a planner sees it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct HopSize {
-    /// The slots that a node receives, and the separate pieces that they come in.
-    pub received: usize,
-    pub pieces: usize,
-    /// The slots that it fills.
-    pub kept: usize,
-}
-
-fn cost_of(target: &Target, hops: &[HopSize], slot_bytes: usize, work: impl Fn(&mut Meter, HopSize)) -> NetworkCost {
-    let mut meter = Meter::new(target);
-    let mut cost = NetworkCost::default();
-    for &hop in hops {
-        let exchange = if hop.pieces == 0 {
-            0.0
-        } else {
-            target.exchange_cycles(hop.received * slot_bytes, hop.pieces)
-        };
-        cost.cycles +=
-            exchange + target.compute.launch + target.compute.vertex + meter.cycles_of(|meter| work(meter, hop));
-        cost.tile_bytes = cost.tile_bytes.max((hop.received + 2 * hop.kept) * slot_bytes);
-    }
-    cost
-}
-
-fn cost_of_rows(target: &Target, hops: &[HopSize], dtype: DType, columns: usize) -> NetworkCost {
-    cost_of(target, hops, columns * dtype.size(), |meter, hop| {
-        move_work(meter, dtype, hop.kept, columns)
-    })
 }
 
 /// A merge sort over many tiles, by Rajasekaran's (l, m)-merge.
@@ -91,7 +44,7 @@ pub struct SortPlan {
 
 /// What a node reads in one stage of a sort.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Stage {
+pub(in crate::network) enum Stage {
     /// Its own run of the input.
     Own,
     /// One residue of a group. The results that are interleaved first must be neighbours, so the residue is the node's
@@ -103,23 +56,6 @@ pub(super) enum Stage {
         parts: usize,
         nodes_each: usize,
     },
-}
-
-/// The slots that a node reads: `pieces` stretches of `len`, each `pitch` after the one before.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
-    pub first: usize,
-    pub pieces: usize,
-    pub pitch: usize,
-    pub len: usize,
-    /// How many of them, once in order, belong to the nodes before.
-    pub skipped: usize,
-}
-
-impl Window {
-    pub fn slots(&self) -> usize {
-        self.pieces * self.len
-    }
 }
 
 fn gcd(a: usize, b: usize) -> usize {
@@ -184,7 +120,7 @@ impl SortPlan {
         self.stages().len() - 1
     }
 
-    pub(super) fn stages(&self) -> Vec<Stage> {
+    pub(in crate::network) fn stages(&self) -> Vec<Stage> {
         let mut stages = vec![Stage::Own];
         for (level, &fan_in) in self.fan_ins.iter().enumerate() {
             stages.push(Stage::Unshuffle { level });
@@ -201,11 +137,11 @@ impl SortPlan {
         stages
     }
 
-    pub(super) fn window(&self, stage: Stage, node: usize) -> Window {
+    pub(in crate::network) fn window(&self, stage: Stage, node: usize) -> Window {
         let each = self.rows_each;
         match stage {
             Stage::Own => {
-                let rows = super::piece(node, each, self.rows);
+                let rows = piece(node, each, self.rows);
                 Window {
                     first: rows.start,
                     pieces: 1,
@@ -247,7 +183,7 @@ impl SortPlan {
     }
 
     /// The sorted sequences that a stage's window consists of.
-    pub(super) fn sequences(&self, stage: Stage) -> usize {
+    pub(in crate::network) fn sequences(&self, stage: Stage) -> usize {
         match stage {
             Stage::Own => self.rows_each,
             Stage::Unshuffle { level } => self.fan_ins[level],
@@ -255,7 +191,7 @@ impl SortPlan {
         }
     }
 
-    pub(super) fn hop_size(&self, stage: Stage) -> HopSize {
+    pub(in crate::network) fn hop_size(&self, stage: Stage) -> HopSize {
         let nodes = match stage {
             Stage::Own | Stage::Unshuffle { .. } => 1,
             // Windows differ only near the ends of a group.
@@ -341,7 +277,7 @@ fn interleaved(fan_in: usize, parts: usize, len: usize, rank: usize, count: usiz
 }
 
 /// A tournament over the sequences, which starts from a binary search in each for the items that are not its own.
-pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize, items: Items) {
+pub(in crate::network) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize, items: Items) {
     let levels = sequences.next_power_of_two().ilog2() as usize;
     let halo = hop.received.saturating_sub(hop.kept);
     let searching = if halo == 0 {
@@ -352,153 +288,4 @@ pub(super) fn merge_work(meter: &mut Meter, hop: HopSize, sequences: usize, item
     let words = items.dtype().size() / size_of::<i32>();
     meter.instructions((MERGE_STEP + words) * levels * (hop.kept + searching));
     meter.charge(Operation::Copy, DType::I32, hop.kept);
-}
-
-/// A butterfly that delivers rows whose destinations rise.
-///
-/// Rows first go to the node that is their rank modulo the number of nodes, one digit in each hop, and from there to
-/// the node that holds their destination. Neighbouring nodes have neighbouring ranks at both ends, so every bucket
-/// gets an even share, and has a small fixed size.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeliveryPlan {
-    /// The slots on each node at the start, and the rows of the result that each holds at the end.
-    pub(super) slots_each: usize,
-    pub(super) rows_each: usize,
-    /// The slots that can be in use at all.
-    pub(super) most_used: usize,
-    pub(super) rows: usize,
-    pub(super) radices: Vec<usize>,
-}
-
-/// One hop of a delivery.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Turn {
-    /// The digit of the node's number that changes: its weight and radix.
-    pub weight: usize,
-    pub radix: usize,
-    /// The slots in a bucket.
-    pub capacity: usize,
-    /// The new digit is that of the row's rank, not that of its destination's node.
-    pub by_rank: bool,
-}
-
-impl DeliveryPlan {
-    /// The sensible plans from `runs` runs of `slots_each` slots to a matrix of `rows`, on at most `most_nodes` nodes.
-    pub fn candidates(runs: usize, slots_each: usize, rows: usize, most_nodes: usize) -> Vec<Self> {
-        let mut plans = Vec::new();
-        for levels in 0..=runs.next_power_of_two().ilog2().min(4) {
-            let mut found = None;
-            factorise(runs, most_nodes, levels, &mut Vec::new(), &mut found);
-            plans.extend(found.map(|radices: Vec<usize>| {
-                let rows_each = rows.div_ceil(radices.iter().product()).max(1);
-                Self {
-                    slots_each,
-                    rows_each,
-                    most_used: rows.min(runs * slots_each),
-                    rows,
-                    radices,
-                }
-            }));
-        }
-        plans
-    }
-
-    /// The nodes.
-    pub fn nodes(&self) -> usize {
-        self.radices.iter().product()
-    }
-
-    pub(super) fn turns(&self) -> Vec<Turn> {
-        let turns = |each: usize, by_rank: bool| {
-            self.radices.iter().scan(1, move |weight, &radix| {
-                let capacity = (*weight * each).min(self.most_used).div_ceil(*weight * radix).max(1);
-                let turn = Turn {
-                    weight: *weight,
-                    radix,
-                    capacity,
-                    by_rank,
-                };
-                *weight *= radix;
-                Some(turn)
-            })
-        };
-        let mut outwards: Vec<Turn> = turns(self.rows_each, false).collect();
-        outwards.reverse();
-        turns(self.slots_each, true).chain(outwards).collect()
-    }
-
-    /// The last has no turn, and puts the rows in their places.
-    pub(super) fn hop_sizes(&self) -> Vec<HopSize> {
-        let mut next = HopSize {
-            received: self.slots_each,
-            pieces: 0,
-            kept: self.rows_each,
-        };
-        let mut hops = Vec::new();
-        for turn in self.turns() {
-            hops.push(HopSize {
-                kept: turn.radix * turn.capacity,
-                ..next
-            });
-            next = HopSize {
-                received: turn.radix * turn.capacity,
-                pieces: turn.radix,
-                ..next
-            };
-        }
-        hops.push(next);
-        hops
-    }
-
-    /// What finding the routes takes.
-    pub fn route_cost(&self, target: &Target) -> NetworkCost {
-        let cost = cost_of(target, &self.hop_sizes(), ITEM_BYTES, route_work);
-        let ranking = target.exchange_cycles(size_of::<i32>() * self.nodes(), 0)
-            + target.compute_cycles(|meter| count_work(meter, self.slots_each + self.nodes()));
-        NetworkCost {
-            cycles: cost.cycles + ranking,
-            ..cost
-        }
-    }
-
-    /// What it takes for rows to follow the routes, with this many columns on each tile.
-    pub fn move_cost(&self, target: &Target, dtype: DType, columns: usize) -> NetworkCost {
-        cost_of_rows(target, &self.hop_sizes(), dtype, columns)
-    }
-}
-
-/// Finds `levels` more radices, in falling order and with the least sum, whose product is from `least` to `most`.
-fn factorise(least: usize, most: usize, levels: u32, radices: &mut Vec<usize>, best: &mut Option<Vec<usize>>) {
-    let product: usize = radices.iter().product();
-    if levels == 0 {
-        let is_better = best
-            .as_ref()
-            .is_none_or(|best| radices.iter().sum::<usize>() < best.iter().sum());
-        if product >= least && is_better {
-            *best = Some(radices.clone());
-        }
-        return;
-    }
-    let lowest = ((least as f64 / product as f64).powf(1.0 / f64::from(levels)) as usize).max(2);
-    for radix in lowest
-        ..=radices
-            .last()
-            .copied()
-            .unwrap_or(WIDEST)
-            .min(most / product)
-            .min(2 * lowest + 1)
-    {
-        radices.push(radix);
-        factorise(least, most, levels - 1, radices, best);
-        radices.pop();
-    }
-}
-
-pub(super) fn route_work(meter: &mut Meter, hop: HopSize) {
-    meter.instructions(ROUTE_STEP * hop.received);
-    meter.charge(Operation::Copy, DType::I32, 3 * hop.kept);
-}
-
-pub(super) fn count_work(meter: &mut Meter, words: usize) {
-    meter.charge(Operation::Accumulate, DType::I32, 2 * words);
 }
