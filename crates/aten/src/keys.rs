@@ -150,9 +150,9 @@ impl Keys {
             .scatter(members, axis as isize, self.limit, reduction)
     }
 
-    pub fn add_onto(self, target: Value, members: Value, axis: usize) -> Value {
+    pub fn reduce_onto(self, reduction: Reduction, target: Value, members: Value, axis: usize) -> Value {
         self.over(&members.shape(), axis)
-            .scatter(members, axis as isize, target.snapshot(), Reduction::Sum)
+            .scatter(members, axis as isize, target.snapshot(), reduction)
     }
 
     pub fn softmax(self, members: Value, axis: usize) -> Value {

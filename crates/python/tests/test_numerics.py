@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from support import close, on_tiles
+from support import close, matches, on_tiles
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -66,3 +66,10 @@ def test_a_negative_limit_wraps_for_bytes():
 def test_nonzero_static_cuts_and_pads(size):
     x = torch.tensor([[0, 1, 0], [2, 0, 3]])
     assert torch.equal(on_tiles(lambda x: x.nonzero_static(size=size))(x), x.nonzero_static(size=size))
+
+
+def test_a_zero_survives_members_whose_product_overflows():
+    def function(x):
+        return torch.zeros(2).scatter_reduce(0, torch.zeros(len(x), dtype=torch.long), x, "prod")
+
+    matches(function, (torch.full((300,), 3.0),))

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from support import Net, batches, matches, trains_alike
+import zellige
+from support import Net, batches, matches, on_tiles, trains_alike
 
 VIEWS = {
     "row": lambda x: x[1],
@@ -55,6 +56,54 @@ def test_gradients_pass_through_a_write(name):
 )
 def test_in_place_and_out_forms(function):
     matches(function, (torch.randn(4, 4),))
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize("shape", [(1, 4), (3,), (2, 4)])
+def test_an_out_that_is_resized_still_shares_its_elements(shape):
+    def function(x):
+        out = x[0] * 2
+        earlier = out.unsqueeze(0)
+        torch.add(x.flatten()[: torch.Size(shape).numel()].view(shape), 1, out=out)
+        return out.neg_(), earlier
+
+    if shape == (2, 4):
+        with pytest.raises(zellige.Error, match="has grown"):
+            on_tiles(function)(torch.randn(4, 4))
+    else:
+        matches(function, (torch.randn(4, 4),))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sub_(x[:, :1]),
+        lambda x: torch.add(x[:, 2:3], x, out=x),
+        lambda x: x[:, 1:].copy_(x[:, :-1]),
+        lambda x: x.add_(x.t()),
+    ],
+)
+def test_a_write_that_depends_on_the_order_of_torchs_loops_is_refused(function):
+    with pytest.raises(zellige.Error, match="clone"):
+        on_tiles(function)(torch.randn(4, 4))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[:, 1].add_(x[:, 0]), lambda x: x[:, :-1].copy_(x[:, 1:]), lambda x: x.mul_(x.view(4, 4))],
+)
+def test_a_write_may_read_other_elements_of_its_tensor(function):
+    matches(function, (torch.randn(4, 4),))
+
+
+def test_a_flipped_table_on_an_indexed_target():
+    def function(x, index):
+        return x.flip(0)[index], x.flip(0).index_add(0, index, x)
+
+    for tiles in (1, 4):
+        given = torch.randn(9, 3), torch.randint(9, (9,))
+        model = on_tiles(function, zellige.Options().target("mk2-indexed").tiles(tiles))
+        torch.testing.assert_close(model(*given), function(*given))
 
 
 def test_an_input_with_gaps_or_of_a_narrow_type_is_written_back():

@@ -249,7 +249,10 @@ impl Scatter<'_> {
                     index: index.identity,
                 })),
             };
-            return result(keys.add_onto(target.value, members.value, axis)).knowing(known);
+            return result(keys.reduce_onto(reduction, target.value, members.value, axis)).knowing(known);
+        }
+        if reduction == Reduction::Mul && self.include_self {
+            return result(keys.reduce_onto(reduction, target.value, members.value, axis));
         }
         let sums_first = reduction == Reduction::Mean && self.include_self;
         let own = keys.reduce(if sums_first { Reduction::Sum } else { reduction }, members.value, axis);

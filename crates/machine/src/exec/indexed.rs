@@ -89,12 +89,14 @@ impl IndexedPort {
                 let lane = lanes.len();
                 let mut next = 0;
                 while next < rows {
-                    let pitch = row.strides[0].max(1) as usize;
+                    let pitch = row.strides[0];
                     let held = (!mapping.is_streamed() && !row.is_empty())
-                        .then(|| mapping.stretch_from(row.offset + next * pitch));
-                    next = held.as_ref().map_or(rows, |held| {
-                        (held.elements.end - row.offset).div_ceil(pitch).clamp(next + 1, rows)
-                    });
+                        .then(|| mapping.stretch_from(row.offset.wrapping_add_signed(next as isize * pitch)));
+                    next = match &held {
+                        Some(held) if pitch > 0 => (held.elements.end - row.offset).div_ceil(pitch as usize).min(rows),
+                        Some(_) if pitch < 0 => next + 1,
+                        _ => rows,
+                    };
                     let tile = held.map(|held| mapping.tiles()[held.shard]);
                     holders.pop_if(|last| (last.tile, last.lane) == (tile, lane));
                     holders.push(Holder {

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,7 @@ from . import shapes
 from .elements import Elements
 from .externals import Externals
 from .origins import Origin
+from .overlap import reads_what_was_written, written_by_elements
 from .recorded import QUERIES, SYMBOLIC, Bounded, Recorded, meta_of, outlived, resized_meta
 from .run import DECOMPOSITIONS, Run, running, unseen, within
 from .schemas import COMPOSITE, Schema, functional, schema_of
@@ -69,6 +71,10 @@ def current() -> Capture:
     return capture
 
 
+def _has_room(tensor: Tensor, elements: int) -> bool:
+    return tensor.numel() > 0 and tensor.is_contiguous() and elements <= tensor.numel()
+
+
 class Capture(Run):
     def __init__(
         self, model: object, watch: Watch, choices: Choices, settings: Settings, own: list[Tensor], approach: Approach
@@ -105,6 +111,8 @@ class Capture(Run):
         self.layouts: dict[Slot, Tensor] = {}
         # By `id`, each tensor that was given another shape in place, with its first owner and offset.
         self.reshaped: dict[int, tuple[Recorded, Slot, int]] = {}
+        # The former owners of tensors that have grown. In torch their other views go on sharing the new elements.
+        self._outgrown: set[Slot] = set()
         self._origin = self.origins.current()
         self._open: list[Any] = []
         self._lock = threading.RLock()
@@ -158,8 +166,26 @@ class Capture(Run):
             return NotImplemented
         schema = schema_of(op)
         with self.located(schema.name, op):
+            if len(self._open) == 1:
+                self._refuse_overlap(op, schema, args, kwargs)
             is_trapped = self.choices.floating_point_exceptions and len(self._open) == 1 and not schema.is_view
             return (self._trapped if is_trapped else self._dispatch)(op, schema, args, kwargs)
+
+    def _refuse_overlap(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> None:
+        target = written_by_elements(op, schema, args, kwargs)
+        if target is None or isinstance(target, Bounded):
+            return
+        for operand in args:
+            if not isinstance(operand, Tensor) or operand is target or isinstance(operand, Bounded):
+                continue
+            if self.owner(operand) == self.owner(target):
+                with unseen():
+                    overlaps = reads_what_was_written(meta_of(target), meta_of(operand))
+                if overlaps:
+                    raise Error(
+                        "an operand shares elements with the tensor that is written, so torch's own result depends "
+                        "on the order of its loops; clone() the operand first"
+                    )
 
     def _trapped(self, op: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         with self:
@@ -237,6 +263,8 @@ class Capture(Run):
             self.layouts.setdefault(slot, tensor._meta)
         else:
             slot = tensor._slot
+        if self._outgrown and self.recorder.owner(slot) in self._outgrown:
+            raise Error("a view of a tensor is used after that tensor has grown, by resize_ or out=")
         self.elements.before_read(slot)
         return slot
 
@@ -302,9 +330,30 @@ class Capture(Run):
             for out, result in zip(outs, tree_leaves(plain(*args, **kwargs))):
                 if out.shape == result.shape:
                     self.copy(out, result)
+                elif _has_room(out, result.numel()):
+                    self.resize(out, result.shape)
+                    self.copy(out, result)
                 else:
-                    self.rebind(out, result.to(out.dtype))
+                    self._outgrow(out, result.to(out.dtype))
         return outs[0] if len(outs) == 1 else tuple(outs)
+
+    def resize(self, target: Tensor, shape: Sequence[int]) -> None:
+        """torch's `resize_`, which keeps the tensor's memory."""
+        elements = math.prod(shape)
+        kept = target.flatten()[:elements]
+        if _has_room(target, elements):
+            self.rebind(target, kept.view(shape))
+        else:
+            self._outgrow(target, torch.cat([kept, target.new_zeros(elements - len(kept))]).view(shape))
+
+    def _outgrow(self, target: Tensor, new: Tensor) -> None:
+        owner = self.owner(target)
+        is_shared = owner not in self.layouts or self.layouts[owner].numel() > 0
+        if is_shared and self.externals.owning(owner) is not None:
+            raise Error("an argument or a weight cannot be resized, or given other memory")
+        self.rebind(target, new)
+        if is_shared:
+            self._outgrown.add(owner)
 
     def rebind(self, target: Tensor, new: Tensor) -> None:
         """Makes a tensor object another tensor, as `set_` does."""

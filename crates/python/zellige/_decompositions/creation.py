@@ -101,9 +101,7 @@ def lift_fresh_copy(self: Tensor) -> Tensor:
 
 @decomposes(aten.resize_)
 def resize_(self: Tensor, size: Any, **_: Any) -> Tensor:
-    elements = math.prod(size)
-    kept = self.flatten()[:elements]
-    current().rebind(self, torch.cat([kept, self.new_zeros(elements - len(kept))]).view(size))
+    current().resize(self, size)
     return self
 
 
