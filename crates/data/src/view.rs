@@ -14,6 +14,8 @@ const CACHED_TABLE: usize = 256 << 10;
 /// A result of more bytes will have left the cache before it is read, so it goes around it.
 #[cfg(target_arch = "x86_64")]
 const CACHED_RESULT: usize = 4 << 20;
+/// Rows that repeat their elements are picked through a buffer of this size.
+const PICKED_BYTES: usize = 1024;
 /// The side of the squares in which a matrix is transposed.
 const SQUARE: usize = 16;
 
@@ -100,11 +102,36 @@ impl<'a> View<'a> {
             };
             return pick_rows(table, picks, out);
         }
+        let mut distinct = self.region;
+        for axis in (1..AXES).filter(|&axis| self.region.strides[axis] == 0) {
+            distinct.shape[axis] = 1;
+        }
+        if distinct != self.region && distinct.narrowed(0, 0..1).len() * self.element_size <= PICKED_BYTES {
+            return self.pick_and_repeat(distinct, picks, out);
+        }
         for (&key, out) in picks.keys.iter().zip(out.chunks_exact_mut(row_bytes)) {
             match key.wrapping_sub(picks.first) as u32 as usize {
                 row if row < self.region.shape[0] => self.copy_region(self.region.narrowed(0, row..row + 1), out),
                 _ => out.fill(0),
             }
+        }
+    }
+
+    /// Picks only the `distinct` elements of rows that repeat them, a block of rows at a time.
+    fn pick_and_repeat(&self, distinct: Region, picks: Picks<'_>, out: &mut [u8]) {
+        let mut buffer = [0u64; PICKED_BYTES / size_of::<u64>()];
+        let distinct_bytes = distinct.narrowed(0, 0..1).len() * self.element_size;
+        let (block, row_bytes) = (PICKED_BYTES / distinct_bytes, out.len() / picks.keys.len());
+        let mut repeated = Region::dense(distinct.shape);
+        for axis in (1..AXES).filter(|&axis| self.region.strides[axis] == 0) {
+            (repeated.shape[axis], repeated.strides[axis]) = (self.region.shape[axis], 0);
+        }
+        for (keys, out) in picks.keys.chunks(block).zip(out.chunks_mut(block * row_bytes)) {
+            let bytes = &mut cast_slice_mut(&mut buffer)[..keys.len() * distinct_bytes];
+            let narrow = View { region: distinct, picks: Some(Picks { keys, ..picks }), ..*self };
+            narrow.copy_to(bytes);
+            repeated.shape[0] = keys.len();
+            View { bytes, ..narrow }.copy_region(repeated, out);
         }
     }
 

@@ -6,6 +6,7 @@ pub mod curve;
 pub mod destinations;
 pub mod elementwise;
 mod fold;
+mod found;
 pub mod index;
 pub mod key_sort;
 mod lanes;
@@ -16,6 +17,7 @@ mod number;
 pub mod order;
 pub mod points;
 pub mod scan;
+pub mod scatter;
 mod scratch;
 pub mod softmax;
 pub mod summary;
@@ -23,6 +25,7 @@ pub mod table;
 pub mod windows;
 
 pub use fold::Segments;
+pub use found::Found;
 pub use number::{Number, Real};
 pub use scratch::Scratch;
 

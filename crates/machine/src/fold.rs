@@ -1,18 +1,11 @@
 //! Results that several vertices each compute a part of.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use zellige_data::Operation;
 
-use crate::In;
-
 /// Combines the second operand into the first, element by element.
 pub type Merge = Arc<dyn Fn(&mut [u8], &[u8]) + Send + Sync>;
-
-/// Combines into a total the rows of a part that some keys name, and leaves those rows of the part neutral. The range
-/// has the keys that the rows stand for.
-pub type Drain = Arc<dyn Fn(&mut [u8], &mut [u8], &[i32], Range<usize>) + Send + Sync>;
 
 /// How far the grouping of a fold decides its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +14,8 @@ pub enum Grouping {
     Fixed,
     /// The same, but the vertex function takes a gang of lanes, and itself merges their parts in order.
     Stepwise,
+    /// As stepwise, and the function takes the trips of those lanes too.
+    Lanewise,
     /// Any grouping that keeps the order gives the same bits.
     Associative,
     /// Any grouping in any order does.
@@ -39,6 +34,4 @@ pub struct Fold {
     pub price: Operation,
     /// What may be regrouped.
     pub grouping: Grouping,
-    /// Keys, outside whose rows a vertex leaves its part neutral. The rows follow the grid's second axis.
-    pub touched: Option<(In<i32>, Drain)>,
 }

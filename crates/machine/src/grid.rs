@@ -146,6 +146,19 @@ impl Cells {
         std::array::from_fn(|axis| self.along(axis, pieces))
     }
 
+    /// A vertex's positions along each axis.
+    #[inline]
+    pub fn sizes(&self, cell: Cell) -> [usize; AXES] {
+        let Grid { shape, sizes, .. } = &self.grid;
+        let even = |axis: usize| sizes[axis].min(shape[axis].saturating_sub(cell[axis] * sizes[axis]));
+        let first = match &self.first_axis {
+            FirstAxis::Uneven(bounds) => bounds[cell[0] + 1] - bounds[cell[0]],
+            FirstAxis::Windows(windows) => windows[cell[0] * self.grid.pieces(1) + cell[1]].len(),
+            FirstAxis::Even => even(0),
+        };
+        [first, even(1), even(2), even(3)]
+    }
+
     /// A vertex's position among all of its step's.
     #[inline]
     pub fn number(&self, cell: Cell) -> usize {

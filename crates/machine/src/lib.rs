@@ -37,7 +37,7 @@ pub use estimate::{Estimate, Foreseen};
 pub use exec::{
     Activity, Executable, Executor, Hooks, Paused, Report, Run, RunOptions, StepCost, Tile, TileActivity, Whole,
 };
-pub use fold::{Drain, Fold, Grouping, Merge};
+pub use fold::{Fold, Grouping, Merge};
 pub use grid::{Cell, Grid, Ranges, cells_in};
 pub use interconnect::{Load, Packing, Streaming};
 pub use mapping::Mapping;

@@ -20,7 +20,7 @@ pub(crate) type Price = Arc<dyn Fn(&mut Meter, Work) + Send + Sync>;
 pub(crate) const MAX_PORTS: usize = 64;
 
 /// What one vertex of a [priced](ComputeSet::priced) step did.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Work {
     /// Its positions along each axis.
     pub sizes: [usize; AXES],
@@ -407,7 +407,6 @@ impl<'a> ComputeSet<'a> {
     /// Its pattern covers the variable, and does not follow that axis. [`Tile::is_first`] says when to start a part.
     pub fn fold(&mut self, route: Route, fold: Fold) -> Out<u8> {
         let out = self.write_bytes(route);
-        self.set.has_foreign_handle |= fold.touched.as_ref().is_some_and(|(keys, _)| keys.set != self.set.id);
         self.set.fold = Some((out.port, fold));
         out
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
 use zellige_data::{AXES, DType, Numerics, Picks, Region, View, random};
 use zellige_kernels::elementwise::{self, Kernel, fill};
+use zellige_kernels::scatter::Members;
 use zellige_kernels::{Scratch, narrow};
 use zellige_machine::{Band, ComputeSet, Follow, In, Ranges, Route, Tile, Viewed, cells_in};
 
@@ -12,7 +13,7 @@ use super::domain::Shaped;
 use super::inputs::{Lookups, TablePattern, key_pattern, pattern_of, seed_pattern};
 use super::{Action, Formula, Function, Keys, StoredKeys};
 use crate::builder::{Builder, Site};
-use crate::planning::cuts::stretch_of;
+use crate::planning::cuts::{pieces, stretch_of};
 
 /// The elements in a register.
 const CHUNK: usize = 2048;
@@ -299,6 +300,7 @@ impl Evaluator {
             chunk,
             registers: Scratch::new(registers),
             result: None,
+            picked: Vec::new(),
         }
     }
 }
@@ -322,6 +324,8 @@ pub struct Reader<'e, 't> {
     chunk: usize,
     registers: Scratch,
     result: Option<Scratch>,
+    /// Rows of an operand, for positions that were picked.
+    picked: Vec<i32>,
 }
 
 impl<'t> Reader<'_, 't> {
@@ -350,25 +354,70 @@ impl<'t> Reader<'_, 't> {
         if let Some(bytes) = self.borrow(part) {
             return bytes;
         }
-        let bytes =
-            part.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+        self.evaluated(part, None)
+    }
+
+    fn evaluated(&mut self, part: &Ranges, positions: Option<&[i32]>) -> &[u8] {
+        let bytes = part.iter().map(Range::len).product::<usize>() * self.element_size();
         let mut result = self
             .result
             .take()
             .filter(|result| result.len() >= bytes)
             .unwrap_or_else(|| Scratch::new(bytes));
-        self.write(part, &mut result[..bytes]);
+        self.write_picked(part, positions, &mut result[..bytes]);
         &self.result.insert(result)[..bytes]
     }
 
+    fn element_size(&self) -> usize {
+        self.instructions[self.instructions.len() - 1].size
+    }
+
+    /// Visits the rows at some positions along the first axis, a stretch of those positions at a time.
+    pub fn visit_rows(&mut self, positions: &[i32], mut visit: impl FnMut(Range<usize>, Members<'_>)) {
+        if let Some(members) = self.lying(positions) {
+            return visit(0..positions.len(), members);
+        }
+        let width: usize = self.sizes[1..].iter().product();
+        let pitch = width * self.element_size();
+        for stretch in pieces(0..positions.len(), (self.chunk / width).max(1)) {
+            let own = &positions[stretch.clone()];
+            let is_run = own.iter().zip(own[0]..).fold(true, |all, (&position, next)| all & (position == next));
+            let bytes = match is_run {
+                true => self.evaluated(&self.rows(own[0] as usize..own[0] as usize + own.len()), None),
+                false => self.evaluated(&self.rows(0..own.len()), Some(own)),
+            };
+            visit(stretch, Members { bytes, pitch, rows: &IN_ORDER });
+        }
+    }
+
+    /// The rows at some positions, if each lies packed in memory already.
+    fn lying<'r>(&'r mut self, positions: &'r [i32]) -> Option<Members<'r>> {
+        let [Opened::View(view, _)] = &self.terms[..] else { return None };
+        let first = view.region.narrowed(0, 0..1).span()?.start;
+        let pitch = usize::try_from(view.region.strides[0]).ok()? * view.element_size;
+        let mut rows = positions;
+        if let Some(picks) = view.picks {
+            self.picked.clear();
+            self.picked.extend(positions.iter().map(|&at| picks.keys[at as usize].wrapping_sub(picks.first)));
+            let most = self.picked.iter().fold(0, |most, &row| most.max(row as u32));
+            rows = Some(&self.picked[..]).filter(|_| (most as usize) < view.region.shape[0])?;
+        }
+        Some(Members { bytes: view.bytes.get(first * view.element_size..)?, pitch, rows })
+    }
+
     /// Packs the elements of a part into `out`.
-    pub fn write(&mut self, part: &Ranges, mut out: &mut [u8]) {
+    pub fn write(&mut self, part: &Ranges, out: &mut [u8]) {
+        self.write_picked(part, None, out);
+    }
+
+    /// With `positions`, the part's first axis counts in those.
+    fn write_picked(&mut self, part: &Ranges, positions: Option<&[i32]>, mut out: &mut [u8]) {
         let shape = part.each_ref().map(Range::len);
         if out.is_empty() {
             return;
         }
         if self.terms.len() == 1 || shape.iter().product::<usize>() <= self.chunk {
-            return self.evaluate(part, out);
+            return self.evaluate(part, positions, out);
         }
         let sizes = stretch_of(shape, self.chunk);
         for cell in cells_in(std::array::from_fn(|axis| 0..shape[axis].div_ceil(sizes[axis]))) {
@@ -376,16 +425,15 @@ impl<'t> Reader<'_, 't> {
                 let start = part[axis].start + cell[axis] * sizes[axis];
                 start..part[axis].end.min(start + sizes[axis])
             });
-            let bytes =
-                chunk.iter().map(Range::len).product::<usize>() * self.instructions[self.instructions.len() - 1].size;
+            let bytes = chunk.iter().map(Range::len).product::<usize>() * self.element_size();
             let (own, later) = std::mem::take(&mut out).split_at_mut(bytes);
-            self.evaluate(&chunk, own);
+            self.evaluate(&chunk, positions, own);
             out = later;
         }
     }
 
     /// Each term but the last has a register of its own, so one that only repeats is filled once.
-    fn evaluate(&mut self, part: &Ranges, out: &mut [u8]) {
+    fn evaluate(&mut self, part: &Ranges, positions: Option<&[i32]>, out: &mut [u8]) {
         let len = part.iter().map(Range::len).product::<usize>();
         let last = self.terms.len() - 1;
         let mut values: [&[u8]; MAX_INLINE] = [&[]; MAX_INLINE];
@@ -407,9 +455,13 @@ impl<'t> Reader<'_, 't> {
             });
             match (term, &instruction.step) {
                 (Opened::View(view, held), _) => {
-                    let view = view.part(part);
-                    if let Some(bytes) = view.as_bytes().filter(|_| nth < last) {
-                        values[nth] = bytes;
+                    let array = view.bytes;
+                    let view = picked(*view, positions, &mut self.picked, part);
+                    if view.picks.is_some() {
+                        *held = None;
+                    }
+                    if let Some(span) = view.region.span().filter(|_| nth < last && view.picks.is_none()) {
+                        values[nth] = &array[span.start * size..span.end * size];
                         continue;
                     }
                     if nth == last || view.picks.is_some() || held.replace(view.region) != Some(view.region) {
@@ -422,8 +474,16 @@ impl<'t> Reader<'_, 't> {
                     }
                 }
                 (&mut Opened::Positions(region, key), _) => {
-                    let region = (0..AXES).fold(region, |region, axis| region.narrowed(axis, part[axis].clone()));
-                    positions(region, key, cast_slice_mut(&mut register[..len * size]));
+                    let region = (1..AXES).fold(region, |region, axis| region.narrowed(axis, part[axis].clone()));
+                    let out = cast_slice_mut(&mut register[..len * size]);
+                    match positions {
+                        None => addresses(region.narrowed(0, part[0].clone()), key, out),
+                        Some(positions) => {
+                            for (&at, out) in positions[part[0].clone()].iter().zip(out.chunks_mut(len / part[0].len())) {
+                                addresses(region.narrowed(0, at as usize..at as usize + 1), key, out);
+                            }
+                        }
+                    }
                 }
                 (_, Step::Kernel(kernel, uses)) => {
                     kernel(
@@ -441,7 +501,36 @@ impl<'t> Reader<'_, 't> {
 /// Most formulas have fewer terms than this, and clearing room for more would cost a small chunk dearly.
 const MAX_INLINE: usize = 16;
 
-fn positions(region: Region, key: Option<u64>, mut out: &mut [i32]) {
+/// The rows of a chunk that has been evaluated.
+static IN_ORDER: [i32; CHUNK] = {
+    let (mut rows, mut row) = ([0; CHUNK], 0);
+    while row < CHUNK {
+        rows[row] = row as i32;
+        row += 1;
+    }
+    rows
+};
+
+/// A part of a view, whose first axis counts in `positions` if there are any. `keys` is room for the part's picks.
+#[inline]
+fn picked<'v>(mut view: View<'v>, positions: Option<&'v [i32]>, keys: &'v mut Vec<i32>, part: &Ranges) -> View<'v> {
+    let is_repeated = view.picks.is_none() && view.region.strides[0] == 0;
+    let Some(positions) = positions.filter(|_| !is_repeated) else {
+        return view.part(part);
+    };
+    let positions = &positions[part[0].clone()];
+    view.picks = Some(match view.picks {
+        None => Picks { keys: positions, first: 0 },
+        Some(own) => {
+            keys.clear();
+            keys.extend(positions.iter().map(|&at| own.keys[at as usize]));
+            Picks { keys, ..own }
+        }
+    });
+    view.part(&[0..positions.len(), part[1].clone(), part[2].clone(), part[3].clone()])
+}
+
+fn addresses(region: Region, key: Option<u64>, mut out: &mut [i32]) {
     region.for_each_run(|run| {
         let (own, later) = std::mem::take(&mut out).split_at_mut(run.len);
         out = later;

@@ -360,7 +360,7 @@ fn disjoint_lanes(set: &Set, port: &Routed) -> Result<(), Breach> {
 }
 
 fn folding(set: &Set) -> Result<(), Breach> {
-    let Some((position, fold)) = &set.fold else {
+    let Some((position, _)) = &set.fold else {
         return Ok(());
     };
     let route = &set.port(*position).route;
@@ -377,11 +377,7 @@ fn folding(set: &Set) -> Result<(), Breach> {
         && set.waves.len() == set.cells.grid.supersteps()
         && route.is_plain()
         && route.as_pattern().is_some_and(|pattern| !pattern.follows_axis(0))
-        && route.part(&set.cells, &set.cells.all()).elements() == route.var.elements()
-        && fold
-            .touched
-            .as_ref()
-            .is_none_or(|(keys, _)| set.port(keys.port).route.is_plain());
+        && route.part(&set.cells, &set.cells.all()).elements() == route.var.elements();
     require(
         is_well_formed,
         Rule::Malformed("a fold must be the only result of a priced grid of static patterns, and be whole"),

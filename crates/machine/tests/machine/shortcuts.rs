@@ -34,7 +34,7 @@ fn tiles(grid: &Grid) -> Arc<[usize]> {
 }
 
 /// Sums the rows of a matrix into a table by keys. The first axis of the grid is folded.
-fn scatter(grid: Grid, keys: &[i32], drains: bool, calls: Arc<AtomicUsize>) -> Program {
+fn scatter(grid: Grid, keys: &[i32], calls: Arc<AtomicUsize>) -> Program {
     let [count, rows, _, width] = grid.shape;
     let (mut program, input) = with_input(DType::F32, count * width);
     let keys = program.constant("keys", DType::I32, zellige_data::Buffer::from_slice(keys).into());
@@ -52,19 +52,10 @@ fn scatter(grid: Grid, keys: &[i32], drains: bool, calls: Arc<AtomicUsize>) -> P
             *total += own;
         }
     };
-    let drain = move |totals: &mut [u8], part: &mut [u8], keys: &[i32], rows: std::ops::Range<usize>| {
-        let row_bytes = totals.len() / rows.len();
-        for key in keys.iter().map(|&key| key as usize).filter(|key| rows.contains(key)) {
-            let row = (key - rows.start) * row_bytes..(key - rows.start + 1) * row_bytes;
-            merge(&mut totals[row.clone()], &part[row.clone()]);
-            part[row].fill(0);
-        }
-    };
     let fold = Fold {
         merge: Arc::new(merge),
         price: Operation::Accumulate,
         grouping: Grouping::Fixed,
-        touched: drains.then_some((keys, Arc::new(drain))),
     };
     let out = set.fold(Route::pattern(table, matrix(1)), fold);
     set.priced_by_count(|meter, work| meter.instructions(work.sizes[0] + 7 * work.count * work.sizes[3]));
@@ -135,7 +126,6 @@ proptest! {
         width in 1..6usize,
         lanes in 1..5usize,
         trips in 1..3usize,
-        drains: bool,
         seed: u64,
     ) {
         let shape = [count, rows, 1, width];
@@ -144,7 +134,7 @@ proptest! {
         let keys: Vec<i32> = (0..count as u64).map(|at| (random::key(seed, at) % rows as u64) as i32).collect();
         let calls = Arc::new(AtomicUsize::new(0));
         let members = floats(seed, count * width);
-        let outputs = both_executors(&scatter(grid, &keys, drains, calls.clone()), &members);
+        let outputs = both_executors(&scatter(grid, &keys, calls.clone()), &members);
         prop_assert!(calls.load(Relaxed) < 2 * grid.vertices());
         let mut exact = vec![0.0; rows * width];
         for (at, &member) in members.iter().enumerate() {

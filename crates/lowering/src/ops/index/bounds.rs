@@ -83,7 +83,6 @@ pub fn to_keys(builder: &mut Builder<'_>, bounds: &Bounds) -> Formula {
             merge,
             price: Operation::Accumulate,
             grouping: Grouping::Free,
-            touched: None,
         },
     );
     set.priced(|meter, own| work(meter, own.sizes));

@@ -49,7 +49,6 @@ impl Product {
                 None => Grouping::Fixed,
                 Some(_) => Grouping::Stepwise,
             },
-            touched: None,
         }
     }
 

@@ -336,7 +336,6 @@ fn from_bounds(
             merge: Arc::new(|_, _| {}),
             price: Operation::Copy,
             grouping: Grouping::Fixed,
-            touched: None,
         },
     );
     set.priced_by_count(|meter, own| search_work(meter, own.sizes[0], own.count));

@@ -220,7 +220,6 @@ impl Gather {
             merge: Arc::new(table::merge_bits),
             price: Operation::Accumulate,
             grouping: Grouping::Free,
-            touched: None,
         };
         let out = if keeps_parts || grid.pieces(ROWS) == 1 {
             set.write_bytes(route)

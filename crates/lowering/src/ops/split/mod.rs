@@ -5,6 +5,7 @@
 //! tile, and the other is streamed through it in as many trips as memory needs. If the keys lie in a band, a tile
 //! needs only those near its rows.
 
+mod gang;
 pub mod gather;
 pub mod scatter;
 pub mod shares;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use zellige_data::{AXES, DType, Operation, Reduction};
 use zellige_kernels::table;
-use zellige_machine::{Band, Drain, Fold, Follow, Grid, Grouping, Meter, Pattern, Var, Work};
+use zellige_machine::{Band, Fold, Follow, Grid, Grouping, Meter, Pattern, Var, Work};
 
+use super::gang::Gang;
 use super::shares::{Hits, Shares, Windows};
 use super::{Split, fold_estimate, folded_result, most_hits};
 use crate::builder::{Builder, Site};
@@ -14,8 +15,7 @@ use crate::formula::evaluator::Routed;
 use crate::formula::inputs::{Lookups, Prices, key_pattern};
 use crate::formula::{Formula, StoredKeys};
 use crate::ops::elementwise::{lookup_cost, resolve_lookups, shaped};
-use crate::ops::reducer::summary_of;
-use crate::planning::cuts::{even_size, pieces};
+use crate::planning::cuts::even_size;
 use crate::planning::exchange::{self, Picking, Transfer};
 use crate::planning::{Candidate, Chip, Cost, Job, Need, Planner, Strategy};
 
@@ -24,8 +24,6 @@ pub const KEYS: usize = 0;
 pub const ROWS: usize = 1;
 pub const COLUMNS: usize = 2;
 
-/// A vertex evaluates about this many elements at a time.
-const CHUNK: usize = 4096;
 /// The instructions of a worker, from the library's estimate: to start, and to pass over a key of another tile's.
 pub const FIXED: usize = 32;
 pub const MISS: usize = 5;
@@ -241,13 +239,10 @@ impl Scatter {
         let members = routed.connect(&mut set);
         let own_keys = set.read::<i32>(own_keys);
         let rounds = dtype.is_float() && matches!(reduction, Reduction::Sum | Reduction::Mul);
-        let drain: Drain =
-            Arc::new(move |totals, part, keys, rows| table::drain(reduction, dtype, keys, &rows, part, totals));
         let fold = Fold {
             merge: Arc::new(move |totals, part| table::merge(reduction, dtype, totals, part)),
             price: Operation::Accumulate,
-            grouping: if rounds { Grouping::Fixed } else { Grouping::Associative },
-            touched: rounds.then_some((own_keys, drain)),
+            grouping: if rounds || band.is_some() { Grouping::Lanewise } else { Grouping::Associative },
         };
         let out = set.fold(route, fold);
         set.priced_by_count(move |meter, own| charge(meter, &prices, dtype, work, own));
@@ -256,39 +251,10 @@ impl Scatter {
         set.foresees(keys.var, move |all| {
             foreseen.foresee(&all[keys.offset..][..keys.rows], workers)
         });
-        set.gangs([band.is_none(), !shares.is_staggered(), true, true]);
+        set.gangs([true; AXES]);
+        let gang = Gang { shares, reduction, dtype, rounds, workers, members, keys: own_keys, out };
         set.run(move |tile| {
-            let (keys, totals) = (tile.read(own_keys), tile.write(out));
-            let [entries, rows, outer, inner] = tile.positions();
-            if tile.is_first() {
-                summary_of(reduction, dtype).clear(0, totals);
-            }
-            let mut reader = members.open(tile);
-            let size = match reader.borrow(&reader.whole()) {
-                Some(_) => keys.len().max(1),
-                None => CHUNK.div_ceil(outer.len() * inner.len()),
-            };
-            let row_bytes = totals.len() / rows.len();
-            for [block, part] in shares.blocks(tile.pieces(), entries.clone()) {
-                let totals = &mut totals[(part.start - rows.start) * row_bytes..][..part.len() * row_bytes];
-                let is_own = |position: &usize| part.contains(&(keys[*position] as usize));
-                let block = block.start.saturating_sub(entries.start)..block.end.saturating_sub(entries.start);
-                for mut chunk in pieces(block, size) {
-                    // The host evaluates other tiles' rows too where that is quicker than stepping round them.
-                    let Some(first) = chunk.clone().find(is_own) else {
-                        continue;
-                    };
-                    chunk = first..chunk.rfind(is_own).unwrap_or(first) + 1;
-                    let members = reader.get(&reader.rows(chunk.clone()));
-                    table::scatter(reduction, dtype, &keys[chunk], &part, members, totals);
-                }
-            }
-            // Other columns have the same keys.
-            if outer.start == 0 && inner.start == 0 {
-                shares.count(tile.pieces(), (entries.start, keys), workers, |cell, count| {
-                    tile.count(cell, count)
-                });
-            }
+            gang.run(tile);
             Ok(())
         });
         result

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use zellige_kernels::{Scratch, table};
-use zellige_machine::{Band, Diagonal, Grid, Ranges, hull};
+use zellige_kernels::{Found, table};
+use zellige_machine::{Band, Diagonal, Grid, hull};
 
 use super::most_hits;
 use super::scatter::{KEYS, ROWS};
@@ -126,11 +126,6 @@ impl Shares {
         }
     }
 
-    /// Whether one call for several pieces of rows would mostly have to take them one by one.
-    pub fn is_staggered(&self) -> bool {
-        self.is_staggered.iter().all(|&is_staggered| is_staggered)
-    }
-
     fn keys_of(&self, key_piece: usize, row_pieces: Range<usize>) -> Range<usize> {
         let (size, len) = (self.grid.sizes[KEYS], self.grid.shape[KEYS]);
         match &self.windows {
@@ -158,52 +153,40 @@ impl Shares {
         row_pieces.start * size..self.grid.shape[ROWS].min(row_pieces.end * size)
     }
 
-    /// The work of one call, as keys and the rows that they go to. `entries` are all of its keys.
-    pub fn blocks(&self, vertices: &Ranges, entries: Range<usize>) -> impl Iterator<Item = [Range<usize>; 2]> {
-        let key_piece = vertices[KEYS].start;
-        self.together(key_piece, vertices[ROWS].clone()).map(move |row_pieces| {
-            let rows = self.rows_of(&row_pieces);
-            match self.is_staggered[key_piece] {
-                true => [self.keys_of(key_piece, row_pieces), rows],
-                false => [entries.clone(), rows],
-            }
-        })
+    /// Adds the keys that some pieces of rows find in a piece of keys. `keys` has those from position `first` on.
+    pub fn search(&self, key_piece: usize, row_pieces: &Range<usize>, (first, keys): (usize, &[i32]), found: &mut Found) {
+        for row_pieces in self.together(key_piece, row_pieces.clone()) {
+            let own = self.keys_of(key_piece, row_pieces.clone());
+            let own = own.start.saturating_sub(first)..own.end.saturating_sub(first);
+            found.search(keys, own, &self.rows_of(&row_pieces));
+        }
     }
 
-    /// Reports the hits of some vertices. `keys` has their keys, from position `first` on.
-    pub fn count(
-        &self,
-        vertices: &Ranges,
-        (first, keys): (usize, &[i32]),
-        workers: usize,
-        mut report: impl FnMut([usize; 2], usize),
-    ) {
-        let mut counts = Scratch::of::<u32>(vertices[ROWS].len() * workers);
-        for key_piece in vertices[KEYS].clone() {
-            for row_pieces in self.together(key_piece, vertices[ROWS].clone()) {
-                let own = self.keys_of(key_piece, row_pieces.clone());
-                let own = &keys[own.start.saturating_sub(first)..own.end.saturating_sub(first)];
-                let counts = &mut counts.elements::<u32>()[..row_pieces.len() * workers];
-                table::count_hits(own, &self.rows_of(&row_pieces), self.grid.sizes[ROWS], workers, counts);
-                for (row_piece, each) in row_pieces.zip(counts.chunks(workers)) {
-                    let hits = Hits {
-                        all: each.iter().sum::<u32>() as usize,
-                        busiest: each.iter().copied().max().unwrap_or(0) as usize,
-                    };
-                    report([key_piece, row_piece], hits.count());
-                }
-            }
-        }
+    /// The count of each piece of rows, given the keys that they found in one piece. `tallies` has a place for each of
+    /// their workers.
+    pub fn counts<'t>(&self, row_pieces: &Range<usize>, found: &[i32], tallies: &'t mut [u32]) -> impl Iterator<Item = usize> + use<'t> {
+        let workers = tallies.len() / row_pieces.len();
+        table::count_hits(found, &self.rows_of(row_pieces), self.grid.sizes[ROWS], workers, tallies);
+        tallies.chunks_exact(workers).map(|each| {
+            let (all, busiest) = each.iter().fold((0, 0), |(all, most), &own| (all + own, own.max(most)));
+            let hits = Hits {
+                all: all as usize,
+                busiest: busiest as usize,
+            };
+            hits.count()
+        })
     }
 
     /// What all the vertices will count, in row-major order.
     pub fn foresee(&self, keys: &[i32], workers: usize) -> Vec<u32> {
-        let [key_pieces, row_pieces] = [KEYS, ROWS].map(|axis| self.grid.pieces(axis));
-        let mut counts = vec![0; key_pieces * row_pieces];
-        let all = [0..key_pieces, 0..row_pieces, 0..1, 0..1];
-        self.count(&all, (0, keys), workers, |[first, second], count| {
-            counts[first * row_pieces + second] = count as u32;
-        });
+        let row_pieces = 0..self.grid.pieces(ROWS);
+        let mut tallies = vec![0; row_pieces.len() * workers];
+        let (mut found, mut counts) = (Found::default(), Vec::new());
+        for key_piece in 0..self.grid.pieces(KEYS) {
+            found.clear();
+            self.search(key_piece, &row_pieces, (0, keys), &mut found);
+            counts.extend(self.counts(&row_pieces, found.keys(), &mut tallies).map(|count| count as u32));
+        }
         counts
     }
 }

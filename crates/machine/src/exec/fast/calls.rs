@@ -21,8 +21,6 @@ pub const WORTH_SHARING: usize = 3_000;
 const TASKS_EACH: usize = 4;
 /// A gang grows no further once it stages this much.
 const MOST_STAGED: usize = 256 << 10;
-/// A fold whose parts are smaller than this for each key is quicker to merge whole.
-const ROWS_FOR_EACH_KEY: usize = 2;
 
 /// A rough guess, which only decides who runs what.
 pub fn host_nanoseconds(calls: usize, cycles: usize) -> usize {
@@ -67,8 +65,8 @@ pub struct Folding {
     pub is_first: bool,
     /// It works on the worker's spare part, and not on the total.
     pub is_spare: bool,
-    /// Afterwards the spare part is merged into the total, with the keys of this many calls up to this one.
-    pub merges: usize,
+    /// Afterwards the spare part is merged into the total.
+    pub merges: bool,
 }
 
 pub struct CallSite {
@@ -99,8 +97,6 @@ pub struct Calls {
     /// The ports that static exchanges copy in, and out.
     pub pulls: Vec<usize>,
     pub pushes: Vec<usize>,
-    /// The fold's spare part is kept neutral, and only the rows that keys name are merged.
-    pub drains: bool,
     pub has_snapshots: bool,
     pub staging_bytes: usize,
     /// Where the spare part of a fold lies in the worker's buffer.
@@ -128,7 +124,6 @@ impl Calls {
             forwards: set.ports.iter().map(forward).collect(),
             pulls: Vec::new(),
             pushes: Vec::new(),
-            drains: false,
             has_snapshots: super::schedule::snapshots(set).next().is_some(),
             staging_bytes: 0,
             spare_offset: 0,
@@ -200,13 +195,11 @@ impl Calls {
         let grid = &set.cells.grid;
         let halves_wanted = set.fold.as_ref().map(|(_, fold)| match fold.grouping {
             Grouping::Associative => wanted.min(2),
-            Grouping::Fixed | Grouping::Stepwise | Grouping::Free => 1,
+            Grouping::Fixed | Grouping::Stepwise | Grouping::Lanewise | Grouping::Free => 1,
         });
         let halves_count = halves_wanted.map_or(1, |halves| halves.min(grid.lanes[0]));
         // Each further task of a fold that is not split along the first axis reads the first axis again.
-        let is_rescanned = set.fold.as_ref().is_some_and(|(_, fold)| {
-            fold.touched.is_some() || matches!(fold.grouping, Grouping::Associative | Grouping::Stepwise)
-        });
+        let is_rescanned = set.fold.as_ref().is_some_and(|(_, fold)| !matches!(fold.grouping, Grouping::Fixed | Grouping::Free));
         let mut left = if is_rescanned && grid.lanes[0] > 1 || set.counts {
             wanted.min(threads)
         } else {
@@ -242,10 +235,9 @@ impl Calls {
         if set.fold.is_none() {
             return cells_in(counts).for_each(|cell| self.add_task(set, [(gang_of(cell), Folding::default())], false));
         }
-        self.drains = drains(set, &gang_of([0; AXES]));
         for nth in 0..halves_count {
             let lanes = Crew::part(nth, halves_count, grid.lanes[0]);
-            let along = fold_calls(set, lanes, gangs[0], self.drains);
+            let along = fold_calls(set, lanes, gangs[0]);
             for cell in cells_in(counts.clone()) {
                 let in_gang = |(first_axis, folding): &(Range<usize>, Folding)| {
                     let mut pieces = gang_of(cell);
@@ -404,24 +396,8 @@ fn effort_of_gangs(set: &Set, cost: &StepCost) -> usize {
     bytes / BYTES_EACH_NANOSECOND + host_nanoseconds(1, cycles) + counted
 }
 
-/// Whether a lane's keys name so few of the rows that only those should be merged.
-fn drains(set: &Set, gang: &Ranges) -> bool {
-    let grid = &set.cells.grid;
-    let touched = set.fold.as_ref().and_then(|(_, fold)| fold.touched.as_ref());
-    touched.is_some_and(|(keys, _)| {
-        let route = &set.port(keys.port).route;
-        let keys_of = |piece: usize| {
-            let mut pieces = gang.clone();
-            pieces[0] = piece..piece + 1;
-            Some(route.span(&route.part(&set.cells, &pieces))?.len())
-        };
-        let keys: Option<usize> = (0..grid.pieces(0)).map(keys_of).sum();
-        keys.is_some_and(|keys| keys.div_ceil(grid.lanes[0]) * ROWS_FOR_EACH_KEY < set.cells.along(1, gang).len())
-    })
-}
-
 /// The pieces along the first axis of the calls that fold some lanes into one total.
-fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool, drains: bool) -> Vec<(Range<usize>, Folding)> {
+fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool) -> Vec<(Range<usize>, Folding)> {
     let grid = &set.cells.grid;
     let grouping = set.fold.as_ref().map_or(Grouping::Fixed, |(_, fold)| fold.grouping);
     let whole = Folding {
@@ -431,7 +407,7 @@ fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool, drains: bool) -> Vec<
     match grouping {
         _ if !gangs => {}
         _ if grid.lanes[0] == 1 => return vec![(0..grid.pieces(0), whole)],
-        Grouping::Free => return vec![(0..grid.pieces(0), whole)],
+        Grouping::Lanewise | Grouping::Free => return vec![(0..grid.pieces(0), whole)],
         Grouping::Associative | Grouping::Stepwise if grid.trips(0) == 1 => {
             return vec![(lanes, whole)];
         }
@@ -441,10 +417,10 @@ fn fold_calls(set: &Set, lanes: Range<usize>, gangs: bool, drains: bool) -> Vec<
     for lane in lanes.clone() {
         let pieces = (lane..grid.pieces(0)).step_by(grid.lanes[0]);
         let trips = pieces.len();
-        let is_spare = matches!(grouping, Grouping::Fixed | Grouping::Stepwise) && lane > lanes.start;
-        let starts = lane == lanes.start || is_spare && (!drains || lane == lanes.start + 1);
+        let is_spare = !matches!(grouping, Grouping::Associative | Grouping::Free) && lane > lanes.start;
+        let starts = lane == lanes.start || is_spare;
         calls.extend(pieces.enumerate().map(|(trip, piece)| {
-            let merges = if is_spare && trip + 1 == trips { trips } else { 0 };
+            let merges = is_spare && trip + 1 == trips;
             (
                 piece..piece + 1,
                 Folding {

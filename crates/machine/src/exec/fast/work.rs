@@ -123,8 +123,8 @@ impl<'a> Work<'a> {
             function(&mut unsafe { Tile::new(slots, call, &mut tally.meter) })?;
             tally.end_vertex(set, site.tile);
         }
-        if let Some(total) = total.filter(|_| site.folding.merges > 0) {
-            self.merge_spare(call, total, staging);
+        if let Some(total) = total.filter(|_| site.folding.merges) {
+            self.merge_spare(total, staging);
         }
         self.exchange::<true>(&self.calls.pushes, site, operands, slots, tally)
     }
@@ -274,27 +274,12 @@ impl<'a> Work<'a> {
     }
 
     /// Merges a lane's part into the total of its half.
-    fn merge_spare(&self, call: usize, total: Slot<'_>, staging: *mut u8) {
+    fn merge_spare(&self, total: Slot<'_>, staging: *mut u8) {
         let Some((_, fold)) = &self.set.fold else { return };
-        let site = &self.calls.calls[call];
         // SAFETY: the total is this task's alone, the spare part this worker's, and the vertex has returned.
         let [total, spare] = [total.start, staging.wrapping_add(self.calls.spare_offset)]
             .map(|start| unsafe { std::slice::from_raw_parts_mut(start, total.bytes) });
-        let Some((keys, drain)) = fold.touched.as_ref().filter(|_| self.calls.drains) else {
-            return (fold.merge)(total, spare);
-        };
-        for earlier in call + 1 - site.folding.merges..=call {
-            let Operand { offset, bytes, .. } = self.operands(earlier)[keys.port];
-            // SAFETY: a fold only drains if its keys are borrowed, and its step writes nothing but its result.
-            let keys: &[i32] = unsafe {
-                Array {
-                    start: self.bases[keys.port].start.add(offset),
-                    bytes,
-                }
-                .elements()
-            };
-            drain(total, spare, keys, self.set.cells.along(1, &site.pieces));
-        }
+        (fold.merge)(total, spare);
     }
 
     fn push_total(&self, call: usize, is_second_half: bool, staging: *mut u8) {
