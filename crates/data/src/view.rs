@@ -102,10 +102,8 @@ impl<'a> View<'a> {
             };
             return pick_rows(table, picks, out);
         }
-        let mut distinct = self.region;
-        for axis in (1..AXES).filter(|&axis| self.region.strides[axis] == 0) {
-            distinct.shape[axis] = 1;
-        }
+        let mut distinct = self.region.without_repeats();
+        distinct.shape[0] = self.region.shape[0];
         if distinct != self.region && distinct.narrowed(0, 0..1).len() * self.element_size <= PICKED_BYTES {
             return self.pick_and_repeat(distinct, picks, out);
         }
@@ -266,6 +264,7 @@ vectorized! {
             return;
         }
         match table.row_bytes {
+            1 => pick_with::<InMoves<1>>(table, 1, picks, out),
             4 => pick_with::<InMoves<4>>(table, 4, picks, out),
             32 => pick_with::<InMoves<32>>(table, 32, picks, out),
             64 => pick_with::<InMoves<64>>(table, 64, picks, out),

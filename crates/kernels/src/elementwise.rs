@@ -17,23 +17,29 @@ vectorized! {
             *out = function(a);
         }
     }
-}
 
-vectorized! {
     fn zip<A: Pod, O: Pod, F: Fn(A, A) -> O>(out: &mut [u8], a: &[u8], b: &[u8], function: F) {
         for ((out, &a), &b) in cast_slice_mut(out).iter_mut().zip(cast_slice(a)).zip(cast_slice(b)) {
             *out = function(a, b);
         }
     }
 
-    fn any_beyond(values: &[f32], limit: f32) -> bool {
-        values.iter().fold(false, |found, value| found | (value.abs() > limit))
-    }
-
     fn choose<T: Pod>(out: &mut [T], mask: &[u8], yes: &[T], no: &[T]) {
         for (((out, &mask), &yes), &no) in out.iter_mut().zip(mask).zip(yes).zip(no) {
             *out = std::hint::select_unpredictable(mask != 0, yes, no);
         }
+    }
+
+    fn random_floats(out: &mut [f32], key: u64, first: u32) {
+        for (nth, out) in out.iter_mut().enumerate() {
+            *out = random::uniform(key, first.wrapping_add(nth as u32));
+        }
+    }
+}
+
+vectorized! {
+    fn any_beyond(values: &[f32], limit: f32) -> bool {
+        values.iter().fold(false, |found, value| found | (value.abs() > limit))
     }
 
     fn repeat_words<T: Pod>(out: &mut [T], values: &[T], times: usize, skip: usize) {
@@ -53,12 +59,6 @@ vectorized! {
             let stop = end.min(out.len());
             out[start..stop].fill(value);
             (start, end) = (end, end + times);
-        }
-    }
-
-    fn random_floats(out: &mut [f32], key: u64, first: u32) {
-        for (nth, out) in out.iter_mut().enumerate() {
-            *out = random::uniform(key, first.wrapping_add(nth as u32));
         }
     }
 }

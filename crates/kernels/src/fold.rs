@@ -17,6 +17,8 @@ const FEW: usize = 12;
 pub struct Segments<'a> {
     /// The elements in a row.
     pub width: usize,
+    /// The whole matrix has one column, which is summed in another order than a column that is cut from a wider one.
+    pub is_vector: bool,
     /// The row after each segment's last.
     pub ends: &'a [i32],
 }
@@ -61,7 +63,7 @@ vectorized! {
         out: &mut [T],
     ) {
         let width = segments.width;
-        if width == 1 {
+        if segments.is_vector {
             return how.along_lanes(rows, segments, out);
         }
         let mut done = 0;
@@ -70,6 +72,7 @@ vectorized! {
             let block = (width - done).next_power_of_two().clamp(2, 64).min(1 << width.ilog2());
             let first = done.min(width - block);
             match block {
+                1 => how.columns::<1>(rows, segments, first, out),
                 2 => how.columns::<2>(rows, segments, first, out),
                 4 => how.columns::<4>(rows, segments, first, out),
                 8 => how.columns::<8>(rows, segments, first, out),

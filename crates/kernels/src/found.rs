@@ -59,6 +59,7 @@ impl Found {
             _mm512_maskz_loadu_epi32, _mm512_set1_epi32, _mm512_storeu_epi32, _mm512_sub_epi32,
         };
         const LANES: usize = 16;
+        const AHEAD: usize = 1024;
         let mut len = self.keys.len();
         self.keys.reserve(keys.len() + LANES);
         self.positions.reserve(keys.len() + LANES);
@@ -71,6 +72,7 @@ impl Found {
         let mut positions = unsafe { _mm512_loadu_epi32(lanes.as_ptr()) };
         let lists = [self.keys.as_mut_ptr(), self.positions.as_mut_ptr()];
         for block in keys.chunks(LANES) {
+            zellige_data::prefetch(block.as_ptr().wrapping_add(AHEAD).cast());
             let present = u16::MAX >> (LANES - block.len());
             // SAFETY: the mask keeps the load within the block.
             let own = unsafe { _mm512_maskz_loadu_epi32(present, block.as_ptr()) };

@@ -21,7 +21,7 @@ const MOST_AHEAD: usize = 48;
 /// Fewer bytes stay in cache without being asked for.
 const CACHED: usize = 512 << 10;
 /// Finding out whether a key is repeated takes about as long as merging this many bytes.
-const REPEAT_TEST_BYTES: usize = 48;
+const REPEAT_TEST_BYTES: usize = 112;
 
 /// Rows that are reduced.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ enum Open {
     /// There is none, and members go to the totals.
     Nothing,
     Every,
-    /// Those in [`Totals::repeated`].
+    /// Those in [`Totals::repeated`], which the keys from `rows.end` on name.
     Repeated,
 }
 
@@ -50,7 +50,7 @@ pub struct Totals<'a> {
     rows: Range<usize>,
     totals: &'a mut [u8],
     open: Open,
-    /// Its rows are neutral between partial tables. Keys from `rows.end` on name them.
+    /// Its rows are neutral between partial tables.
     part: Scratch,
     repeated: Vec<i32>,
     /// For each row, the number of a key that named it. The keys of all partial tables are numbered, from 1.
@@ -78,13 +78,11 @@ impl<'a> Totals<'a> {
         self.totals.len() / self.rows.len()
     }
 
-    /// Starts a partial table for these keys, and makes them name its rows.
+    /// Starts a partial table for these keys. It may change them.
     pub fn open(&mut self, found: &mut Found) {
         let keys = &mut found.keys;
         let needed = if self.totals.len() <= keys.len() * (self.row_bytes() + REPEAT_TEST_BYTES) {
             self.open = Open::Every;
-            let rows = self.rows.len() as i32;
-            keys.iter_mut().for_each(|key| *key = key.wrapping_add(rows));
             self.totals.len()
         } else {
             self.open = Open::Repeated;
@@ -124,7 +122,11 @@ impl<'a> Totals<'a> {
         let first = self.rows.start;
         let width = self.row_bytes() / self.dtype.size();
         let is_large = self.totals.len().max(members.bytes.len()) > CACHED;
-        let (totals, part) = (&mut *self.totals, &mut *self.part);
+        let (totals, part) = match self.open {
+            Open::Nothing => (&mut *self.totals, &mut self.part[..0]),
+            Open::Every => self.part.split_at_mut(self.totals.len()),
+            Open::Repeated => (&mut *self.totals, &mut *self.part),
+        };
         with_number!(self.dtype, T => with_plain!(self.reduction, T, |combine, _identity| {
             let tables = Tables::<T> { first, width, totals: cast_slice_mut(totals), part: cast_slice_mut(part) };
             add_rows(tables, keys, members, is_large, combine)
@@ -234,6 +236,8 @@ fn add_with_width<T: Number>(
 }
 
 vectorized! {
+    wide:
+
     fn add_rows<T: Number, F: Fn(T, T) -> T + Copy>(
         tables: Tables<'_, T>,
         keys: &[i32],
@@ -242,6 +246,13 @@ vectorized! {
         combine: F,
     ) {
         match tables.width {
+            1 if tables.part.is_empty() => {
+                let (elements, pitch): (&[T], _) = (cast_slice(members.bytes), members.pitch / size_of::<T>());
+                for (&key, &row) in keys.iter().zip(members.rows) {
+                    let total = &mut tables.totals[key as u32 as usize - tables.first];
+                    *total = combine(*total, elements[row as u32 as usize * pitch]);
+                }
+            }
             1 => add_with_width(tables, 1, (keys, members), is_large, combine),
             8 => add_with_width(tables, 8, (keys, members), is_large, combine),
             16 => add_with_width(tables, 16, (keys, members), is_large, combine),

@@ -43,7 +43,7 @@ impl Softmax {
     pub fn apply_known(self, rows: &[u8], max: &[u8], sum: &mut [u8], out: &mut [u8]) {
         with_real!(self.dtype, T => {
             let (rows, max, sum): (&[T], &[T], _) = (cast_slice(rows), cast_slice(max), cast_slice_mut(sum));
-            let segment = Segments { width: max.len(), ends: &[(rows.len() / max.len()) as i32] };
+            let segment = Segments { width: max.len(), is_vector: max.len() == 1, ends: &[(rows.len() / max.len()) as i32] };
             let out = cast_slice_mut(out);
             if !self.is_log {
                 exponentiate(rows, segment, max, out);

@@ -52,9 +52,7 @@ vectorized! {
 
     /// A key's worker is the key modulo `workers`, as near as a multiplication in 16 bits gives that.
     fn count_buckets(keys: &[i32], part: Part, size: usize, workers: u32, counts: &mut [u32]) {
-        const BLOCK: usize = 240;
-        /// Up to this many buckets, a pass for each is quicker than a histogram.
-        const FEW: usize = 24;
+        const BLOCK: usize = 64;
         // Exact for every row below 2³¹, after Granlund and Montgomery.
         let shift = 31 + size.next_power_of_two().ilog2();
         let reciprocal = (1u64 << shift).div_ceil(size as u64) as u32;
@@ -66,16 +64,8 @@ vectorized! {
             let worker = (((key as u32).wrapping_mul(turn) & 0xffff) * workers) >> 16;
             if row < part.rows as u32 { piece.wrapping_mul(workers).wrapping_add(worker) } else { outside }
         };
+        let mut buckets = [0; BLOCK];
         for block in keys.chunks(BLOCK) {
-            if counts.len() <= FEW && block.len() == BLOCK {
-                let mut buckets = [u8::MAX; 256];
-                buckets.iter_mut().zip(block).for_each(|(own, &key)| *own = bucket(key) as u8);
-                for (count, nth) in counts.iter_mut().zip(0..) {
-                    *count += u32::from(buckets.iter().fold(0u8, |sum, &own| sum.wrapping_add(u8::from(own == nth))));
-                }
-                continue;
-            }
-            let mut buckets = [0; BLOCK];
             buckets.iter_mut().zip(block).for_each(|(own, &key)| *own = bucket(key));
             for &own in &buckets[..block.len()] {
                 if let Some(count) = counts.get_mut(own as usize) {

@@ -146,17 +146,14 @@ impl Cells {
         std::array::from_fn(|axis| self.along(axis, pieces))
     }
 
-    /// A vertex's positions along each axis.
+    /// The positions of a piece along the first axis. `pair` numbers it together with one along the second.
     #[inline]
-    pub fn sizes(&self, cell: Cell) -> [usize; AXES] {
-        let Grid { shape, sizes, .. } = &self.grid;
-        let even = |axis: usize| sizes[axis].min(shape[axis].saturating_sub(cell[axis] * sizes[axis]));
-        let first = match &self.first_axis {
-            FirstAxis::Uneven(bounds) => bounds[cell[0] + 1] - bounds[cell[0]],
-            FirstAxis::Windows(windows) => windows[cell[0] * self.grid.pieces(1) + cell[1]].len(),
-            FirstAxis::Even => even(0),
-        };
-        [first, even(1), even(2), even(3)]
+    pub fn first_size(&self, piece: usize, pair: usize) -> usize {
+        match &self.first_axis {
+            FirstAxis::Uneven(bounds) => bounds[piece + 1] - bounds[piece],
+            FirstAxis::Windows(windows) => windows[pair].len(),
+            FirstAxis::Even => self.grid.sizes[0].min(self.grid.shape[0] - piece * self.grid.sizes[0]),
+        }
     }
 
     /// A vertex's position among all of its step's.

@@ -2,41 +2,85 @@
 
 use std::ops::Range;
 
-use crate::grid::{Ranges, cells_in, count, first_of};
-use crate::set::Set;
+use crate::grid::{Ranges, cells_in};
+use crate::set::{Price, Set};
 use crate::{Activity, Meter, StepCost, TileActivity, Work};
 
 /// Many vertices of a step do the same work, which is then priced once. This many kinds are remembered.
 const REMEMBERED: usize = 64;
 
+/// Prices the vertices of a superstep that differ only along its first two axes.
+struct Pricer<'a> {
+    price: &'a Price,
+    meter: &'a mut Meter,
+    /// The sizes along the other two axes, and the vertices along those.
+    columns: [usize; 2],
+    copies: u64,
+    kinds: [Kind; REMEMBERED],
+    /// What one vertex of each kind does.
+    activities: [Activity; REMEMBERED],
+    cost: &'a mut StepCost,
+}
+
 /// Some vertices that did the same.
+#[derive(Clone, Copy, Default)]
 struct Kind {
-    work: Work,
+    sizes: [u32; 2],
+    count: u32,
     cycles: u64,
-    activity: Activity,
     vertices: u64,
 }
 
-impl Kind {
-    fn slot_of(work: &Work) -> usize {
-        const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
-        let hash = ((work.count + (work.sizes[0] << 8)) as u64).wrapping_mul(SCRAMBLE);
-        (hash >> (u64::BITS - REMEMBERED.ilog2())) as usize
+impl Pricer<'_> {
+    /// Adds some vertices, and returns the cycles of each.
+    #[inline]
+    fn add(&mut self, sizes: [u32; 2], count: u32, is_first: bool, vertices: usize) -> u64 {
+        const SCRAMBLE: u32 = 0x9e37_79b9;
+        let hash = (count ^ count >> 11 ^ sizes[0] << 8 ^ sizes[1] << 20).wrapping_mul(SCRAMBLE);
+        let slot = (hash >> (u32::BITS - REMEMBERED.ilog2())) as usize;
+        let kind = &self.kinds[slot];
+        if (kind.vertices == 0) | (kind.sizes != sizes) | (kind.count != count) {
+            self.replace(slot, sizes, count, is_first);
+        }
+        self.kinds[slot].vertices += vertices as u64;
+        self.kinds[slot].cycles
     }
 
-    fn book(self, cost: &mut StepCost) {
-        cost.slowest_vertex = cost.slowest_vertex.max(self.cycles);
-        cost.all_vertices += self.cycles * self.vertices;
-        cost.activity.add_work(&self.activity, self.vertices);
+    fn replace(&mut self, slot: usize, sizes: [u32; 2], count: u32, is_first: bool) {
+        self.book(slot);
+        let work = Work {
+            sizes: [sizes[0] as usize, sizes[1] as usize, self.columns[0], self.columns[1]],
+            is_first,
+            count: count as usize,
+        };
+        (self.price)(self.meter, work);
+        self.kinds[slot] = Kind {
+            sizes,
+            count,
+            cycles: self.meter.take(),
+            vertices: 0,
+        };
+        self.activities[slot] = std::mem::take(&mut self.meter.activity);
+    }
+
+    fn book(&mut self, slot: usize) {
+        let Kind { cycles, vertices, .. } = self.kinds[slot];
+        if vertices > 0 {
+            self.cost.slowest_vertex = self.cost.slowest_vertex.max(cycles);
+            self.cost.all_vertices += cycles * vertices * self.copies;
+            self.cost.activity.add_work(&self.activities[slot], vertices * self.copies);
+        }
     }
 }
 
 /// A range in stretches of pieces that are alike. Only the last piece has another size.
-fn alike(pieces: &Range<usize>, are_distinct: bool) -> impl Iterator<Item = Range<usize>> + Clone + use<> {
-    let last = pieces.end - 1;
-    let len = if are_distinct { 1 } else { (last - pieces.start).max(1) };
-    let others = (pieces.start..last).step_by(len).map(move |piece| piece..piece + len);
-    others.chain(std::iter::once(last..last + 1))
+#[inline]
+fn alike(pieces: &Range<usize>, are_distinct: bool) -> impl Iterator<Item = Range<usize>> + use<> {
+    let Range { mut start, end } = *pieces;
+    std::iter::from_fn(move || {
+        let next = if are_distinct { start + 1 } else { (end - 1).max(start + 1) };
+        (start < end).then(|| std::mem::replace(&mut start, next)..next)
+    })
 }
 
 /// What the vertices of one superstep do, apart from the cycles that they add to it. `busy` is told each one's tile
@@ -50,42 +94,37 @@ pub fn wave_cost(
 ) -> StepCost {
     let mut cost = StepCost::default();
     let Some(price) = &set.price else { return cost };
-    let grid = &set.cells.grid;
-    let seconds = grid.pieces(1);
-    let mut kinds: [Option<Kind>; REMEMBERED] = [const { None }; REMEMBERED];
+    let (cells, grid) = (&set.cells, &set.cells.grid);
+    let differ = [set.counts || !cells.is_even(), set.counts || cells.has_windows()];
+    let is_first = wave[0].start < grid.lanes[0];
+    let pitch = grid.pieces(1);
+    let size = |axis: usize, piece: usize| grid.sizes[axis].min(grid.shape[axis] - piece * grid.sizes[axis]);
     for third in alike(&wave[2], false) {
         for fourth in alike(&wave[3], false) {
-            for first in alike(&wave[0], set.counts || !set.cells.is_even()) {
-                for second in alike(&wave[1], set.counts || set.cells.has_windows()) {
-                    let cells = [first.clone(), second, third.clone(), fourth.clone()];
-                    let cell = first_of(&cells);
-                    let work = Work {
-                        sizes: set.cells.sizes(cell),
-                        is_first: cell[0] < grid.lanes[0],
-                        count: counts.get(cell[0] * seconds + cell[1]).map_or(0, |&count| count as usize),
-                    };
-                    let slot = &mut kinds[Kind::slot_of(&work)];
-                    if let Some(other) = slot.take_if(|kind| kind.work != work) {
-                        other.book(&mut cost);
-                    }
-                    let kind = slot.get_or_insert_with(|| {
-                        price(meter, work);
-                        Kind {
-                            work,
-                            cycles: meter.take(),
-                            activity: std::mem::take(&mut meter.activity),
-                            vertices: 0,
-                        }
-                    });
-                    kind.vertices += count(&cells) as u64;
+            let mut pricer = Pricer {
+                price,
+                meter,
+                columns: [size(2, third.start), size(3, fourth.start)],
+                copies: (third.len() * fourth.len()) as u64,
+                kinds: [Kind::default(); REMEMBERED],
+                activities: [Activity::default(); REMEMBERED],
+                cost: &mut cost,
+            };
+            for first in alike(&wave[0], differ[0]) {
+                for second in alike(&wave[1], differ[1]) {
+                    let pair = first.start * pitch + second.start;
+                    let sizes = [cells.first_size(first.start, pair), size(1, second.start)].map(|size| size as u32);
+                    let count = counts.get(pair).copied().unwrap_or(0);
+                    let cycles = pricer.add(sizes, count, is_first, first.len() * second.len());
                     if let Some(busy) = &mut busy {
-                        cells_in(cells).for_each(|cell| busy(set.tile(cell), kind.cycles));
+                        let own = [first.clone(), second, third.clone(), fourth.clone()];
+                        cells_in(own).for_each(|cell| busy(set.tile(cell), cycles));
                     }
                 }
             }
+            (0..REMEMBERED).for_each(|slot| pricer.book(slot));
         }
     }
-    kinds.into_iter().flatten().for_each(|kind| kind.book(&mut cost));
     cost
 }
 

@@ -20,7 +20,7 @@ pub(crate) type Price = Arc<dyn Fn(&mut Meter, Work) + Send + Sync>;
 pub(crate) const MAX_PORTS: usize = 64;
 
 /// What one vertex of a [priced](ComputeSet::priced) step did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Work {
     /// Its positions along each axis.
     pub sizes: [usize; AXES],

@@ -73,3 +73,7 @@ def test_a_zero_survives_members_whose_product_overflows():
         return torch.zeros(2).scatter_reduce(0, torch.zeros(len(x), dtype=torch.long), x, "prod")
 
     matches(function, (torch.full((300,), 3.0),))
+
+
+def test_a_factor_of_one_element_is_not_rounded_to_f16():
+    matches(lambda x, factor: (x * factor, x * 1e4 / factor), (torch.tensor([0, 0.01]).half(), torch.tensor([100_000])))

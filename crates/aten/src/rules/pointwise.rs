@@ -7,6 +7,7 @@ use zellige_graph::ops::where_;
 use super::Rule::Single;
 use super::{Table, index};
 use crate::call::Call;
+use crate::dim::Dim;
 use crate::scalar_type::Kind;
 use crate::traced::{Known, Traced, aligned};
 use crate::{ScalarType, refuse};
@@ -116,10 +117,22 @@ fn map<const N: usize>(
     dtype: DType,
     function: impl FnOnce([Value; N]) -> Value,
 ) -> Traced {
+    map_sparing(call, names, dtype, None, function)
+}
+
+/// The operand that is `spared` counts as a scalar.
+fn map_sparing<const N: usize>(
+    call: &Call<'_>,
+    names: [&str; N],
+    dtype: DType,
+    spared: Option<&str>,
+    function: impl FnOnce([Value; N]) -> Value,
+) -> Traced {
     let operands = aligned(call.sizes, names.map(|name| call.tensor(name)).each_ref());
     let in_type = |position: usize| {
         // Beside a narrow float, torch only spares a scalar the rounding to that type.
-        let is_rounded = call.dtype().kind() == Kind::Float && call.tensor(names[position]).rank() > 0;
+        let is_scalar = call.tensor(names[position]).rank() == 0 || spared == Some(names[position]);
+        let is_rounded = call.dtype().kind() == Kind::Float && !is_scalar;
         let operand = &operands[position];
         operand
             .cast(if is_rounded { call.dtype() } else { operand.dtype })
@@ -225,7 +238,17 @@ fn add(call: &Call<'_>) -> Traced {
 }
 
 fn multiply(call: &Call<'_>) -> Traced {
-    unchanged(call, 1.0).unwrap_or_else(|| binary(call, |a, b| a * b))
+    unchanged(call, 1.0).unwrap_or_else(|| scale(call, |a, b| a * b))
+}
+
+/// In a product or a quotient, torch takes any second operand of one element as a scalar.
+fn scale(call: &Call<'_>, function: impl FnOnce(Value, Value) -> Value) -> Traced {
+    let other = call.tensor("other");
+    let is_single = other.dims.iter().all(|dim| *dim == Dim::ONE);
+    if !(is_single && call.dtype().kind() == Kind::Float) {
+        return binary(call, function);
+    }
+    map_sparing(call, PAIR, working_type(call, &PAIR), Some("other"), |[a, b]| function(a, b))
 }
 
 /// torch refuses to divide an integer by 0, where the device would give 0.
@@ -242,7 +265,7 @@ fn division(call: &Call<'_>, function: impl FnOnce(Value, Value) -> Value) -> Tr
 
 fn divide(call: &Call<'_>, rounding: Option<&str>) -> Traced {
     match rounding {
-        None => index::mean_of(&call.this(), &call.tensor("other")).unwrap_or_else(|| binary(call, |a, b| a / b)),
+        None => index::mean_of(&call.this(), &call.tensor("other")).unwrap_or_else(|| scale(call, |a, b| a / b)),
         Some("trunc") => division(call, |a, b| (a / b).trunc()),
         Some("floor") => division(call, Value::floor_div),
         Some(other) => refuse(format!("the rounding mode {other:?} is not known")),

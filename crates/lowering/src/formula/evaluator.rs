@@ -377,6 +377,10 @@ impl<'t> Reader<'_, 't> {
         if let Some(members) = self.lying(positions) {
             return visit(0..positions.len(), members);
         }
+        if let [Opened::Splat { .. }] = self.terms[..] {
+            let bytes = self.evaluated(&self.rows(0..1), None);
+            return visit(0..positions.len(), Members { bytes, pitch: 0, rows: positions });
+        }
         let width: usize = self.sizes[1..].iter().product();
         let pitch = width * self.element_size();
         for stretch in pieces(0..positions.len(), (self.chunk / width).max(1)) {

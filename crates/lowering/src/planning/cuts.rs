@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use zellige_data::AXES;
-use zellige_machine::Grid;
 
 /// Numbers from `most` down to 1, each about 0.7 of the one before.
 pub fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
@@ -54,11 +53,4 @@ pub fn stretches(shape: [usize; AXES], mut count: usize) -> [usize; AXES] {
 /// The sizes of the largest box of at most `elements` that is one stretch of a row-major `shape`.
 pub fn stretch_of(shape: [usize; AXES], elements: usize) -> [usize; AXES] {
     std::array::from_fn(|axis| (elements / shape[axis + 1..].iter().product::<usize>()).clamp(1, shape[axis]))
-}
-
-/// Whether an axis of a grid may gang in a step that sums columns. A piece of one column is summed in another order
-/// than several, so it joins no others.
-pub fn has_no_lone_column(grid: &Grid, axis: usize) -> bool {
-    let uncut: usize = grid.shape[axis + 1..].iter().product();
-    uncut > 1 || grid.sizes[axis] > 1 && grid.shape[axis] % grid.sizes[axis] != 1
 }

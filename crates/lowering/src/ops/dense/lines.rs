@@ -13,7 +13,7 @@ use crate::formula::evaluator::Routed;
 use crate::formula::inputs::{Lookups, Prices};
 use crate::ops::elementwise::{lookup_cost, resolve_lookups, shaped};
 use crate::ops::reducer::Reducing;
-use crate::planning::cuts::{column_counts, even_size, has_no_lone_column, ladder, pieces};
+use crate::planning::cuts::{column_counts, even_size, ladder, pieces};
 use crate::planning::exchange;
 use crate::planning::{Candidate, Chip, Cost, Job, Need, Planner, Strategy};
 
@@ -86,10 +86,6 @@ impl Lines {
         (axes.iter().map(|&(_, size)| size).product(), Pattern::dense(axes))
     }
 
-    pub fn gangs(&self) -> [bool; AXES] {
-        std::array::from_fn(|axis| axis != self.roles.after || has_no_lone_column(&self.grid, axis))
-    }
-
     pub fn for_each_chunk(&self, tile: &Tile<'_>, mut visit: impl FnMut(Chunk<'_>)) {
         let Roles { along, after } = self.roles;
         let sizes = tile.positions().map(|positions| positions.len());
@@ -108,6 +104,7 @@ impl Lines {
         } else {
             size * lines / sizes[0] * sizes[along].div_ceil(step)
         });
+        let is_vector = self.grid.shape[after..].iter().all(|&size| size == 1);
         let mut members_before = 0;
         let mut results_before = 0;
         for positions in pieces(0..sizes[axis], size) {
@@ -126,7 +123,7 @@ impl Lines {
                     .zip(all)
                     .for_each(|(end, own)| *end = (own.end * rows_each) as i32);
             }
-            let segments = Segments { width: columns, ends };
+            let segments = Segments { width: columns, is_vector, ends };
             visit(Chunk {
                 part,
                 segments,

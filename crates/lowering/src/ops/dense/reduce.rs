@@ -1,5 +1,6 @@
 //! Reductions along a whole axis.
 
+use zellige_data::AXES;
 use zellige_kernels::summary::Summary;
 use zellige_machine::{Meter, Var};
 
@@ -84,7 +85,7 @@ fn reduce_parts(builder: &mut Builder<'_>, prepared: Prepared, summary: Summary,
         prices.charge(meter, work.sizes);
         lines.reducing(work.sizes).charge(meter, summary, merges);
     });
-    set.gangs(lines.gangs());
+    set.gangs([true; AXES]);
     set.run(move |tile| {
         let mut outs: Vec<&mut [u8]> = outs.iter().map(|&out| tile.write(out)).collect();
         let mut readers: Vec<_> = members.iter().map(|member| member.open(tile)).collect();

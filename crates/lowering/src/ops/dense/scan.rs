@@ -1,6 +1,6 @@
 //! Running totals along an axis. If lines are cut, each part starts from a scan of the totals of the parts before it.
 
-use zellige_data::Operation;
+use zellige_data::{AXES, Operation};
 use zellige_kernels::Scratch;
 use zellige_kernels::scan::Scan;
 use zellige_kernels::summary::plain;
@@ -54,7 +54,7 @@ pub fn scan(builder: &mut Builder<'_>, src: Formula, axis: Axis, scan: Scan) -> 
                 .reducing(work.sizes)
                 .charge(meter, summary_of(zellige_data::Reduction::Sum, scan.dtype), false)
         });
-        set.gangs(lines.gangs());
+        set.gangs([true; AXES]);
         set.run(move |tile| {
             let out = tile.write(out);
             let mut reader = members.open(tile);
@@ -96,7 +96,7 @@ pub fn scan(builder: &mut Builder<'_>, src: Formula, axis: Axis, scan: Scan) -> 
     let starts = starts.map(|route| set.read_bytes(route));
     let out = set.write_bytes(route);
     set.priced(move |meter, work| charge(meter, scan, lines.reducing(work.sizes)));
-    set.gangs(lines.gangs());
+    set.gangs([true; AXES]);
     set.run(move |tile| {
         let out = tile.write(out);
         let mut reader = members.open(tile);

@@ -1,6 +1,6 @@
 //! Softmax along a whole axis.
 
-use zellige_data::{Binary, Operation, Unary};
+use zellige_data::{AXES, Binary, Operation, Unary};
 use zellige_graph::Op;
 use zellige_kernels::softmax::Softmax;
 use zellige_kernels::summary::{Statistic, Summary};
@@ -84,7 +84,7 @@ pub fn softmax(builder: &mut Builder<'_>, src: Formula, axis: Axis, kernel: Soft
         prices.charge(meter, work.sizes);
         charge(meter, lines.reducing(work.sizes));
     });
-    set.gangs(lines.gangs());
+    set.gangs([true; AXES]);
     set.run(move |tile| {
         let out = tile.write(out);
         let mut reader = members.open(tile);

@@ -10,7 +10,7 @@ use zellige_machine::{ComputeSet, Follow, Grid, Meter, Operation, Out, Pattern, 
 
 use crate::builder::{Builder, Site};
 use crate::ops::reducer::{Reducing, SparePlanes, planes};
-use crate::planning::cuts::{column_counts, has_no_lone_column};
+use crate::planning::cuts::column_counts;
 use crate::planning::{Candidate, Chip, Cost};
 
 /// A run has a slot for its first segment and one for its last.
@@ -68,9 +68,7 @@ pub fn plan(chip: &Chip<'_>, summary: Summary, runs: usize, width: usize) -> Can
 }
 
 /// The lanes of columns may run as one call.
-pub fn lanes_gang(grid: &Grid) -> [bool; AXES] {
-    [false, false, has_no_lone_column(grid, 2), false]
-}
+pub const LANES_GANG: [bool; AXES] = [false, false, true, false];
 
 /// The slots of the vertices of a grid whose first axis has a piece for each run.
 pub fn slot_pattern(runs: usize, grid: &Grid) -> Pattern {
@@ -215,7 +213,7 @@ impl Level {
     fn connect(&self, set: &mut ComputeSet<'_>) -> Merger {
         let summary = self.summary;
         set.priced(move |meter, own| work(meter, summary, own.sizes[0], own.sizes[2]));
-        set.gangs(lanes_gang(&self.site.grid));
+        set.gangs(LANES_GANG);
         let carries = self.carries.iter().map(|route| set.read_bytes(route.clone())).collect();
         Merger {
             summary,
@@ -287,6 +285,7 @@ impl Merger {
         let count = index::segments(keys, ends, segment_keys);
         let segments = Segments {
             width: tile.positions()[2].len(),
+            is_vector: false,
             ends: &ends[..count],
         };
         let mut spare = SparePlanes::new(self.summary, segments.elements());

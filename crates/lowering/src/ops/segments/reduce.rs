@@ -46,6 +46,7 @@ pub(super) fn reduce(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs, r
         let sizes = tile.positions().map(|positions| positions.len());
         let segments = Segments {
             width: sizes[2] * sizes[3],
+            is_vector: width == 1,
             ends: Record::of(tile.read(record)).ends,
         };
         let mut spare = SparePlanes::new(summary, if summary.planes() > 1 { segments.elements() } else { 0 });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zellige_data::AXES;
 use zellige_machine::{ComputeSet, Follow, Grid, Pattern, Route, Tile, Var};
 
-use super::carries::lanes_gang;
+use super::carries::LANES_GANG;
 use super::plan::{Arrival, Estimator, RunPlan, work};
 use super::segmentation::{Boundaries, Segmentation};
 use super::{OnSegments, Wanted, reduce, spread};
@@ -65,7 +65,7 @@ impl Runs {
     /// Its vertex must take any neighbouring lanes of a run, and report one count for the run.
     pub fn step<'b>(&self, builder: &'b mut Builder<'_>, name: &str) -> ComputeSet<'b> {
         let mut set = builder.uneven_step(name, &self.site, self.segmentation.starts.clone());
-        set.gangs(lanes_gang(&self.site.grid));
+        set.gangs(LANES_GANG);
         set
     }
 

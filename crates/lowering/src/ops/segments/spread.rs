@@ -21,7 +21,7 @@ use crate::ops::index::order::Ordered;
 use crate::ops::reducer::{Reducing, SparePlanes};
 
 pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -> Var {
-    let (summary, wanted) = (job.summary(), job.wanted);
+    let (summary, wanted, is_vector) = (job.summary(), job.wanted, job.width() == 1);
     let totals = if runs.has_carries() {
         whole_ends(builder, summary, runs)
     } else {
@@ -103,6 +103,7 @@ pub(super) fn spread(builder: &mut Builder<'_>, job: &OnSegments, runs: &Runs) -
         let record = Record::of(tile.read(record));
         let segments = Segments {
             width: sizes[2] * sizes[3],
+            is_vector,
             ends: record.ends,
         };
         let out = tile.write(out);
@@ -210,7 +211,7 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
     let members = runs.members.clone().connect(&mut set);
     let record = set.read::<i32>(records);
     let slots = carries.connect(&mut set);
-    let prices = runs.prices.clone();
+    let (prices, is_vector) = (runs.prices.clone(), runs.columns()[0] == 1);
     let rows_at_ends = |record: Record<'_>| end_rows(record.ends).map(|rows| rows.len()).sum();
     runs.segmentation
         .foretell(&mut set, runs.plan.cutting.rows_each / ENDS, rows_at_ends);
@@ -239,6 +240,7 @@ fn whole_ends(builder: &mut Builder<'_>, summary: Summary, runs: &Runs) -> Vec<V
             });
             let segment = Segments {
                 width,
+                is_vector,
                 ends: &[rows.len() as i32],
             };
             summary.summarize(reader.get(&reader.rows(rows)), segment, &mut state);
