@@ -126,3 +126,37 @@ fn nothing_is_guessed_if_compiling_again_is_an_error() {
     }
     assert_eq!(model.wrong_guesses(), 0);
 }
+
+/// The edges of [`batch`], under other numbers for the nodes.
+fn renumbered(ends: &Tensor) -> Tensor {
+    const STRIDE: i64 = 517;
+    let ends = ends.to_vec::<i64>();
+    Tensor::from_fn(&[ends.len()], |edge| ends[edge] * STRIDE % NODES as i64)
+}
+
+#[test]
+fn a_constant_graph_is_partitioned_whatever_its_numbering() {
+    let [x, from, to] = batch(12, 8, 1);
+    let [from, to] = [&from, &to].map(renumbered);
+    let weights = Weights::seeded(0);
+    let linear = nn::Linear::new(&weights, "linear", 12, 12);
+    for layer in [aggregate, attend, with_self_loops] {
+        let layers = |[x]: [Value; 1]| {
+            let [from, to] = [&from, &to].map(|ends| constant(ends.clone()));
+            let result = (0..3).fold(x, |x, _| layer([linear.forward(x).tanh(), from, to]) + x);
+            (result, result.sin().mean(..))
+        };
+        let cycles = |partition_graphs: bool, executor: Executor| {
+            let passes = Passes {
+                partition_graphs,
+                ..Passes::default()
+            };
+            let options = options().passes(passes).executor(executor);
+            let mut model = training_model(layers, Optimizer::sgd(&weights, 0.0)).with_options(options);
+            model.check([&x]).unwrap().stats.cycles
+        };
+        let [partitioned, as_numbered] = [true, false].map(|is_on| cycles(is_on, Executor::Fast));
+        assert_eq!(partitioned, cycles(true, Executor::Checked));
+        assert!(10 * partitioned < 9 * as_numbered, "{partitioned}, {as_numbered}");
+    }
+}

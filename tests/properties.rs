@@ -25,7 +25,7 @@ fn machines() -> impl Strategy<Value = Options> {
         select(&[1, 2, 3, 7, 31, 200, 1472][..]),
         prop_oneof![1 => select(&[600, 4096][..]), 6 => select(&[24_000, 64_000, 638_976][..])],
     );
-    let passes = prop_oneof![3 => Just([true; 11]), 1 => any::<[bool; 11]>()];
+    let passes = prop_oneof![3 => Just([true; 12]), 1 => any::<[bool; 12]>()];
     (sizes, 0..5, passes).prop_map(|((tiles, bytes), kind, on)| {
         let (target, plan) = match kind {
             0 | 2 => (Target::mk2_indexed(), Plan::Best),
@@ -44,6 +44,7 @@ fn machines() -> impl Strategy<Value = Options> {
             simplify: on[8],
             compare_labels: on[9],
             move_products: on[10],
+            partition_graphs: on[11],
         };
         Options::new()
             .target(target.with_tiles(tiles).with_tile_bytes(bytes))

@@ -126,7 +126,11 @@ impl<'a> View<'a> {
         }
         for (keys, out) in picks.keys.chunks(block).zip(out.chunks_mut(block * row_bytes)) {
             let bytes = &mut cast_slice_mut(&mut buffer)[..keys.len() * distinct_bytes];
-            let narrow = View { region: distinct, picks: Some(Picks { keys, ..picks }), ..*self };
+            let narrow = View {
+                region: distinct,
+                picks: Some(Picks { keys, ..picks }),
+                ..*self
+            };
             narrow.copy_to(bytes);
             repeated.shape[0] = keys.len();
             View { bytes, ..narrow }.copy_region(repeated, out);

@@ -309,7 +309,9 @@ pub(crate) fn optimize_vertices(graph: &Graph, context: &Context) -> Result<Opti
             );
             let vertex = Vertex {
                 name: vertex.name.clone(),
-                body: optimize(&body, context).unwrap_or_else(|error| fail(error)).graph,
+                body: optimize(&body, &Context { parts: 1, ..*context })
+                    .unwrap_or_else(|error| fail(error))
+                    .graph,
             };
             Pinned {
                 tiles: step.tiles.clone(),

@@ -109,7 +109,10 @@ mod tests {
                 expected.extend(own.map(|at| (keys[at], at as i32)));
             }
             for found in [either, plain] {
-                assert_eq!(std::iter::zip(found.keys, found.positions).collect::<Vec<_>>(), expected);
+                assert_eq!(
+                    std::iter::zip(found.keys, found.positions).collect::<Vec<_>>(),
+                    expected
+                );
             }
         }
     }

@@ -227,7 +227,10 @@ fn add_with_width<T: Number>(
         if width > 1 && nth + ahead < keys.len() {
             let (table, start) = tables.place(keys[nth + ahead], width);
             ask_for(table.as_ptr().wrapping_add(start), width);
-            ask_for(elements.as_ptr().wrapping_add(rows[nth + ahead] as usize * pitch), width);
+            ask_for(
+                elements.as_ptr().wrapping_add(rows[nth + ahead] as usize * pitch),
+                width,
+            );
         }
         let (table, start) = tables.place(key, width);
         let member = &elements[row as usize * pitch..][..width];

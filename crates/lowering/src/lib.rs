@@ -120,6 +120,7 @@ pub fn compile(traced: &[&Graph], settings: &Settings, evaluate: Evaluator) -> R
     settings.target.validate()?;
     let context = Context {
         passes: settings.plan.repertoire().passes(settings.passes),
+        parts: settings.target.one_chip().tiles,
         evaluate,
     };
     fitting::fit(traced, settings, &context)

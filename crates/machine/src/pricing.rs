@@ -68,7 +68,9 @@ impl Pricer<'_> {
         if vertices > 0 {
             self.cost.slowest_vertex = self.cost.slowest_vertex.max(cycles);
             self.cost.all_vertices += cycles * vertices * self.copies;
-            self.cost.activity.add_work(&self.activities[slot], vertices * self.copies);
+            self.cost
+                .activity
+                .add_work(&self.activities[slot], vertices * self.copies);
         }
     }
 }
@@ -78,7 +80,11 @@ impl Pricer<'_> {
 fn alike(pieces: &Range<usize>, are_distinct: bool) -> impl Iterator<Item = Range<usize>> + use<> {
     let Range { mut start, end } = *pieces;
     std::iter::from_fn(move || {
-        let next = if are_distinct { start + 1 } else { (end - 1).max(start + 1) };
+        let next = if are_distinct {
+            start + 1
+        } else {
+            (end - 1).max(start + 1)
+        };
         (start < end).then(|| std::mem::replace(&mut start, next)..next)
     })
 }

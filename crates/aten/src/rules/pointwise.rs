@@ -248,7 +248,9 @@ fn scale(call: &Call<'_>, function: impl FnOnce(Value, Value) -> Value) -> Trace
     if !(is_single && call.dtype().kind() == Kind::Float) {
         return binary(call, function);
     }
-    map_sparing(call, PAIR, working_type(call, &PAIR), Some("other"), |[a, b]| function(a, b))
+    map_sparing(call, PAIR, working_type(call, &PAIR), Some("other"), |[a, b]| {
+        function(a, b)
+    })
 }
 
 /// torch refuses to divide an integer by 0, where the device would give 0.

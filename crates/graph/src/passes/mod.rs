@@ -5,6 +5,7 @@ mod fold;
 mod labels;
 mod linear;
 mod normalize;
+mod partition;
 mod patterns;
 mod rows;
 mod scatter;
@@ -41,6 +42,8 @@ pub struct Passes {
     pub compare_labels: bool,
     /// Move a linear layer across a gather, sum or mean, to the side where it costs less.
     pub move_products: bool,
+    /// Number the nodes of a constant graph so that neighbours share a tile.
+    pub partition_graphs: bool,
     /// Drop nodes that no output needs.
     pub dead_code: bool,
     /// Run a softmax, mean, logsumexp or std as one reduction, not as several primitives, and find a softmax that is
@@ -63,6 +66,7 @@ impl Passes {
             simplify: on,
             compare_labels: on,
             move_products: on,
+            partition_graphs: on,
             dead_code: on,
             fuse_composites: on,
             fuse_elementwise: on,
@@ -82,6 +86,8 @@ impl Default for Passes {
 pub struct Context {
     /// The optional passes that are on.
     pub passes: Passes,
+    /// The memories that the rows of a tensor are spread over.
+    pub parts: usize,
     /// Computes constants.
     pub evaluate: Evaluator,
 }
@@ -115,6 +121,7 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let merge = step("common_subexpressions", on.common_subexpressions, common_subexpressions);
     let simplify = step("simplify", on.simplify, simplify::run);
     let prune = step("dead_code", on.dead_code, dead_code);
+    let fold = step("fold_constants", on.fold_constants, fold::run);
     let has_loops = traced.nodes.iter().any(|node| matches!(node.op, Op::Loop(_)));
     let seeks_softmax = on.fuse_composites && softmax::may_apply(traced);
     let has_pinned = traced.nodes.iter().any(|node| matches!(node.op, Op::Pinned(_)));
@@ -141,7 +148,7 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
         step("rows", true, rows::run),
         merge,
         simplify,
-        step("fold_constants", on.fold_constants, fold::run),
+        fold,
         simplify,
         merge,
         step("remove_index_wrapping", on.simplify, remove_index_wrapping),
@@ -158,19 +165,38 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     ];
     let mut graph = Cow::Borrowed(traced);
     let mut node_of: Vec<_> = traced.iter().map(|(id, _)| Some(id)).collect();
-    for (name, pass) in pipeline.into_iter().flatten() {
-        let next = pass(&graph, context)?;
-        next.graph.verify(name)?;
-        tracing::trace!("pass {name}: {} nodes to {}", graph.nodes.len(), next.graph.nodes.len());
-        for id in &mut node_of {
-            *id = id.and_then(|id| next.node_of[id.index()]);
-        }
-        graph = Cow::Owned(next.graph);
+    run_all(&pipeline, &mut graph, &mut node_of, context)?;
+    if partition::may_apply(&graph, context) {
+        let partition = step("partition_graphs", true, partition::run);
+        run_all(
+            &[partition, prune, simplify, fold, merge, prune],
+            &mut graph,
+            &mut node_of,
+            context,
+        )?;
     }
     Ok(Optimized {
         graph: graph.into_owned(),
         node_of,
     })
+}
+
+fn run_all(
+    passes: &[Option<(&'static str, Pass)>],
+    graph: &mut Cow<'_, Graph>,
+    node_of: &mut [Option<NodeId>],
+    context: &Context,
+) -> Result<()> {
+    for &(name, pass) in passes.iter().flatten() {
+        let next = pass(graph, context)?;
+        next.graph.verify(name)?;
+        tracing::trace!("pass {name}: {} nodes to {}", graph.nodes.len(), next.graph.nodes.len());
+        for id in &mut *node_of {
+            *id = id.and_then(|id| next.node_of[id.index()]);
+        }
+        *graph = Cow::Owned(next.graph);
+    }
+    Ok(())
 }
 
 /// A value of a loop's body that the graph around it needs.

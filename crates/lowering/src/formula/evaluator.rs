@@ -379,34 +379,61 @@ impl<'t> Reader<'_, 't> {
         }
         if let [Opened::Splat { .. }] = self.terms[..] {
             let bytes = self.evaluated(&self.rows(0..1), None);
-            return visit(0..positions.len(), Members { bytes, pitch: 0, rows: positions });
+            return visit(
+                0..positions.len(),
+                Members {
+                    bytes,
+                    pitch: 0,
+                    rows: positions,
+                },
+            );
         }
         let width: usize = self.sizes[1..].iter().product();
         let pitch = width * self.element_size();
         for stretch in pieces(0..positions.len(), (self.chunk / width).max(1)) {
             let own = &positions[stretch.clone()];
-            let is_run = own.iter().zip(own[0]..).fold(true, |all, (&position, next)| all & (position == next));
+            let is_run = own
+                .iter()
+                .zip(own[0]..)
+                .fold(true, |all, (&position, next)| all & (position == next));
             let bytes = match is_run {
                 true => self.evaluated(&self.rows(own[0] as usize..own[0] as usize + own.len()), None),
                 false => self.evaluated(&self.rows(0..own.len()), Some(own)),
             };
-            visit(stretch, Members { bytes, pitch, rows: &IN_ORDER });
+            visit(
+                stretch,
+                Members {
+                    bytes,
+                    pitch,
+                    rows: &IN_ORDER,
+                },
+            );
         }
     }
 
     /// The rows at some positions, if each lies packed in memory already.
     fn lying<'r>(&'r mut self, positions: &'r [i32]) -> Option<Members<'r>> {
-        let [Opened::View(view, _)] = &self.terms[..] else { return None };
+        let [Opened::View(view, _)] = &self.terms[..] else {
+            return None;
+        };
         let first = view.region.narrowed(0, 0..1).span()?.start;
         let pitch = usize::try_from(view.region.strides[0]).ok()? * view.element_size;
         let mut rows = positions;
         if let Some(picks) = view.picks {
             self.picked.clear();
-            self.picked.extend(positions.iter().map(|&at| picks.keys[at as usize].wrapping_sub(picks.first)));
+            self.picked.extend(
+                positions
+                    .iter()
+                    .map(|&at| picks.keys[at as usize].wrapping_sub(picks.first)),
+            );
             let most = self.picked.iter().fold(0, |most, &row| most.max(row as u32));
             rows = Some(&self.picked[..]).filter(|_| (most as usize) < view.region.shape[0])?;
         }
-        Some(Members { bytes: view.bytes.get(first * view.element_size..)?, pitch, rows })
+        Some(Members {
+            bytes: view.bytes.get(first * view.element_size..)?,
+            pitch,
+            rows,
+        })
     }
 
     /// Packs the elements of a part into `out`.
@@ -483,7 +510,10 @@ impl<'t> Reader<'_, 't> {
                     match positions {
                         None => addresses(region.narrowed(0, part[0].clone()), key, out),
                         Some(positions) => {
-                            for (&at, out) in positions[part[0].clone()].iter().zip(out.chunks_mut(len / part[0].len())) {
+                            for (&at, out) in positions[part[0].clone()]
+                                .iter()
+                                .zip(out.chunks_mut(len / part[0].len()))
+                            {
                                 addresses(region.narrowed(0, at as usize..at as usize + 1), key, out);
                             }
                         }
@@ -524,7 +554,10 @@ fn picked<'v>(mut view: View<'v>, positions: Option<&'v [i32]>, keys: &'v mut Ve
     };
     let positions = &positions[part[0].clone()];
     view.picks = Some(match view.picks {
-        None => Picks { keys: positions, first: 0 },
+        None => Picks {
+            keys: positions,
+            first: 0,
+        },
         Some(own) => {
             keys.clear();
             keys.extend(positions.iter().map(|&at| own.keys[at as usize]));

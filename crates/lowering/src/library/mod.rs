@@ -57,6 +57,7 @@ impl Repertoire for Library {
             simplify: false,
             compare_labels: false,
             move_products: false,
+            partition_graphs: false,
             fuse_elementwise: false,
             ..wanted
         }

@@ -44,6 +44,7 @@ fn optimized(graph: &Graph) -> Result<Graph> {
         graph,
         &Context {
             passes: Passes::default(),
+            parts: 1,
             evaluate,
         },
     )

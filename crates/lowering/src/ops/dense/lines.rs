@@ -123,7 +123,11 @@ impl Lines {
                     .zip(all)
                     .for_each(|(end, own)| *end = (own.end * rows_each) as i32);
             }
-            let segments = Segments { width: columns, is_vector, ends };
+            let segments = Segments {
+                width: columns,
+                is_vector,
+                ends,
+            };
             visit(Chunk {
                 part,
                 segments,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zellige_data::{DType, Layout};
 use zellige_kernels::Real;
 use zellige_kernels::points::{self, BUCKET, Buckets, NO_POINT, Shape};
-use zellige_machine::{Block, ComputeSet, In, Meter, Route, Tile, Var};
+use zellige_machine::{Block, ComputeSet, In, Meter, Route, Target, Tile, Var};
 
 use super::curve;
 use crate::builder::Builder;
@@ -144,6 +144,13 @@ impl<'a> Cloud<'a> {
     pub fn bucket_bytes(&self) -> usize {
         let sides = if self.slots == BUCKET { 2 } else { 0 };
         (self.slots + sides) * self.dims * self.dtype().size() + self.slots * size_of::<i32>()
+    }
+
+    /// What a bucket takes besides that while it is packed: the rows that arrive, and the lists that name them.
+    pub fn arriving_bytes(&self, target: &Target, is_ordered: bool) -> usize {
+        let listed = |bytes: usize| bytes + target.overheads.listed_row;
+        let source = if is_ordered { listed(size_of::<i32>()) } else { 0 };
+        self.slots * (listed(self.dims * self.dtype().size()) + source)
     }
 
     pub fn filled(&self) -> impl DoubleEndedIterator<Item = &'a Range<usize>> + use<'a> {

@@ -36,7 +36,9 @@ impl Gang {
         let mut totals = Totals::new(self.reduction, self.dtype, rows, out);
         let mut reader = self.members.open(tile);
         let mut add = |totals: &mut Totals<'_>, found: &mut Found| {
-            reader.visit_rows(found.positions(), |own, members| totals.add(&found.keys()[own], members));
+            reader.visit_rows(found.positions(), |own, members| {
+                totals.add(&found.keys()[own], members)
+            });
             found.clear();
         };
         let mut found = Found::default();

@@ -242,7 +242,11 @@ impl Scatter {
         let fold = Fold {
             merge: Arc::new(move |totals, part| table::merge(reduction, dtype, totals, part)),
             price: Operation::Accumulate,
-            grouping: if rounds || band.is_some() { Grouping::Lanewise } else { Grouping::Associative },
+            grouping: if rounds || band.is_some() {
+                Grouping::Lanewise
+            } else {
+                Grouping::Associative
+            },
         };
         let out = set.fold(route, fold);
         set.priced_by_count(move |meter, own| charge(meter, &prices, dtype, work, own));
@@ -252,7 +256,16 @@ impl Scatter {
             foreseen.foresee(&all[keys.offset..][..keys.rows], workers)
         });
         set.gangs([true; AXES]);
-        let gang = Gang { shares, reduction, dtype, rounds, workers, members, keys: own_keys, out };
+        let gang = Gang {
+            shares,
+            reduction,
+            dtype,
+            rounds,
+            workers,
+            members,
+            keys: own_keys,
+            out,
+        };
         set.run(move |tile| {
             gang.run(tile);
             Ok(())

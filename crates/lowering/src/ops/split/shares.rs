@@ -154,7 +154,13 @@ impl Shares {
     }
 
     /// Adds the keys that some pieces of rows find in a piece of keys. `keys` has those from position `first` on.
-    pub fn search(&self, key_piece: usize, row_pieces: &Range<usize>, (first, keys): (usize, &[i32]), found: &mut Found) {
+    pub fn search(
+        &self,
+        key_piece: usize,
+        row_pieces: &Range<usize>,
+        (first, keys): (usize, &[i32]),
+        found: &mut Found,
+    ) {
         for row_pieces in self.together(key_piece, row_pieces.clone()) {
             let own = self.keys_of(key_piece, row_pieces.clone());
             let own = own.start.saturating_sub(first)..own.end.saturating_sub(first);
@@ -164,9 +170,20 @@ impl Shares {
 
     /// The count of each piece of rows, given the keys that they found in one piece. `tallies` has a place for each of
     /// their workers.
-    pub fn counts<'t>(&self, row_pieces: &Range<usize>, found: &[i32], tallies: &'t mut [u32]) -> impl Iterator<Item = usize> + use<'t> {
+    pub fn counts<'t>(
+        &self,
+        row_pieces: &Range<usize>,
+        found: &[i32],
+        tallies: &'t mut [u32],
+    ) -> impl Iterator<Item = usize> + use<'t> {
         let workers = tallies.len() / row_pieces.len();
-        table::count_hits(found, &self.rows_of(row_pieces), self.grid.sizes[ROWS], workers, tallies);
+        table::count_hits(
+            found,
+            &self.rows_of(row_pieces),
+            self.grid.sizes[ROWS],
+            workers,
+            tallies,
+        );
         tallies.chunks_exact(workers).map(|each| {
             let (all, busiest) = each.iter().fold((0, 0), |(all, most), &own| (all + own, own.max(most)));
             let hits = Hits {
@@ -185,7 +202,10 @@ impl Shares {
         for key_piece in 0..self.grid.pieces(KEYS) {
             found.clear();
             self.search(key_piece, &row_pieces, (0, keys), &mut found);
-            counts.extend(self.counts(&row_pieces, found.keys(), &mut tallies).map(|count| count as u32));
+            counts.extend(
+                self.counts(&row_pieces, found.keys(), &mut tallies)
+                    .map(|count| count as u32),
+            );
         }
         counts
     }

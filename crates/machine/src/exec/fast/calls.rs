@@ -199,7 +199,10 @@ impl Calls {
         });
         let halves_count = halves_wanted.map_or(1, |halves| halves.min(grid.lanes[0]));
         // Each further task of a fold that is not split along the first axis reads the first axis again.
-        let is_rescanned = set.fold.as_ref().is_some_and(|(_, fold)| !matches!(fold.grouping, Grouping::Fixed | Grouping::Free));
+        let is_rescanned = set
+            .fold
+            .as_ref()
+            .is_some_and(|(_, fold)| !matches!(fold.grouping, Grouping::Fixed | Grouping::Free));
         let mut left = if is_rescanned && grid.lanes[0] > 1 || set.counts {
             wanted.min(threads)
         } else {

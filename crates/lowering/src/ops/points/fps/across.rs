@@ -140,6 +140,10 @@ impl Strategy<Sample<'_>> for AcrossTiles {
             } else {
                 buckets
             };
+            // The distances that sampling keeps are smaller than the rows that arrive before it.
+            let packing_bytes = cloud.bucket_bytes() + cloud.arriving_bytes(target, is_ordered);
+            let shared_bytes =
+                (cloud.rows().len() * cloud.arriving_bytes(target, is_ordered) / cloud.slots).div_ceil(chip.tiles());
             for tiles in ladder(buckets.min(chip.tiles())) {
                 let each = buckets.div_ceil(tiles);
                 let shape = cloud.shape(each);
@@ -163,7 +167,7 @@ impl Strategy<Sample<'_>> for AcrossTiles {
                         + chip.compute_cycles(|meter| pick_work(meter, dtype, shape, rivals, visits));
                     Cost::of(vertices, chip.tiles(), cycles)
                         .times(picks)
-                        .needing(each * cloud.bucket_bytes() + bytes)
+                        .needing(each * packing_bytes + shared_bytes + bytes)
                 };
                 let words = record.min(chip.buffer() / (4 * tiles * dtype.size())).max(1);
                 let choosing = target.exchange_cycles(tiles * (HEADER + words) * dtype.size(), 0)
