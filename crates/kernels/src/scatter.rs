@@ -103,17 +103,19 @@ impl<'a> Totals<'a> {
     fn set_repeated_apart(&mut self, keys: &mut [i32]) {
         self.named_by.resize(self.rows.len(), 0);
         let (named_by, first) = (&mut self.named_by[..], self.numbered + 1);
+        self.repeated.resize(keys.len() / 2 + 1, 0);
+        let (repeated, mut count) = (&mut self.repeated[..], 0);
+        // Whether a key is repeated cannot be predicted, so nothing branches on it.
         for nth in 0..keys.len() {
             let key = keys[nth];
             let named = std::mem::replace(&mut named_by[key as usize - self.rows.start], first + nth as u32);
-            if let Some(earlier) = named.checked_sub(first).map(|earlier| earlier as usize) {
-                if keys[earlier] == key {
-                    keys[earlier] = (self.rows.end + self.repeated.len()) as i32;
-                    self.repeated.push(key);
-                }
-                keys[nth] = keys[earlier];
-            }
+            let earlier = select_unpredictable(named >= first, named.wrapping_sub(first) as usize, nth);
+            let is_second = (named >= first) & (keys[earlier] == key);
+            let own = select_unpredictable(is_second, (self.rows.end + count) as i32, keys[earlier]);
+            (keys[earlier], keys[nth], repeated[count]) = (own, own, key);
+            count += usize::from(is_second);
         }
+        self.repeated.truncate(count);
         self.numbered += keys.len() as u32;
     }
 

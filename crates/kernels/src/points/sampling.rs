@@ -231,12 +231,21 @@ impl<T: Real> Buckets<'_, T> {
 
 /// The position and id of the farthest of some candidates, and among those of the one with the lowest id.
 #[inline]
-pub fn winner<T: Real>(mut records: &[T], record: usize) -> (usize, i32) {
-    let (mut nth, mut best, mut most) = (0, 0, T::ZERO.ranked(0));
-    while let Some(((&[id, distance], _), later)) = records.split_first_chunk().zip(records.get(record..)) {
-        let rank = distance.ranked(id.held() as u32);
-        (best, most) = std::hint::select_unpredictable(rank > most, (nth, rank), (best, most));
-        (nth, records) = (nth + 1, later);
+pub fn winner<T: Real>(records: &[T], record: usize) -> (usize, i32) {
+    /// The best of this many is found apart, so that few comparisons wait for the one before.
+    const TOGETHER: usize = 8;
+    let rank = |own: &[T]| own[1].ranked(own[0].held() as u32);
+    let (mut first, mut most) = (0, T::ZERO.ranked(0));
+    let mut groups = records.chunks_exact(TOGETHER * record);
+    for (nth, group) in groups.by_ref().enumerate() {
+        let own = (1..TOGETHER).fold(rank(group), |most, nth| most.max(rank(&group[nth * record..])));
+        (first, most) = std::hint::select_unpredictable(own > most, (nth * TOGETHER, own), (first, most));
+    }
+    let rest = (records.len() - groups.remainder().len()) / record;
+    let (mut best, mut most) = (0, T::ZERO.ranked(0));
+    for nth in (first..rest.min(first + TOGETHER)).chain(rest..records.len() / record) {
+        let own = rank(&records[nth * record..]);
+        (best, most) = std::hint::select_unpredictable(own > most, (nth, own), (best, most));
     }
     (best, !T::unranked(most).1 as i32)
 }
