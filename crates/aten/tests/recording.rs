@@ -34,6 +34,7 @@ fn record(steps: impl FnOnce(&mut Recording)) -> Graph {
         training: false,
         seed: None,
         scratch_bytes: None,
+        hoists_products: true,
     };
     let mut recorder = Recorder::new(Trace::begin(options));
     recorder.step(origin(), steps).unwrap().unwrap();

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use crate::transpose::{copy_in_squares, transpose};
 use crate::{AXES, CACHE_LINE, Region, vectorized};
 
 /// How far ahead picked rows are asked for.
@@ -16,8 +17,6 @@ const CACHED_TABLE: usize = 256 << 10;
 const CACHED_RESULT: usize = 4 << 20;
 /// Rows that repeat their elements are picked through a buffer of this size.
 const PICKED_BYTES: usize = 1024;
-/// The side of the squares in which a matrix is transposed.
-const SQUARE: usize = 16;
 
 /// Asks the host for the cache line at an address.
 #[allow(unsafe_code)]
@@ -322,24 +321,8 @@ fn copy_words<T: Pod>(words: &[T], region: Region, out: &mut [T]) {
                 copy_spaced_rows(table, cast_slice_mut(out));
             }
             0 => repeat_words(words, first, row_stride, columns, out),
+            2.. if row_stride == 1 => transpose(&words[first..], columns, column_stride as usize, out),
             _ => copy_in_squares(words, first, [row_stride, column_stride], columns, out),
-        }
-    }
-}
-
-/// Any strides. Squares keep both ends of a transposition in cache.
-fn copy_in_squares<T: Pod>(words: &[T], first: usize, strides: [isize; 2], columns: usize, out: &mut [T]) {
-    let width = if out.len() == columns { columns } else { SQUARE };
-    for (band, out) in out.chunks_mut(SQUARE * columns).enumerate() {
-        for left in (0..columns).step_by(width) {
-            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
-                let distance = (band * SQUARE + row) as isize * strides[0] + left as isize * strides[1];
-                let mut address = first.wrapping_add_signed(distance);
-                for word in &mut out[left..columns.min(left + width)] {
-                    *word = words[address];
-                    address = address.wrapping_add_signed(strides[1]);
-                }
-            }
         }
     }
 }

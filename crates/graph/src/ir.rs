@@ -189,6 +189,9 @@ pub enum Op {
     PtrToIndex,
     /// For each position, the value of its segment, or 0.
     Gather(Grouping),
+    /// From a matrix of rows, a column of keys and a table, the table with each key's row replaced. Equal keys have
+    /// equal rows. Only the passes make it.
+    Put,
     /// Each segment as one value. A third input is `out`.
     Reduce(Reduction, Grouping),
     /// The position of each segment's minimum or maximum. A third input is `out`.

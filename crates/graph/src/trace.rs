@@ -23,6 +23,8 @@ pub struct TraceOptions {
     /// The most bytes that a composite may give to one of its own tensors, if it can work in blocks. Without a limit,
     /// it never does.
     pub scratch_bytes: Option<usize>,
+    /// A recurrent layer multiplies the inputs of all its steps before its loop, and not one step's in each trip.
+    pub hoists_products: bool,
 }
 
 /// A graph that is being recorded. Between uses it belongs to no thread, and its [`Value`]s stay valid.

@@ -63,6 +63,10 @@ impl Graph {
             (Op::Check(Check::Index { .. }, _), [x]) => x.dtype.is_integer() && *ty == Type::new(DType::I32, &x.shape),
             (Op::PtrToIndex, [ptr]) => ptr.dtype == DType::I32 && ptr.shape.len() == ty.shape.len(),
             (Op::Gather(by), [src, index]) => resized(ty, by.axis, by.size) == **src && groups(by, ty, &[index]),
+            (Op::Put, [rows, keys, table]) => {
+                *table == ty
+                    && matches!((keys.dtype, &keys.shape[..]), (DType::I32, &[count, 1]) if **rows == resized(ty, 0, count))
+            }
             (Op::Reduce(_, by) | Op::Arg(_, by), [src, rest @ ..]) if rest.len() <= 2 => {
                 let reduced = resized(src, by.axis, by.size);
                 let dtype = if matches!(node.op, Op::Arg(..)) {
@@ -112,6 +116,7 @@ impl Graph {
                 | Op::Check(..)
                 | Op::PtrToIndex
                 | Op::Gather(_)
+                | Op::Put
                 | Op::Reduce(..)
                 | Op::Arg(..)
                 | Op::Softmax(_)

@@ -162,6 +162,7 @@ fn real_unary<T: Real>(function: Unary) -> Kernel {
         Unary::Asinh => from_library!(T, asinh),
         Unary::Acosh => from_library!(T, acosh),
         Unary::Atanh => from_library!(T, atanh),
+        Unary::Erf if T::DTYPE == DType::F32 => kernel!(|x: f32| math::erf(x)),
         Unary::Erf => from_library!(T, erf),
         Unary::Erfc => from_library!(T, erfc),
         Unary::Log2 => from_library!(T, log2),

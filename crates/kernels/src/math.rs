@@ -178,9 +178,44 @@ pub mod periodic {
     }
 }
 
+/// The error function of an f32, within 2 ULPs. Each polynomial has the least greatest error on its interval.
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    /// Below 1, `erf(x) / x - 1` in powers of x².
+    const NEAR: [f32; 7] = [
+        0.128_379_17,
+        -0.376_126_26,
+        0.112_835_854,
+        -0.026_853_811,
+        0.005_188_326,
+        -8.010_175_7e-4,
+        7.853_799e-5,
+    ];
+    /// From 1 to the limit, `-ln(1 - erf(x)) / x - 1` in powers of x.
+    const FAR: [f32; 7] = [
+        0.128_723_82,
+        0.634_847_8,
+        0.106_736_444,
+        -0.024_191_71,
+        0.003_845_943,
+        -3.730_933_8e-4,
+        1.629_597e-5,
+    ];
+    /// From here on the result rounds to 1.
+    const LIMIT: f32 = 4.0;
+    let size = if x.abs() > LIMIT { LIMIT } else { x.abs() };
+    let (mut near, mut far) = (NEAR[NEAR.len() - 1], FAR[FAR.len() - 1]);
+    for term in (0..NEAR.len() - 1).rev() {
+        near = near.mul_add(size * size, NEAR[term]);
+        far = far.mul_add(size, FAR[term]);
+    }
+    let (near, far) = (near.mul_add(size, size), 1.0 - single::decay(-far.mul_add(size, size)));
+    if size >= 1.0 { far } else { near }.copysign(x)
+}
+
 #[cfg(test)]
 mod tests {
-    use super::{double, periodic, single};
+    use super::{double, erf, periodic, single};
 
     fn arguments() -> impl Iterator<Item = f64> {
         let magnitudes =
@@ -207,6 +242,17 @@ mod tests {
                     "{x}: {got} for {want}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn the_error_function_is_within_two_ulps() {
+        for x in arguments().map(|x| x as f32) {
+            let (got, want) = (erf(x), libm::erf(x.into()) as f32);
+            assert!(
+                got.to_bits().abs_diff(want.to_bits()) <= 2 || got.is_nan() && want.is_nan(),
+                "{x}: {got} for {want}"
+            );
         }
     }
 

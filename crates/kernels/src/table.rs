@@ -92,6 +92,17 @@ pub fn gather(keys: &[i32], part: &Range<usize>, table: &[u8], rows: &mut [u8]) 
     }
 }
 
+/// Copies each key's row into the table of `part`, if the key is in it.
+pub fn put(keys: &[i32], part: &Range<usize>, rows: &[u8], table: &mut [u8]) {
+    let bytes = table.len() / part.len();
+    let mut found = Found::default();
+    found.search(keys, 0..keys.len(), part);
+    for (&key, &position) in found.keys().iter().zip(found.positions()) {
+        let row = key as usize - part.start;
+        table[row * bytes..][..bytes].copy_from_slice(&rows[position as usize * bytes..][..bytes]);
+    }
+}
+
 /// Counts the keys in each stretch of `size` rows of a part, for each of the workers that take its rows in turn.
 pub fn count_hits(keys: &[i32], part: &Range<usize>, size: usize, workers: usize, counts: &mut [u32]) {
     counts.fill(0);

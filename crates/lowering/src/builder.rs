@@ -1,6 +1,6 @@
 //! What a strategy emits its steps through.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use zellige_data::{Audited, Buffer, DType, Numerics, Tensor};
 use zellige_machine::{Band, ComputeSet, Follow, Grid, Mapping, OpInfo, Pattern, Phase, Program, Route, Var, cells_in};
 
 use crate::formula::{Operand, Owner, StoredKeys};
+use crate::ops::split::Split;
 use crate::placement::{self, Placer};
 use crate::planning::exchange::{self, Holders, Picking, Transfer};
 use crate::planning::{Chip, Cost};
@@ -58,6 +59,10 @@ pub struct Builder<'a> {
     is_rehearsal: bool,
     /// For a variable on another chip, its copies on those that read it.
     received: HashMap<Var, Vec<Var>>,
+    /// For the keys, rows and columns of a lookup in a table of weights, the split that its update must have too.
+    table_plans: HashMap<[usize; 3], Split>,
+    /// The weights that lie as the products of the loops around want them.
+    arranged: HashSet<Var>,
 }
 
 /// A grid with its tiles.
@@ -101,6 +106,8 @@ impl<'a> Builder<'a> {
             home: None,
             is_rehearsal: false,
             received: HashMap::new(),
+            table_plans: HashMap::new(),
+            arranged: HashSet::new(),
         }
     }
 
@@ -307,6 +314,22 @@ impl<'a> Builder<'a> {
     /// For a gather that the graph repeats, so as not to keep the first one's rows.
     pub fn forget_gathered(&mut self, lookup: &Operand) {
         self.gathered.remove(lookup);
+    }
+
+    pub fn table_plan(&self, sizes: [usize; 3]) -> Option<Split> {
+        self.table_plans.get(&sizes).copied()
+    }
+
+    pub fn keep_table_plan(&mut self, sizes: [usize; 3], split: Split) {
+        self.table_plans.insert(sizes, split);
+    }
+
+    pub fn is_arranged(&self, var: Var) -> bool {
+        self.arranged.contains(&var)
+    }
+
+    pub fn arranged(&mut self) -> &mut HashSet<Var> {
+        &mut self.arranged
     }
 
     pub fn keep_band(&mut self, keys: StoredKeys, band: Option<Band>) {

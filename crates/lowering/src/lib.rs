@@ -70,6 +70,11 @@ impl Settings {
         let fits_by_itself = self.plan.repertoire().habits().fits_by_itself;
         fits_by_itself.then(|| chip.tiles.saturating_mul(chip.tile_bytes) / PART_OF_A_CHIP)
     }
+
+    /// Whether a recurrent layer multiplies the inputs of all its steps at once.
+    pub fn hoists_products(&self) -> bool {
+        !self.plan.repertoire().habits().has_cell_routines
+    }
 }
 
 /// Why a graph could not be turned into a program.

@@ -262,6 +262,11 @@ impl Program {
             .is_some_and(|variable| matches!(variable.source, Source::Vertices))
     }
 
+    /// Whether a variable keeps its value from one run to the next.
+    pub fn is_resident(&self, var: Var) -> bool {
+        self.residents.contains(&var)
+    }
+
     /// Has the trap for NaN and infinity look at a variable, each time that a step writes it.
     pub fn watch(&mut self, var: Var) {
         if let Some(variable) = self.variables.get_mut(var.id) {

@@ -52,6 +52,7 @@ pub fn evaluate(origin: &Origin, node: &Node, inputs: &[&Tensor]) -> Result<Tens
         &Op::Check(rule, argument) => check(origin, rule, argument, inputs[0])?.cast(ty.dtype),
         Op::PtrToIndex => segments::ptr_to_index(inputs[0], &ty.shape),
         Op::Gather(by) => segments::gather(by, inputs[0], inputs[1], &ty.shape),
+        Op::Put => rearrange::put(inputs[0], inputs[1], inputs[2]),
         Op::Reduce(reduction, by) => segments::reduce(*reduction, by, inputs, ty),
         Op::Arg(reduction, by) => segments::arg(*reduction, by, inputs, ty),
         Op::Softmax(by) => segments::softmax(by, inputs, false),

@@ -29,6 +29,23 @@ pub fn unslice(x: &Tensor, axis: usize, start: usize, step: isize, shape: &[usiz
     take(x, shape, sources.into_iter())
 }
 
+pub fn put(rows: &Tensor, keys: &Tensor, table: &Tensor) -> Tensor {
+    let width = table.shape()[1];
+    let mut sources = vec![None; table.shape()[0]];
+    for (source, key) in keys
+        .to_vec::<i32>()
+        .into_iter()
+        .enumerate()
+        .filter(|&(_, key)| key >= 0)
+    {
+        sources[key as usize] = Some(source);
+    }
+    with_element!(table.dtype(), T => Tensor::from_fn(table.shape(), |position| match sources[position / width] {
+        Some(source) => rows.buffer().elements::<T>()[source * width + position % width],
+        None => table.buffer().elements::<T>()[position],
+    }))
+}
+
 pub fn select(mask: &Tensor, yes: &Tensor, no: &Tensor) -> Tensor {
     with_element!(yes.dtype(), T => Tensor::from_fn(yes.shape(), |position| {
         if mask.buffer()[position] != 0 { yes } else { no }.buffer().elements::<T>()[position]

@@ -59,10 +59,10 @@ def eager_step(module, optimizer, *args):
     return loss.detach()
 
 
-def trains_alike(module, calls, make_optimizer=lambda weights: torch.optim.SGD(weights, 0.1), tolerance=1e-4):
+def trains_alike(module, calls, make_optimizer=lambda weights: torch.optim.SGD(weights, 0.1), tolerance=1e-4, options=None):
     twin = copy.deepcopy(module)
     mine, theirs = make_optimizer(module.parameters()), make_optimizer(twin.parameters())
-    model = zellige.trainingModel(module, small(), mine)
+    model = zellige.trainingModel(module, options or small(), mine)
     for arguments in calls:
         close(model(*arguments), eager_step(twin, theirs, *arguments), tolerance)
     close(module.state_dict(), twin.state_dict(), tolerance)

@@ -1,6 +1,7 @@
 """Large tables, sparse gradients and their optimisers."""
 
 import copy
+import json
 from functools import partial
 
 import pytest
@@ -67,6 +68,44 @@ def test_sparse_adam_refuses_a_dense_gradient():
     net = Pairs(nn.Embedding(40, 2))
     with pytest.raises(zellige.Error, match="table.weight is not only used by lookups"):
         zellige.trainingModel(net, small(), optim.SparseAdam(net.parameters()))(*calls()[0])
+
+
+def step_names(model, *arguments):
+    return [step["name"] for step in json.loads(model.inspect(*arguments).json())["steps"]]
+
+
+def large_pairs(**settings):
+    """A table of 4 MiB, and keys of which some repeat."""
+    keys = [tuple(each.view(2, 4, 1) * 1000) for each in torch.randint(8, (3, 8))]
+    return Pairs(nn.Embedding(1 << 13, 128, padding_idx=1000, **settings)), keys
+
+
+@pytest.mark.parametrize(("name", "tiles", "states"), [("sgd", 10, 1), ("adagrad", 20, 2), ("sparse_adam", 30, 3)])
+def test_a_large_table_is_updated_in_place(name, tiles, states):
+    # The table and its optimiser's state take two thirds of the chip.
+    net, keys = large_pairs(sparse=True)
+    model, *_ = trains_alike(net, keys, OPTIMIZERS[name], options=zellige.Options().tiles(tiles))
+    assert step_names(model, *keys[0]).count("put rows") == states
+    assert not any("streaming" in measure for measure, _ in model.inspect(*keys[0]).fitting)
+
+
+@pytest.mark.parametrize("settings", [{"momentum": 0.9}, {"weight_decay": 0.1}], ids=["momentum", "decay"])
+def test_a_rule_that_changes_every_row_still_does(settings):
+    trains_alike(*large_pairs(), partial(optim.SGD, lr=0.1, **settings), options=zellige.Options().tiles(40))
+
+
+@pytest.mark.parametrize(("target", "tiles", "steps"), [("bow", 24, 1), ("mk2-indexed", 24, 2), ("mk1", 8, 2)])
+def test_both_executors_put_the_same_rows(target, tiles, steps):
+    # Many keys take several steps, and the smallest chip keeps the table in streaming memory.
+    net, keys = large_pairs()[0], tuple(torch.randint(0, 1 << 13, (2, 256, 1)))
+    results = []
+    for is_checked in (False, True):
+        twin, options = copy.deepcopy(net), zellige.Options().target(target).tiles(tiles).checked(is_checked)
+        model, *_ = trains_alike(twin, [keys], options=options)
+        results.append((twin.table.weight.detach(), model.stats.cycles))
+    close(*results, tolerance=0)
+    assert step_names(model, *keys).count("put rows") >= steps
+    model.check(*keys)
 
 
 def test_a_table_that_is_looked_up_twice_has_one_gradient():

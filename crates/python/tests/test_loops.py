@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import zellige
-from support import Net, batches, close, matches, on_tiles, trains_alike
+from support import Net, batches, close, matches, on_tiles, small, trains_alike
 
 RECURRENT = {
     "lstm": lambda: nn.LSTM(3, 4, 2, bidirectional=True),
@@ -28,8 +28,24 @@ def program_size(model, *args):
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("make", RECURRENT.values(), ids=RECURRENT)
-def test_recurrent_layers_train(make):
-    trains_alike(Net(lambda net, x: total(net.layer(x.view(3, 2, 3))), layer=make()), batches(2))
+@pytest.mark.parametrize("plan", ["best", "poplibs"])
+def test_recurrent_layers_train(make, plan):
+    net = Net(lambda net, x: total(net.layer(x.view(3, 2, 3))), layer=make())
+    trains_alike(net, batches(2), options=small().plan(plan))
+
+
+@pytest.mark.parametrize("cell", [nn.LSTM, nn.GRU])
+def test_the_library_multiplies_in_each_step_and_leaves_the_weights_where_they_lie(cell):
+    model = on_tiles(cell(64, 128), small().plan("poplibs"))
+    x = torch.randn(3, 1, 64)
+    model(x)
+    profile = json.loads(model.profile(x).json())
+    (loop,) = profile["loops"]
+    body = profile["steps"][loop["steps"]["start"] : loop["steps"]["end"]]
+    names = [step["name"] for step in body]
+    assert names.count("matmul") == 2 == [step["name"] for step in profile["steps"]].count("matmul")
+    # A copy of a weight would take a cycle for each of its elements.
+    assert max(step["cost"]["compute"] for step in body if step["name"] != "matmul") < 3 * 2000
 
 
 def test_a_layer_that_feeds_itself_has_gradients_of_gradients():

@@ -1,5 +1,6 @@
 """Convolution, pooling and resizing, against eager torch."""
 
+import json
 import random
 
 import pytest
@@ -54,6 +55,38 @@ def random_convolution(seed):
 def test_convolutions(seed):
     torch.manual_seed(seed)
     agrees(*random_convolution(seed), options=small().plan("poplibs" if seed % 4 == 0 else "best"))
+
+
+@pytest.mark.parametrize(("filters", "kernel", "stride"), [(1, 3, 1), (2, 5, 2), (6, 1, 1), (20, 3, 2)])
+def test_lines_of_several_vectors(filters, kernel, stride):
+    def convolve(x, weight):
+        return F.conv2d(x, weight, None, stride, kernel // 2, groups=3)
+
+    x, weight = torch.randn(2, 6, 7, 75), torch.randn(3 * filters, 2, kernel, kernel) / 4
+    agrees(convolve, x, weight, options=zellige.Options().tiles(2))
+
+
+def test_an_infinite_source_spoils_only_the_weights_that_meet_it():
+    def gradient(x, upstream):
+        return torch.nn.grad.conv1d_weight(x, (1, 1, 3), upstream)
+
+    x = torch.ones(1, 1, 9)
+    x[0, 0, -1] = torch.inf
+    close(on_tiles(gradient)(x, torch.ones(1, 1, 7)), torch.tensor([[[7, 7, torch.inf]]]))
+
+
+def test_the_library_is_quicker_with_a_fourth_channel():
+    def cycles(channels):
+        model = on_tiles(nn.Conv2d(channels, 16, 3).half(), small().plan("poplibs"))
+        return model.estimate(torch.ones(1, channels, 32, 32).half()).cycles
+
+    assert cycles(3) > 2 * cycles(4)
+
+
+def test_a_batch_norm_transposes_nothing():
+    norm, x = nn.BatchNorm2d(4), torch.randn(6, 4, 8, 8)
+    model = zellige.trainingModel(lambda x: norm(x).sin().sum(), small(), torch.optim.SGD(norm.parameters(), 0.1))
+    assert "rearrange" not in [step["name"] for step in json.loads(model.inspect(x).json())["steps"]]
 
 
 POOLS = [

@@ -31,10 +31,11 @@ def sparse_lookups(loss: Tensor) -> dict[Tensor, list[Any]]:
 
 def lookup_counts(weight: Tensor, nodes: list[Any]) -> Tensor:
     """How often each row is looked up, other than as padding. It must be asked before the backward pass."""
-    counts = torch.zeros(len(weight), dtype=torch.float32)
-    for node in nodes:
+    counts = []
+    # In the order of the backward pass, so that the passes find the gradient's own keys.
+    for node in sorted(nodes, key=lambda node: -node._sequence_nr()):
         indices = node._saved_indices.flatten()
         # autograd shows -1, for no padding, as an unsigned number.
         padding = node._saved_padding_idx if node._saved_padding_idx < len(weight) else -1
-        counts = counts.index_add(0, indices, (indices != padding).float())
-    return counts
+        counts.append(torch.zeros(len(weight), dtype=torch.float32).index_add(0, indices, (indices != padding).float()))
+    return sum(counts[1:], counts[0])

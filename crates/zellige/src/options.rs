@@ -255,6 +255,7 @@ impl Options {
             training,
             seed: Some(seed.clone()),
             scratch_bytes: self.settings.scratch_bytes(),
+            hoists_products: self.settings.hoists_products(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Recurrent layers, as loops over the steps of a sequence.
 
 use crate::ops::where_;
-use crate::tracer::{call, ensure};
+use crate::tracer::{call, ensure, with_tracer};
 use crate::{Trips, Value, repeat};
 
 /// What one step computes. The weights have a block of rows for each gate, and each gate's field says which.
@@ -96,20 +96,18 @@ impl Recurrent {
         call("recurrent", || {
             self.check(sequence, states);
             let count = sequence.size(0);
-            // All that needs no state is done for every step at once.
-            let outer_bias = self.biases.map(|[of_input, of_state]| match self.cell {
-                Cell::Gru { .. } => of_input,
-                Cell::Tanh | Cell::Relu | Cell::Lstm { .. } => of_input + of_state,
-            });
-            let inputs = linear(sequence, self.input_weight, outer_bias);
+            let is_hoisted = with_tracer(|tracer| tracer.options.hoists_products);
+            let inputs = if is_hoisted { self.weigh(sequence) } else { sequence };
 
             let mut body = repeat(Trips {
                 is_reversed: self.is_reversed,
+                is_cell: true,
                 ..count.into()
             });
             let old: Vec<Value> = states.iter().map(|&state| body.carry(state)).collect();
             let is_running = running.map(|running| body.slice(running.expand(&[count, running.size(1), 1])));
-            let new = self.step(body.slice(inputs), &old);
+            let input = body.slice(inputs);
+            let new = self.step(if is_hoisted { input } else { self.weigh(input) }, &old);
             let while_running = |new: Value, ended: Value| is_running.map_or(new, |is| where_(is, new, ended));
             let output = while_running(new[0], new[0].full_like(0.0));
             let next: Vec<Value> = (new.into_iter().zip(old))
@@ -155,6 +153,15 @@ impl Recurrent {
     /// Some gates' part of a value that has all along `dim`.
     fn gates_of(&self, all: Value, dim: isize, gates: std::ops::Range<usize>) -> Value {
         all.slice(dim, gates.start * self.hidden()..gates.end * self.hidden())
+    }
+
+    /// All that needs no state.
+    fn weigh(&self, input: Value) -> Value {
+        let bias = self.biases.map(|[of_input, of_state]| match self.cell {
+            Cell::Gru { .. } => of_input,
+            Cell::Tanh | Cell::Relu | Cell::Lstm { .. } => of_input + of_state,
+        });
+        linear(input, self.input_weight, bias)
     }
 
     fn step(&self, input: Value, states: &[Value]) -> Vec<Value> {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use zellige_data::Reduction;
+
 use crate::{Graph, Node, NodeId, Op, Role};
 
 /// What each node of a graph takes of memory.
@@ -20,6 +22,16 @@ fn is_elementwise(node: &Node) -> bool {
     )
 }
 
+/// The sum that a node gives back to its own members, if they are fewer than its segments. It then needs no table.
+fn spread_sum(graph: &Graph, node: &Node) -> Option<NodeId> {
+    let (Op::Gather(by), &[table, _]) = (&node.op, &node.inputs[..]) else {
+        return None;
+    };
+    let sum = &graph[table];
+    let is_own_sum = matches!(sum.op, Op::Reduce(Reduction::Sum, _)) && sum.index() == node.index();
+    (is_own_sum && sum.ty.dtype.is_float() && node.ty.shape[by.axis] < by.size).then_some(table)
+}
+
 impl<'g> Sizes<'g> {
     pub fn of(graph: &'g Graph) -> Self {
         let uses = graph.uses();
@@ -33,6 +45,10 @@ impl<'g> Sizes<'g> {
             }
         }
         let is_passing = |(node, is_computed): (&Node, bool)| node.op.is_view() || is_computed && is_elementwise(node);
+        let mut is_passing: Vec<bool> = graph.nodes.iter().zip(is_computed_by_reader).map(is_passing).collect();
+        for sum in graph.nodes.iter().filter_map(|node| spread_sum(graph, node)) {
+            is_passing[sum.index()] = uses[sum.index()] == 1;
+        }
         // A loop runs at the first of its results that is used.
         let mut started = HashSet::new();
         let transient = |node: &'g Node| match &node.op {
@@ -49,7 +65,7 @@ impl<'g> Sizes<'g> {
         };
         Self {
             graph,
-            is_passing: graph.nodes.iter().zip(is_computed_by_reader).map(is_passing).collect(),
+            is_passing,
             transient: graph.nodes.iter().map(transient).collect(),
         }
     }
@@ -79,6 +95,8 @@ impl<'g> Sizes<'g> {
             match node.op {
                 Op::State(_) | Op::Constant(_) => add(0..schedule.len(), node.ty.bytes()),
                 Op::Input(_) => add(0..last + 1, node.ty.bytes()),
+                // It is written over its table.
+                Op::Put => {}
                 _ if is_passing => {}
                 _ => add(position..last + 1, node.ty.bytes()),
             }

@@ -18,8 +18,7 @@ pub fn streamable(sections: &[&Graph]) -> Vec<Parameter> {
         let mut leads_to_work = vec![false; graph.nodes.len()];
         for (id, node) in graph.iter().rev() {
             for (position, input) in node.inputs.iter().enumerate() {
-                let is_table = position == 0
-                    && matches!(node.op, Op::Gather(_))
+                let is_table = matches!((&node.op, position), (Op::Gather(_), 0) | (Op::Put, 2))
                     && matches!(graph[bases[input.index()]].op, Op::State(_));
                 let passes_on =
                     node.op.is_view() || matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast);

@@ -32,6 +32,9 @@ pub struct Trips {
     pub ends_early: bool,
     /// The gradient computes all of each trip again, and keeps only the carried values from the forward pass.
     pub is_recomputed: bool,
+    /// Each trip is a step of a recurrent layer, or of its gradient. Only the plans depend on that.
+    #[serde(default)]
+    pub is_cell: bool,
 }
 
 /// The body of a loop, and what its inputs and outputs are for.

@@ -8,6 +8,9 @@ use crate::ops::groups::Groups;
 use crate::tracer::{call, ensure};
 use crate::{Op, Value};
 
+/// A first stage that shrinks a tensor less than this is not worth a step of its own.
+const SHORTEST_STAGE: usize = 8;
+
 /// The axes to reduce: one `dim`, an array or vector of them, or `..` for all. They leave the result's shape.
 pub struct Dims(Option<Vec<isize>>);
 
@@ -65,6 +68,18 @@ impl Value {
             axes.windows(2).all(|pair| pair[0] != pair[1]),
             "the axes {axes:?} repeat"
         );
+        // A sum over axes that lie apart, as in a batch norm, takes the last neighbours first, and transposes nothing.
+        let gap = axes.windows(2).rposition(|pair| pair[0] + 1 != pair[1]);
+        if let Some((earlier, last)) = gap.map(|gap| axes.split_at(gap + 1))
+            && matches!(reduction, Reduction::Sum | Reduction::Mean)
+            && self.dtype().is_float()
+            && last.iter().map(|&axis| shape[axis]).product::<usize>() >= SHORTEST_STAGE
+        {
+            let stage = |x: Self, axes: &[usize]| {
+                x.reduce_axes(reduction, Dims(Some(axes.iter().map(|&axis| axis as isize).collect())))
+            };
+            return self.widened(|x| stage(stage(x, last), earlier));
+        }
         // The reduced axes come together where the first one is, so neighbours need no exchange.
         let first = axes.first().copied().unwrap_or(0);
         let (before, after): (Vec<_>, Vec<_>) = all()

@@ -63,6 +63,7 @@ pub(crate) fn gradient(node: &Backward<'_>, position: usize) -> Value {
         | Op::Uniform(_)
         | Op::Detach
         | Op::PtrToIndex
+        | Op::Put
         | Op::Arg(..)
         | Op::Fps(..)
         | Op::Neighbors(_) => unreachable!("no gradient passes through {}", node.op),

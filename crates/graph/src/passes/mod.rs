@@ -7,6 +7,7 @@ mod linear;
 mod normalize;
 mod partition;
 mod patterns;
+mod row_updates;
 mod rows;
 mod scatter;
 mod simplify;
@@ -125,6 +126,7 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let has_loops = traced.nodes.iter().any(|node| matches!(node.op, Op::Loop(_)));
     let seeks_softmax = on.fuse_composites && softmax::may_apply(traced);
     let has_pinned = traced.nodes.iter().any(|node| matches!(node.op, Op::Pinned(_)));
+    let updates_rows = on.simplify && row_updates::may_apply(traced);
     if let Some(id) = escaped(traced) {
         return Err(Error::BadArgument {
             op: traced.origins[traced[id].origin].to_string(),
@@ -162,6 +164,8 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
         step("multiply_later", on.move_products, multiply_later),
         merge,
         prune,
+        step("update_rows", updates_rows, row_updates::run),
+        prune.filter(|_| updates_rows),
     ];
     let mut graph = Cow::Borrowed(traced);
     let mut node_of: Vec<_> = traced.iter().map(|(id, _)| Some(id)).collect();
@@ -229,6 +233,7 @@ pub(crate) fn rewrite_by_id(
         training: false,
         seed: None,
         scratch_bytes: None,
+        hoists_products: true,
     };
     let mut trace = Trace::resume(graph.without_nodes(), options);
     let node_of = trace.enter(|| {

@@ -8,7 +8,7 @@ use crate::tracer::emit;
 use crate::{Graph, Grouping, Op, Result, Value};
 
 /// A sum is worth keeping as rows if the table has this many times as many.
-const SPARSITY: usize = 4;
+pub const SPARSITY: usize = 4;
 
 /// A sum of few rows into a table of many.
 struct Rows {

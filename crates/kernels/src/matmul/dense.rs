@@ -117,11 +117,14 @@ mod x86 {
 
     #[target_feature(enable = "avx512f")]
     fn with_avx512(a: Matrix<'_, f32>, b: Matrix<'_, f32>, out: &mut [f32], chain: Chain) {
+        let rows = a.shape[0];
         // SAFETY: the processor has these vectors.
         unsafe {
             match b.shape[1] {
                 ..=8 => blocked::<__m256, 8, 1>(a, b, out, chain),
                 9..=16 => blocked::<__m512, 8, 1>(a, b, out, chain),
+                // A last patch of six rows would be much of the work, and partly empty.
+                _ if matches!(rows, 8 | 16 | 32) => blocked::<__m512, 8, 2>(a, b, out, chain),
                 columns if columns.next_multiple_of(32).is_multiple_of(64) => blocked::<__m512, 6, 4>(a, b, out, chain),
                 _ => blocked::<__m512, 8, 2>(a, b, out, chain),
             }

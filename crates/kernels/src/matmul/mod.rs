@@ -6,13 +6,15 @@
 mod dense;
 mod sparse;
 
-use zellige_data::{DType, Numerics, Overflow, Reduction, Region, View, vectorized};
+use zellige_data::{DType, Numerics, Overflow, Reduction, Region, View, transpose, vectorized};
 
 use crate::elementwise::cast;
 use crate::{Real, Scratch, narrow, table};
 
 /// A product of fewer rows than this is not worth packing for.
 const FEW_ROWS: usize = 3;
+/// Fewer rows than this would leave much of a vector empty, if they became the columns.
+const LEAST_TURNED: usize = 12;
 
 /// How the terms of each element are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,12 +98,23 @@ pub fn multiply<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, out: &mut [T], chai
         Chain::New | Chain::Continued if a.shape[0] < FEW_ROWS && b.strides[1] == 1 => {
             row_by_row(a, b, out, chain == Chain::Continued)
         }
+        Chain::New | Chain::Parts(_) if is_quicker_turned(&a, &b) => {
+            let mut turned = Scratch::of::<T>(out.len());
+            multiply(b.transposed(), a.transposed(), turned.elements(), chain);
+            transpose(turned.elements(), b.shape[1], a.shape[0], out);
+        }
         Chain::New | Chain::Continued | Chain::Parts(_) => {
             if !sparse::multiply(a, b, out, chain) {
                 dense::multiply(a, b, out, chain);
             }
         }
     }
+}
+
+/// Whether `b` would have to be transposed, and `a` and the result together are far smaller.
+fn is_quicker_turned<T>(a: &Matrix<'_, T>, b: &Matrix<'_, T>) -> bool {
+    let ([rows, shared], columns) = (a.shape, b.shape[1]);
+    b.strides[1] > 1 && rows >= LEAST_TURNED && 4 * rows * (shared + columns) < shared * columns
 }
 
 /// The same for f32 copies of f16 operands, with the sums rounded to f16 as the matrix unit's partial sums are.

@@ -7,20 +7,20 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use zellige_data::{DType, Numerics, Overflow, vectorized};
+use zellige_data::{DType, Numerics, Overflow, Reduction, Slide, transpose};
 
-use super::{Block, MOVE, Padded, Patch, Phase};
+use super::{Block, MOVE, Padded, Patch, Phase, put};
 use crate::matmul::{Chain, Matrix, multiply, multiply_in_halves};
-use crate::{Real, Scratch, with_real};
+use crate::{Real, Scratch, table, with_real};
 
 /// The results in a block. The product takes rows of this length without packing them.
 const BLOCK: usize = 128;
-/// Few filters do little work on each result, and take longer blocks.
-const LONG_BLOCK: usize = 512;
 /// A group with fewer filters than this would leave most of a vector of them empty.
 const FEW_FILTERS: usize = 4;
 /// About how many rows are unrolled at a time.
 const ROWS: usize = 256;
+/// A smaller plane makes too narrow a product by itself.
+const LEAST_PLANE: usize = 48;
 
 /// A part of a convolution, whose operands are row-major.
 ///
@@ -33,6 +33,8 @@ pub struct Convolution {
     pub entries: usize,
     /// The channels that each filter reads.
     pub channels: usize,
+    /// Each so many channels have a sum of their own, and those sums are added in order.
+    pub part_channels: usize,
     /// The filters, counted through all groups.
     pub filters: Range<usize>,
     /// The filters that a whole group has.
@@ -72,8 +74,7 @@ impl Convolution {
         with_real!(dtype, T => self.weights_of::<T>(cast_slice(sources), cast_slice(results), cast_slice_mut(out)));
     }
 
-    fn multiply<T: Real>(&self, a: Matrix<'_, T>, b: Matrix<'_, T>, sums: &mut [T], goes_on: bool) {
-        let chain = if goes_on { Chain::Continued } else { Chain::New };
+    fn multiply<T: Real>(&self, a: Matrix<'_, T>, b: Matrix<'_, T>, sums: &mut [T], chain: Chain) {
         match self.half_partials {
             Some(overflow) => multiply_in_halves(a, b, sums, chain, overflow),
             None => multiply(a, b, sums, chain),
@@ -81,18 +82,10 @@ impl Convolution {
     }
 
     /// The filters of each group, counted from the first of all.
-    fn groups(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+    pub(super) fn groups(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
         let (Range { start, end }, each) = (self.filters.clone(), self.group_filters);
         let own = move |group: usize| (group * each).max(start) - start..((group + 1) * each).min(end) - start;
         (start / each..end.div_ceil(each)).map(own)
-    }
-
-    fn block_len(&self) -> usize {
-        if self.group_filters < FEW_FILTERS {
-            LONG_BLOCK
-        } else {
-            BLOCK
-        }
     }
 
     /// The channels that are unrolled at a time. Their terms fill whole partial sums.
@@ -102,7 +95,13 @@ impl Convolution {
             .min(channels.next_multiple_of(Numerics::HALF_PARTIAL_TERMS))
     }
 
-    fn load<T: Real>(&self, padded: &mut Padded<'_, T>, sources: &[T], group: usize, entries: &Range<usize>) {
+    pub(super) fn load<T: Real>(
+        &self,
+        padded: &mut Padded<'_, T>,
+        sources: &[T],
+        group: usize,
+        entries: &Range<usize>,
+    ) {
         let plane = self.patch.source_len();
         for channel in 0..self.channels {
             let planes = &sources[(group * self.channels + channel) * plane..];
@@ -110,43 +109,93 @@ impl Convolution {
         }
     }
 
+    /// Whether each result has only the sources at its own place.
+    fn is_pointwise(&self) -> bool {
+        let is_plain = |slide: &Slide| (slide.taps, slide.stride, slide.padding) == (1, 1, 0);
+        self.patch.windows.0.iter().all(is_plain) && self.patch.sources == self.patch.results
+    }
+
+    /// The planes of the sources are then the rows of a product as they lie.
+    fn pointwise_results<T: Real>(&self, sources: &[T], weights: &[T], out: &mut [T]) {
+        let (channels, plane) = (self.channels, self.patch.result_len());
+        let chain = match self.part_channels {
+            terms if terms < channels => Chain::Parts(terms),
+            _ => Chain::New,
+        };
+        let mut sources = sources.chunks_exact(channels * plane);
+        for out in out.chunks_exact_mut(self.filters.len() * plane) {
+            for (filters, sources) in self.groups().zip(&mut sources) {
+                self.multiply(
+                    row_major(
+                        &weights[filters.start * channels..],
+                        [filters.len(), channels],
+                        channels,
+                    ),
+                    row_major(sources, [channels, plane], plane),
+                    &mut out[filters.start * plane..filters.end * plane],
+                    chain,
+                );
+            }
+        }
+    }
+
     fn results_of<T: Real>(&self, sources: &[T], weights: &[T], out: &mut [T]) {
         let (all_taps, plane) = (self.patch.windows.taps(), self.patch.result_len());
+        if self.group_filters < FEW_FILTERS && self.half_partials.is_none() {
+            return self.results_of_few(sources, weights, out);
+        }
+        if self.is_pointwise() && plane >= LEAST_PLANE && !self.accumulates {
+            return self.pointwise_results(sources, weights, out);
+        }
         for phase in self.patch.phases() {
             let taps = phase.taps.len();
             let weights: Cow<'_, [T]> = match taps == all_taps {
                 true => weights.into(),
                 false => some_taps(weights, all_taps, &phase).into(),
             };
-            let batches = phase.batches(self.entries, self.block_len());
-            let mut padded = Padded::new(&phase, &batches, self.channels, T::ZERO);
+            let batches = phase.batches(self.entries, BLOCK);
+            let mut padded = Padded::new(&phase, batches[0].entries.len(), self.channels, T::ZERO);
             let at_once = self.channels_at_once(&phase);
-            let mut rows = Scratch::of::<T>(at_once * taps * self.block_len() + MOVE);
-            let mut sums = Scratch::of::<T>(self.filters.len().min(self.group_filters) * self.block_len());
+            let mut rows = Scratch::of::<T>(at_once * taps * BLOCK + MOVE);
+            let most_sums = self.filters.len().min(self.group_filters) * BLOCK;
+            let [mut sums, mut part] = [(); 2].map(|()| Scratch::of::<T>(most_sums));
             sums.elements().fill(T::ZERO);
             for batch in &batches {
                 for (group, filters) in self.groups().enumerate() {
                     self.load(&mut padded, sources, group, &batch.entries);
                     for block in &batch.blocks {
                         let sums = &mut sums.elements()[..filters.len() * block.len];
-                        for first in (0..self.channels).step_by(at_once).filter(|_| taps > 0) {
-                            let channels = first..self.channels.min(first + at_once);
-                            let terms = channels.len() * taps;
-                            padded.unroll(channels, &phase.taps, block, rows.elements());
-                            let own = &weights[(filters.start * self.channels + first) * taps..];
-                            self.multiply(
-                                row_major(own, [filters.len(), terms], self.channels * taps),
-                                row_major(rows.elements(), [terms, block.len], block.len),
-                                sums,
-                                first > 0,
-                            );
+                        let part = &mut part.elements()[..sums.len()];
+                        let mut sum_over = |all: Range<usize>, sums: &mut [T]| {
+                            for first in all.clone().step_by(at_once) {
+                                let channels = first..all.end.min(first + at_once);
+                                let terms = channels.len() * taps;
+                                padded.unroll(channels, &phase.taps, block, rows.elements());
+                                let own = &weights[(filters.start * self.channels + first) * taps..];
+                                self.multiply(
+                                    row_major(own, [filters.len(), terms], self.channels * taps),
+                                    row_major(rows.elements(), [terms, block.len], block.len),
+                                    sums,
+                                    if first > all.start {
+                                        Chain::Continued
+                                    } else {
+                                        Chain::New
+                                    },
+                                );
+                            }
+                        };
+                        for first in (0..self.channels).step_by(self.part_channels).filter(|_| taps > 0) {
+                            let channels = first..self.channels.min(first + self.part_channels);
+                            if first == 0 {
+                                sum_over(channels, sums);
+                            } else {
+                                sum_over(channels, part);
+                                table::merge(Reduction::Sum, T::DTYPE, cast_slice_mut(sums), cast_slice(part));
+                            }
                         }
                         for (filter, sums) in filters.clone().zip(sums.chunks_exact(block.len)) {
                             let (out, pitch) = (&mut out[filter * plane..], self.filters.len() * plane);
-                            match self.accumulates {
-                                true => phase.put(block, sums, out, pitch, T::plus),
-                                false => phase.put(block, sums, out, pitch, |_, sum| sum),
-                            }
+                            put(&phase, block, sums, out, pitch, self.accumulates);
                         }
                     }
                 }
@@ -155,14 +204,17 @@ impl Convolution {
     }
 
     fn weights_of<T: Real>(&self, sources: &[T], results: &[T], out: &mut [T]) {
+        if self.group_filters < FEW_FILTERS {
+            return self.weights_of_few(sources, results, out);
+        }
         let phase = &self.patch.phases()[0];
         let taps = phase.taps.len();
-        let batches = phase.batches(self.entries, self.block_len());
-        let mut padded = Padded::new(phase, &batches, self.channels, T::ZERO);
+        let batches = phase.batches(self.entries, BLOCK);
+        let mut padded = Padded::new(phase, batches[0].entries.len(), self.channels, T::ZERO);
         let (at_once, filter_len) = (self.channels_at_once(phase), self.channels * taps);
         let most_filters = self.filters.len().min(self.group_filters);
-        let mut rows = Scratch::of::<T>(at_once * taps * self.block_len() + MOVE);
-        let mut factors = Scratch::of::<T>(self.block_len() * most_filters);
+        let mut rows = Scratch::of::<T>(at_once * taps * BLOCK + MOVE);
+        let mut factors = Scratch::of::<T>(BLOCK * most_filters);
         let mut sums = Scratch::of::<T>(filter_len * most_filters);
         for (group, filters) in self.groups().enumerate() {
             // A column for each filter, since the results are less to transpose than the unrolled rows.
@@ -177,27 +229,22 @@ impl Convolution {
                         let shape = [channels.len() * taps, block.len];
                         padded.unroll(channels, &phase.taps, block, rows.elements());
                         let rows = row_major(rows.elements(), shape, block.len);
-                        match self.group_filters < FEW_FILTERS {
-                            true => add_dot_products(rows, factors, sums),
-                            false => self.multiply(rows, factors, sums, true),
-                        }
+                        self.multiply(rows, factors, sums, Chain::Continued);
                     }
                 }
             }
             let own = &mut out[filters.start * filter_len..filters.end * filter_len];
-            for (filter, own) in own.chunks_exact_mut(filter_len).enumerate() {
-                for (out, row) in own.iter_mut().zip(sums.chunks_exact(filters.len())) {
-                    *out = if self.accumulates {
-                        *out + row[filter]
-                    } else {
-                        row[filter]
-                    };
-                }
+            if self.accumulates {
+                let mut turned = Scratch::of::<T>(own.len());
+                transpose(sums, filter_len, filters.len(), turned.elements());
+                table::merge(Reduction::Sum, T::DTYPE, cast_slice_mut(own), &turned);
+            } else {
+                transpose(sums, filter_len, filters.len(), own);
             }
         }
     }
 
-    /// A block of the results, with a column for each filter. Few columns each lie in one stretch.
+    /// A block of the results, with a column for each filter.
     fn factors<'r, T: Real>(
         &self,
         results: &[T],
@@ -205,58 +252,13 @@ impl Convolution {
         block: &Block,
         room: &'r mut [T],
     ) -> Matrix<'r, T> {
-        let plane = self.patch.result_len();
-        let strides = match self.group_filters < FEW_FILTERS {
-            true => [1, block.len],
-            false => [filters.len(), 1],
-        };
-        for (column, filter) in filters.clone().enumerate() {
-            let mut row = 0;
-            for (entry, part) in &block.parts {
-                let own = &results[(entry * self.filters.len() + filter) * plane + part.plain..][..part.len];
-                let to = &mut room[row * strides[0] + column * strides[1]..];
-                match strides[0] {
-                    1 => to[..part.len].copy_from_slice(own),
-                    step => to.chunks_mut(step).zip(own).for_each(|(to, &own)| to[0] = own),
-                }
-                row += part.len;
-            }
+        let (plane, columns) = (self.patch.result_len(), filters.len());
+        let mut row = 0;
+        for (entry, run) in &block.runs {
+            let own = &results[(entry * self.filters.len() + filters.start) * plane + run.plain..];
+            transpose(own, columns, plane, &mut room[row * columns..][..run.len * columns]);
+            row += run.len;
         }
-        Matrix {
-            elements: room,
-            offset: 0,
-            shape: [block.len, filters.len()],
-            strides,
-        }
-    }
-}
-
-vectorized! {
-    /// The rows and the columns each lie in one stretch.
-    fn add_dot_products<T: Real>(rows: Matrix<'_, T>, columns: Matrix<'_, T>, sums: &mut [T]) {
-        const LANES: usize = 32;
-        let [terms, count] = columns.shape;
-        for (row, sums) in rows.elements.chunks_exact(terms).zip(sums.chunks_exact_mut(count)) {
-            for (column, sum) in columns.elements.chunks_exact(terms).zip(sums) {
-                let ((left, left_rest), (right, right_rest)) = (row.as_chunks::<LANES>(), column.as_chunks::<LANES>());
-                let mut lanes = [T::ZERO; LANES];
-                for (left, right) in left.iter().zip(right) {
-                    for lane in 0..LANES {
-                        lanes[lane] = left[lane].mul_add(right[lane], lanes[lane]);
-                    }
-                }
-                for (lane, (&left, &right)) in lanes.iter_mut().zip(left_rest.iter().zip(right_rest)) {
-                    *lane = left.mul_add(right, *lane);
-                }
-                let mut half = LANES / 2;
-                while half > 0 {
-                    for lane in 0..half {
-                        lanes[lane] = lanes[lane] + lanes[lane + half];
-                    }
-                    half /= 2;
-                }
-                *sum = *sum + lanes[0];
-            }
-        }
+        row_major(room, [block.len, columns], columns)
     }
 }

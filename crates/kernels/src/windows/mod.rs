@@ -5,14 +5,14 @@
 //! at a time, which stays in cache, and the arithmetic runs along whole blocks.
 
 pub mod convolve;
+mod few_filters;
 pub mod pool;
 
 use std::ops::Range;
 
-use bytemuck::Pod;
 use zellige_data::{WINDOW_AXES, Windows, vectorized};
 
-use crate::Scratch;
+use crate::{Number, Scratch};
 
 /// The elements that are copied at once. A copy may run past its stretch by less than this.
 const MOVE: usize = 16;
@@ -169,7 +169,20 @@ struct Phase {
 struct Block {
     /// Parts of lines, each with the entry that it belongs to.
     parts: Vec<(usize, Stretch)>,
+    /// The same, joined where they follow one another in a plain plane.
+    runs: Vec<(usize, Stretch)>,
     len: usize,
+}
+
+impl Block {
+    fn push(&mut self, entry: usize, part: Stretch, step: usize) {
+        self.parts.push((entry, part));
+        self.len += part.len;
+        match self.runs.last_mut() {
+            Some((own, run)) if *own == entry && run.plain + run.len * step == part.plain => run.len += part.len,
+            _ => self.runs.push((entry, part)),
+        }
+    }
 }
 
 /// Entries whose planes are padded together, one after another.
@@ -236,8 +249,7 @@ impl Phase {
                             padded: nth * self.padded_len + line.padded + done,
                             len: (line.len - done).min(block_len - block.len),
                         };
-                        block.parts.push((entry, part));
-                        block.len += part.len;
+                        block.push(entry, part, self.result_step);
                         done += part.len;
                         if block.len == block_len {
                             blocks.push(std::mem::take(&mut block));
@@ -250,21 +262,6 @@ impl Phase {
         };
         (0..entries).step_by(each).map(batch).collect()
     }
-
-    /// Gives each result of a block its value. `pitch` is the distance between the planes of neighbouring entries.
-    #[inline(always)]
-    fn put<T: Copy>(&self, block: &Block, mut values: &[T], out: &mut [T], pitch: usize, join: impl Fn(T, T) -> T) {
-        for (entry, part) in &block.parts {
-            let own;
-            (own, values) = values.split_at(part.len);
-            let line = &mut out[entry * pitch + part.plain..];
-            let set = |(out, &value): (&mut T, &T)| *out = join(*out, value);
-            match self.result_step {
-                1 => line[..part.len].iter_mut().zip(own).for_each(set),
-                step => line.iter_mut().step_by(step).zip(own).for_each(set),
-            }
-        }
-    }
 }
 
 /// The padded planes of a batch, for some channels.
@@ -276,10 +273,10 @@ struct Padded<'a, T> {
     element: std::marker::PhantomData<T>,
 }
 
-impl<'a, T: Pod> Padded<'a, T> {
-    /// Room for any of the batches. The padding is written only here.
-    fn new(phase: &'a Phase, batches: &[Batch], channels: usize, padding: T) -> Self {
-        let pitch = batches[0].entries.len() * phase.padded_len;
+impl<'a, T: Number> Padded<'a, T> {
+    /// Room for up to this many entries. The padding is written only here.
+    fn new(phase: &'a Phase, entries: usize, channels: usize, padding: T) -> Self {
+        let pitch = entries * phase.padded_len;
         let mut scratch = Scratch::of::<T>(channels * pitch + MOVE);
         scratch.elements().fill(padding);
         Self {
@@ -294,26 +291,91 @@ impl<'a, T: Pod> Padded<'a, T> {
     fn load(&mut self, channel: usize, entries: &Range<usize>, planes: &[T], pitch: usize) {
         let padded = &mut self.scratch.elements::<T>()[channel * self.pitch..];
         for (nth, entry) in entries.clone().enumerate() {
-            let (plain, padded) = (&planes[entry * pitch..], &mut padded[nth * self.phase.padded_len..]);
-            for own in &self.phase.sources {
-                let (from, to) = (&plain[own.plain..], &mut padded[own.padded..][..own.len]);
-                match self.phase.source_step {
-                    1 => to.copy_from_slice(&from[..own.len]),
-                    step => (to.iter_mut().zip(from.chunks(step))).for_each(|(to, from)| *to = from[0]),
-                }
-            }
+            pad(
+                self.phase,
+                &planes[entry * pitch..],
+                &mut padded[nth * self.phase.padded_len..],
+            );
         }
+    }
+
+    fn planes(&self) -> &[T] {
+        bytemuck::cast_slice(&self.scratch)
     }
 
     /// Writes a row for each of some channels and taps, with what that tap sees of a block. `rows` has [`MOVE`] to spare.
     fn unroll(&self, channels: Range<usize>, taps: &[(usize, usize)], block: &Block, rows: &mut [T]) {
-        let planes = &bytemuck::cast_slice(&self.scratch)[channels.start * self.pitch..];
+        let planes = &self.planes()[channels.start * self.pitch..];
         unroll(planes, [channels.len(), self.pitch], taps, block, rows);
     }
 }
 
+/// Copies a line with moves of a fixed size, since most are too short to be worth a call.
+#[inline(always)]
+fn copy_line<T: Copy>(from: &[T], to: &mut [T]) {
+    #[inline(always)]
+    fn both_ends<T: Copy, const MOVE: usize>(from: &[T], to: &mut [T]) {
+        let last = to.len() - MOVE;
+        to[..MOVE].copy_from_slice(&from[..MOVE]);
+        to[last..][..MOVE].copy_from_slice(&from[last..][..MOVE]);
+    }
+    match to.len() {
+        4..8 => both_ends::<T, 4>(from, to),
+        8..=16 => both_ends::<T, 8>(from, to),
+        17..=32 => both_ends::<T, 16>(from, to),
+        33..=64 => both_ends::<T, 32>(from, to),
+        len => to.copy_from_slice(&from[..len]),
+    }
+}
+
+/// Fills a line with every `step`th source.
+#[inline(always)]
+fn take_line<T: Copy>(from: &[T], step: usize, to: &mut [T]) {
+    const LANES: usize = 8;
+    match step {
+        1 => copy_line(from, to),
+        2 if to.len() >= LANES && from.len() >= 2 * to.len() => {
+            for done in (0..to.len()).step_by(LANES) {
+                let first = done.min(to.len() - LANES);
+                let pairs: &[T; 2 * LANES] = crate::fold::block(from, 2 * first);
+                let own: [T; LANES] = std::array::from_fn(|lane| pairs[2 * lane]);
+                to[first..][..LANES].copy_from_slice(&own);
+            }
+        }
+        _ => (to.iter_mut().enumerate()).for_each(|(nth, to)| *to = from[nth * step]),
+    }
+}
+
+/// Gives values to every `step`th result, or adds them.
+#[inline(always)]
+fn put_line<T: Number>(values: &[T], line: &mut [T], step: usize, adds: bool) {
+    let all = values.iter().enumerate();
+    match (step, adds) {
+        (1, false) => copy_line(values, &mut line[..values.len()]),
+        (1, true) => (line.iter_mut().zip(values)).for_each(|(out, &value)| *out = out.plus(value)),
+        (_, false) => all.for_each(|(nth, &value)| line[nth * step] = value),
+        (_, true) => all.for_each(|(nth, &value)| line[nth * step] = line[nth * step].plus(value)),
+    }
+}
+
 vectorized! {
-    fn unroll<T: Pod>(planes: &[T], sizes: [usize; 2], taps: &[(usize, usize)], block: &Block, rows: &mut [T]) {
+    fn pad<T: Copy>(phase: &Phase, plain: &[T], padded: &mut [T]) {
+        for own in &phase.sources {
+            take_line(&plain[own.plain..], phase.source_step, &mut padded[own.padded..][..own.len]);
+        }
+    }
+
+    /// Gives each result of a block its value, or adds it. `pitch` is the distance between the planes of neighbouring
+    /// entries.
+    fn put<T: Number>(phase: &Phase, block: &Block, values: &[T], out: &mut [T], pitch: usize, adds: bool) {
+        let mut done = 0;
+        for (entry, run) in &block.runs {
+            put_line(&values[done..][..run.len], &mut out[entry * pitch + run.plain..], phase.result_step, adds);
+            done += run.len;
+        }
+    }
+
+    fn unroll<T: Copy>(planes: &[T], sizes: [usize; 2], taps: &[(usize, usize)], block: &Block, rows: &mut [T]) {
         let [channels, pitch] = sizes;
         let mut written = 0;
         for channel in 0..channels {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use zellige_data::{DType, WINDOW_AXES, vectorized};
 
-use super::{MOVE, Padded, Patch};
+use super::{MOVE, Padded, Patch, put};
 use crate::{Number, Scratch, with_number};
 
 /// The results in a block.
@@ -29,8 +29,8 @@ pub fn maxima(dtype: DType, patch: &Patch, sources: &[u8], out: &mut [u8], place
 fn maxima_of<T: Number>(patch: &Patch, sources: &[T], out: &mut [T], mut places: Option<&mut [i32]>) {
     let (phase, plane) = (&patch.phases()[0], patch.result_len());
     let batches = phase.batches(out.len() / plane, BLOCK);
-    let mut padded = Padded::new(phase, &batches, 1, T::LOWEST);
-    let mut padded_places = Padded::new(phase, &batches, 1, NOWHERE);
+    let mut padded = Padded::new(phase, batches[0].entries.len(), 1, T::LOWEST);
+    let mut padded_places = Padded::new(phase, batches[0].entries.len(), 1, NOWHERE);
     padded_places.load(0, &batches[0].entries, &numbers(patch, &patch.sources), 0);
     let [mut seen, mut best] = [(); 2].map(|()| Scratch::of::<T>(BLOCK + MOVE));
     let [mut seen_places, mut best_places] = [[NOWHERE; BLOCK + MOVE]; 2];
@@ -45,9 +45,9 @@ fn maxima_of<T: Number>(patch: &Patch, sources: &[T], out: &mut [T], mut places:
                 padded_places.unroll(0..1, tap, block, &mut seen_places);
                 keep_greater(seen.elements(), &seen_places, best, best_places);
             }
-            phase.put(block, best, out, plane, |_, best| best);
+            put(phase, block, best, out, plane, false);
             if let Some(places) = &mut places {
-                phase.put(block, best_places, places, plane, |_, place| place);
+                put(phase, block, best_places, places, plane, false);
             }
         }
     }
@@ -65,8 +65,8 @@ fn unpool_of<T: Number>(patch: &Patch, values: &[T], places: &[i32], out: &mut [
     let mut wanted = Vec::new();
     for phase in patch.phases() {
         let batches = phase.batches(out.len() / plane, BLOCK);
-        let mut padded = Padded::new(&phase, &batches, 1, T::ZERO);
-        let mut padded_places = Padded::new(&phase, &batches, 1, NOWHERE);
+        let mut padded = Padded::new(&phase, batches[0].entries.len(), 1, T::ZERO);
+        let mut padded_places = Padded::new(&phase, batches[0].entries.len(), 1, NOWHERE);
         for batch in &batches {
             padded.load(0, &batch.entries, values, patch.source_len());
             padded_places.load(0, &batch.entries, places, patch.source_len());
@@ -83,7 +83,7 @@ fn unpool_of<T: Number>(patch: &Patch, values: &[T], places: &[i32], out: &mut [
                     padded_places.unroll(0..1, tap, block, &mut seen_places);
                     add_where_named(seen.elements(), &seen_places, &wanted, sums);
                 }
-                phase.put(block, sums, out, plane, |_, sum| sum);
+                put(&phase, block, sums, out, plane, false);
             }
         }
     }

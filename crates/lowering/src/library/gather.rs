@@ -3,6 +3,7 @@
 use zellige_data::{AXES, DType};
 use zellige_machine::{Follow, Grid, Pattern, Route, Var};
 
+use super::embedding;
 use crate::builder::{Builder, Site};
 use crate::formula::{Operand, StoredKeys};
 use crate::ops::split::gather::{COLUMNS, Gather, KEYS, Parts, ROWS, work};
@@ -10,15 +11,27 @@ use crate::planning::cuts::even_size;
 use crate::planning::{Candidate, Chip, Cost};
 
 pub fn multi_slice(builder: &mut Builder<'_>, lookup: &Operand) -> Var {
-    let (gather, chip) = (Gather::of(lookup), builder.chip());
+    let gather = Gather::of(lookup);
+    if builder.program().is_resident(lookup.var) {
+        let sizes = [gather.keys, gather.rows, gather.width];
+        let split = embedding::plan(builder.chip().tiles(), gather.dtype, sizes);
+        builder.keep_table_plan(sizes, split);
+        let grid = gather.split(builder.chip(), split).plan;
+        return builder.in_boxes(|builder| emit(&gather, builder, lookup, grid));
+    }
+    let chip = builder.chip();
     let with_exchanges = |Candidate { plan: grid, cost }| (cost + exchanges(chip, &gather, &grid)).with(grid);
     let grid = chip.choose(gather.splits(chip).map(with_exchanges)).plan;
+    emit(&gather, builder, lookup, grid)
+}
+
+fn emit(gather: &Gather, builder: &mut Builder<'_>, lookup: &Operand, grid: Grid) -> Var {
     if grid.lanes[ROWS] == 1 || grid.trips(ROWS) > 1 {
         return gather.emit(builder, grid, Parts::Merged);
     }
     let candidates = gather.emit(builder, grid, Parts::Kept);
     let keys = lookup.run_time_keys().expect("the library knows no constant index");
-    choose_candidates(&gather, builder, candidates, keys, &grid)
+    choose_candidates(gather, builder, candidates, keys, &grid)
 }
 
 /// The library's planner reckons with the vertices' own bytes alone.

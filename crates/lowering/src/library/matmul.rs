@@ -25,7 +25,7 @@ pub fn multiply(builder: &mut Builder<'_>, factors: [Formula; 2], sizes: [usize;
     let [batch, _, k, n] = sizes;
     let are_given = factors.each_ref().map(|factor| {
         let operand = factor.as_operand();
-        operand.is_some_and(|operand| !builder.program().is_computed(operand.var))
+        operand.is_some_and(|operand| !builder.program().is_computed(operand.var) || builder.is_arranged(operand.var))
     });
     let larger = usize::from(factors[1].elements >= factors[0].elements);
     // Padding both operands is a copy of both, which may as well be into groups.
@@ -51,7 +51,7 @@ fn where_they_lie(builder: &mut Builder<'_>, [left, right]: [Formula; 2], [batch
     let mut prepared = |factor: Formula, given: [usize; 3], wanted: [usize; 3]| {
         let is_free = factor
             .as_operand()
-            .is_some_and(|operand| builder.mapping(operand.var).is_none());
+            .is_some_and(|operand| builder.mapping(operand.var).is_none() || builder.is_arranged(operand.var));
         match (given == wanted, is_free) {
             (true, true) => factor,
             (true, false) => regrouped(builder, factor),

@@ -4,6 +4,7 @@
 //! in a layout of its own, so copies come before and after it, and its planner leaves those copies out of its choice.
 
 mod elementwise;
+mod embedding;
 mod gather;
 mod matmul;
 mod scatter;
@@ -49,6 +50,7 @@ impl Repertoire for Library {
             has_scaled_add: true,
             has_polynomial_sine: false,
             orders_points: false,
+            has_cell_routines: true,
         }
     }
 

@@ -36,6 +36,7 @@ pub fn multi_update(
     rows: usize,
     reduction: Reduction,
 ) -> Var {
+    let planned = builder.table_plan([keys.rows, rows, src.elements / keys.rows]);
     let mut job = Scatter::new(builder, src, keys, rows, reduction);
     let (chip, size) = (builder.chip(), job.src.formula.dtype().size());
     let operands = job.operands(builder, Lookups::Stored);
@@ -54,7 +55,7 @@ pub fn multi_update(
     };
     let grid = chip
         .choose(
-            job.splits(builder, Lookups::Stored, work)
+            job.splits(builder, Lookups::Stored, work, planned)
                 .into_iter()
                 .map(with_exchanges),
         )

@@ -42,6 +42,13 @@ pub const METHODS: [Method; 5] = [
     },
 ];
 
+/// For a first layer whose pixels are not whole words, as with three channels of f16.
+pub const ODD_PIXELS: [Method; 1] = [Method {
+    name: "the library's 1 × 1 vertex, after a copy of half words",
+    price: expanded_by_half_words,
+    scratch: METHODS[0].scratch,
+}];
+
 /// The busiest worker's share of some lines.
 struct Share {
     /// Whole lines and parts of lines.
@@ -143,6 +150,15 @@ fn expanded(meter: &mut Meter, block: &Block) {
         false => Operation::Arithmetic,
     };
     meter.charge(copying, block.dtype, expansion(block));
+}
+
+/// The planner reckons that the copy moves an element a cycle. But a tile can only store whole words, and the
+/// estimators give this count to a vertex that must merge each element into one.
+fn expanded_by_half_words(meter: &mut Meter, block: &Block) {
+    const HALF_WORD: usize = 20;
+    expanded(meter, block);
+    // The copy is made once, so the vertices that have the same places share it.
+    meter.instructions((HALF_WORD * expansion(block) * block.filters).div_ceil(block.group_filters));
 }
 
 /// `ConvPartialnx1`. A pass takes one tap, or with few channels up to four taps of a column.

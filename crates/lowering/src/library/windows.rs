@@ -4,7 +4,7 @@ use zellige_data::{DType, Slide};
 use zellige_graph::Unknown;
 
 use super::elementwise::regrouped;
-use super::vertices::{self, METHODS, WIDE_ENGINES};
+use super::vertices::{self, METHODS, ODD_PIXELS, WIDE_ENGINES};
 use super::{MEMORY_PROPORTION, within_memory_proportion};
 use crate::builder::Builder;
 use crate::formula::{Formula, Operand};
@@ -17,13 +17,16 @@ pub fn convolve(builder: &mut Builder<'_>, mut job: Convolve) -> Formula {
     // A result whose sums are too large to keep beside it is rounded slice by slice.
     let both_bytes = job.elements.div_ceil(target.tiles) * (DType::F32.size() + DType::F16.size());
     let keeps_sums = !numerics.half_partials && both_bytes as f64 <= MEMORY_PROPORTION * target.tile_bytes as f64;
+    let (dtype, channels) = (job.operands[0].dtype(), job.shapes[0][1]);
+    let vector = target.compute.vector_bytes.div_ceil(dtype.size());
+    let is_first_layer = job.op.unknown == Unknown::Windows && job.op.groups == 1 && channels < vector;
+    let has_odd_pixels = is_first_layer && dtype == DType::F16 && channels % 2 == 1 && job.op.windows.taps() > 1;
     let choices = Choices {
-        methods: &METHODS,
+        methods: if has_odd_pixels { &ODD_PIXELS } else { &METHODS },
         filter_grain: WIDE_ENGINES,
         rounds_later: keeps_sums || numerics.stochastic_rounding,
     };
-    let vector = target.compute.vector_bytes.div_ceil(job.operands[0].dtype().size());
-    let is_padded = job.op.groups == 1 && !job.shapes[0][1].is_multiple_of(vector);
+    let is_padded = job.op.groups == 1 && !channels.is_multiple_of(vector);
     let are_regrouped = match job.op.unknown {
         Unknown::Windows => [is_padded; 2],
         Unknown::Places => [is_padded, true],

@@ -36,6 +36,9 @@ pub struct Habits {
     pub has_polynomial_sine: bool,
     /// Points are put in the order of a space-filling curve, where that pays.
     pub orders_points: bool,
+    /// A recurrent layer is a routine of its own. That arranges its weights before the loop, multiplies each step's input
+    /// within it, and fuses the arithmetic of its gates.
+    pub has_cell_routines: bool,
 }
 
 /// The strategies of one compiler.
@@ -79,6 +82,7 @@ impl Repertoire for Best {
             has_scaled_add: false,
             has_polynomial_sine: true,
             orders_points: true,
+            has_cell_routines: false,
         }
     }
 

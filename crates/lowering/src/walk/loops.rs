@@ -3,15 +3,17 @@
 //! What is set up before a loop should lie as its body will want it. So the body is first rehearsed, on variables that
 //! have no mapping yet, and its steps are thrown away.
 
+use std::collections::BTreeSet;
+
 use zellige_data::Audited;
 use zellige_graph::fitting::live_bytes;
-use zellige_graph::{Region, Type};
+use zellige_graph::{Graph, NodeId, Op, Region, Type};
 use zellige_machine::Var;
 
 use super::{Phases, Scope, Walk};
 use crate::Error;
 use crate::builder::Builder;
-use crate::formula::Formula;
+use crate::formula::{Formula, Operand};
 use crate::ops::elementwise::{overwrite, store, stored, whole};
 use crate::ops::stacks::Stack;
 
@@ -44,11 +46,13 @@ impl Walk<'_, '_> {
                 stored(self.builder, formula).into()
             }
         };
-        let invariant: Vec<Formula> = inputs
+        let mut invariant: Vec<Formula> = inputs
             .split_off(region.sliced_inputs().end)
             .into_iter()
             .map(once)
             .collect();
+        let outer = self.builder.arranged().clone();
+        let copies = arrange_weights(self.builder, region, &mut invariant);
         let rounding_seed = self.scope.rounding_seed;
         let run_body = |builder: &mut Builder<'_>, taken| trip(builder, region, taken, &invariant, rounding_seed);
 
@@ -57,6 +61,10 @@ impl Walk<'_, '_> {
             .map(|ty| unmapped(self.builder, ty))
             .collect();
         let rehearsed = self.builder.in_loop(0, |builder| run_body(builder, free))?;
+        for (copy, weight) in copies {
+            self.builder.spread(copy, 1);
+            overwrite(self.builder, copy, weight);
+        }
         let mut firsts = inputs.into_iter();
         let mut states = Vec::new();
         for ((ty, &like), first) in body.inputs.iter().zip(&rehearsed.given[..carried]).zip(firsts.by_ref()) {
@@ -89,12 +97,59 @@ impl Walk<'_, '_> {
             carry_over(builder, &states, &given);
             Ok::<(), Error>(())
         })?;
+        *self.builder.arranged() = outer;
         let stacks = stacked
             .into_iter()
             .zip(blanks)
             .map(|(stack, empty)| stack.map_or(empty, |stack| stack.var.into()));
         Ok(states.into_iter().map(Formula::from).chain(stacks).collect())
     }
+}
+
+fn is_routine(builder: &Builder<'_>, region: &Region) -> bool {
+    region.trips.is_cell && builder.chip().habits.has_cell_routines
+}
+
+/// The inputs of a body that are the right factors of its products.
+fn weights(body: &Graph) -> BTreeSet<usize> {
+    let source = |id: &NodeId| body[*id].op.is_view().then(|| body[*id].inputs[0]);
+    let products = body.nodes.iter().filter(|node| node.op == Op::MatMul);
+    let factors = products.filter_map(|node| std::iter::successors(Some(node.inputs[1]), source).last());
+    let position = |id: NodeId| {
+        if let Op::Input(position) = body[id].op {
+            Some(position)
+        } else {
+            None
+        }
+    };
+    factors.filter_map(position).collect()
+}
+
+/// Notes the weights that the rehearsal will lay out. A routine gets a copy of each of the others. Returns those copies,
+/// which have no mapping yet, with what they must hold.
+fn arrange_weights(builder: &mut Builder<'_>, region: &Region, invariant: &mut [Formula]) -> Vec<(Var, Formula)> {
+    let (first, mut copies) = (region.sliced_inputs().end, Vec::new());
+    for position in weights(&region.body).split_off(&first) {
+        let weight = &mut invariant[position - first];
+        let Some(operand) = weight.as_operand().cloned() else {
+            continue;
+        };
+        let is_all = operand.view.len() == operand.var.elements();
+        if is_all && builder.mapping(operand.var).is_none() {
+            builder.arranged().insert(operand.var);
+        } else if is_routine(builder, region) {
+            let var = unmapped(builder, &region.body.inputs[position]);
+            builder.arranged().insert(var);
+            // A view of a whole variable stays that view, so nothing is transposed.
+            let (held, copy) = match is_all {
+                true => (operand.var.into(), Operand { var, ..operand }),
+                false => (operand.into(), var.into()),
+            };
+            copies.push((var, held));
+            *weight = copy.into();
+        }
+    }
+    copies
 }
 
 fn trip(
@@ -119,6 +174,7 @@ fn trip(
         rounding_seed,
         phases: Phases::default(),
         rooms: live.iter().map(|live| free + (peak - live) / tiles).collect(),
+        fuses: builder.chip().passes.fuse_elementwise || is_routine(builder, region),
     };
     let mut walk = Walk::new(builder, body, scope);
     walk.visit_nodes()?;

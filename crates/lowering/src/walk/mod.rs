@@ -158,6 +158,7 @@ pub fn lower(
             states: own_states,
             rooms: live_bytes(graph).into_iter().enumerate().map(room).collect(),
             phases,
+            fuses: builder.chip().passes.fuse_elementwise,
         };
         let guesses = nth == 0 && builder.chip().habits.guesses_at_indices;
         let mut walk = Walk::new(&mut builder, graph, scope);
@@ -224,6 +225,8 @@ struct Scope {
     phases: Phases,
     /// For each node, the bytes of a tile that the live tensors leave free.
     rooms: Vec<usize>,
+    /// Elementwise ops run inside the vertex that needs their result.
+    fuses: bool,
 }
 
 struct Walk<'w, 'a> {
@@ -331,7 +334,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
         formula.owner.get_or_insert(owner);
         let chip = self.builder.chip();
-        let fuses = chip.passes.fuse_elementwise;
+        let fuses = self.scope.fuses;
         let is_free = match formula.as_action() {
             Some(Action::Splat(_)) => true,
             Some(Action::Load(operand)) if operand.lookup.is_some() => fuses,

@@ -6,15 +6,17 @@ use zellige_data::{Layout, Operation, Reduction};
 use zellige_graph::{Grouping, Node, NodeId, Op, Type};
 use zellige_kernels::scan::Scan;
 use zellige_kernels::softmax::Softmax;
+use zellige_machine::Var;
 
 use super::{Value, Walk};
 use crate::Error;
 use crate::builder::Builder;
 use crate::formula::{Action, Formula, Keys, Random, StoredKeys, word_of};
-use crate::ops::elementwise::{contiguous, rearrange, stored_keys};
+use crate::ops::elementwise::{contiguous, rearrange, stored_keys, whole};
 use crate::ops::index::{self, Bounds, Index, Source};
 use crate::ops::reducer::summary_of;
 use crate::ops::segments::Wanted;
+use crate::ops::split::put::Put;
 use crate::ops::windows::convolve::Convolve;
 use crate::ops::windows::pool::{self, Pool};
 use crate::ops::{custom, dense, pinned, points};
@@ -71,6 +73,7 @@ impl Walk<'_, '_> {
             (_, Some((index, by))) => return Ok(self.indexed(node, only(operands), index, by)),
             (&Op::Input(position), _) => return Ok(self.scope.inputs[position].clone()),
             (&Op::State(position), _) => return Ok(self.scope.states[position].into()),
+            (Op::Put, _) => vec![self.put(node, operands).into()],
             (Op::Loop(region), _) => self.repeat(region, operands)?,
             (Op::Pinned(step), _) => {
                 pinned::lower(builder, step, &self.graph.origins[node.origin], operands, &node.ty)?
@@ -104,6 +107,26 @@ impl Walk<'_, '_> {
             self.siblings.insert(call, results);
         }
         Ok(result)
+    }
+
+    fn put(&mut self, node: &Node, operands: Vec<Formula>) -> Var {
+        let [rows, keys, table] = operands.try_into().expect("the graph is verified");
+        let (rows, keys) = (whole(self.builder, rows), stored_keys(self.builder, keys));
+        let table = whole(self.builder, table);
+        let reads_table = |id: &NodeId| match &self.values[id.index()] {
+            Some(Value::Formula(formula) | Value::Members(formula)) => formula.operands().any(|own| own.var == table),
+            Some(Value::Bounds(_)) | None => false,
+        };
+        // Its own operands are spent now, unless a later node uses them too.
+        let is_spent = |id: &NodeId| node.inputs.contains(id) && self.uses_left[id.index()] == 1;
+        let mut readers = self.graph.iter().map(|(id, _)| id).filter(reads_table);
+        let job = Put {
+            table,
+            rows,
+            keys,
+            is_last_reader: readers.all(|id| is_spent(&id)),
+        };
+        job.lower(self.builder)
     }
 
     fn indexed(&mut self, node: &Node, src: Formula, index: NodeId, by: Grouping) -> Formula {
@@ -243,7 +266,7 @@ fn plain(builder: &mut Builder<'_>, node: &Node, operands: Vec<Formula>, types: 
             };
             builder.chip().repertoire.convolve(builder, job)
         }
-        Op::MaxPool(_) | Op::Unpool(_) => unreachable!("the walk takes {}", node.op),
+        Op::MaxPool(_) | Op::Unpool(_) | Op::Put => unreachable!("the walk takes {}", node.op),
         Op::Check(rule, argument) => index::check(builder, next(), rule, argument, line(ty)),
         Op::Reduce(..) | Op::Softmax(_) | Op::LogSoftmax(_) | Op::Scan(..) => {
             along_axis(builder, &node.op, next(), first)

@@ -222,6 +222,7 @@ impl Bounds<'_> {
             | Op::Check(..)
             | Op::PtrToIndex
             | Op::Gather(_)
+            | Op::Put
             | Op::Arg(..)
             | Op::Sort { .. }
             | Op::Fps(..)
@@ -246,7 +247,7 @@ impl Bounds<'_> {
         let terms = |by| Terms::of_segments(by, inputs, node.ty.dtype, self.allows_drift);
         let is_grouped = matches!(
             node.op,
-            Op::Gather(_) | Op::Reduce(..) | Op::Arg(..) | Op::Softmax(_) | Op::LogSoftmax(_)
+            Op::Gather(_) | Op::Put | Op::Reduce(..) | Op::Arg(..) | Op::Softmax(_) | Op::LogSoftmax(_)
         );
         let anything = || vec![f64::INFINITY; value.len()];
         if is_grouped && inputs.get(1).is_some_and(|index| index.has_slack()) {
@@ -264,6 +265,10 @@ impl Bounds<'_> {
                 .to_vec(),
             Op::Gather(_) => {
                 let operands = [slack_of(&inputs[0]), inputs[1].value.clone()];
+                self.evaluate_as(DType::F64, node, operands.into_iter())?.to_vec()
+            }
+            Op::Put => {
+                let operands = [slack_of(&inputs[0]), inputs[1].value.clone(), slack_of(&inputs[2])];
                 self.evaluate_as(DType::F64, node, operands.into_iter())?.to_vec()
             }
             Op::Check(..) => slack_of(&inputs[0]).to_vec(),

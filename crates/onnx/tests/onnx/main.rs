@@ -19,6 +19,7 @@ const OPTIONS: TraceOptions = TraceOptions {
     training: false,
     seed: None,
     scratch_bytes: None,
+    hoists_products: true,
 };
 
 fn load(builder: &ModelBuilder) -> OnnxModel {

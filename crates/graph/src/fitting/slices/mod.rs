@@ -36,6 +36,7 @@ pub fn sliced(graph: &Graph, count: usize, context: &Context) -> Result<Option<O
         training: false,
         seed: None,
         scratch_bytes: None,
+        hoists_products: true,
     };
     let mut trace = Trace::resume(graph.without_nodes(), options);
     let node_of = trace.enter(|| {

@@ -205,6 +205,7 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
         | Op::Unpool(_)
         | Op::Check(..)
         | Op::PtrToIndex
+        | Op::Put
         | Op::Arg(..)
         | Op::Sort { .. }
         | Op::Fps(..)

@@ -1,5 +1,6 @@
 //! Matrix products, split over the tiles by the shared axis, batch, rows and columns, and over time along any of them.
 
+mod turned;
 mod vertex;
 
 use zellige_data::{AXES, DType, Numerics, Operation, Region, View};
@@ -12,6 +13,7 @@ use crate::ops::split::{fold_estimate, folded_result};
 use crate::planning::cuts::{even_size, ladder};
 use crate::planning::exchange::{self, Transfer};
 use crate::planning::{Candidate, Chip, Cost};
+use turned::Turned;
 pub use vertex::{Product, widened};
 
 /// The axes of the grid.
@@ -261,7 +263,11 @@ impl Multiply {
         let candidate = |grid: Grid| {
             let grid = self.in_grains(grid);
             let written = self.written(&grid);
-            let fetch = exchange::estimate(chip.target, &grid, &operands);
+            let moving = match Turned::of(builder, &self.factors[1], &grid) {
+                Some(_) => &operands[..1],
+                None => &operands[..],
+            };
+            let fetch = exchange::estimate(chip.target, &grid, moving);
             let sums = fold_estimate(chip, &grid, &results[usize::from(written != self.dtype)], written);
             let sizes = times(grid.sizes, self.grains);
             let cost = chip.step(&grid, fetch, |meter| self.price(written)(meter, sizes))
@@ -280,7 +286,10 @@ impl Multiply {
             grid.lanes[SHARED]
         ));
         let (dtype, written) = (self.dtype, self.written(&grid));
-        let site = builder.site(grid, &self.operands(builder));
+        let site = match Turned::of(builder, &self.factors[1], &grid) {
+            Some(turned) => turned.site(builder),
+            None => builder.site(grid, &self.operands(builder)),
+        };
         let factors = (self.factors.each_ref()).map(|factor| builder.route(factor.var, factor.pattern, &site));
         let elements = self.shape[BATCH..].iter().product();
         let (product, route) = folded_result(builder, written, elements, self.result, &site);

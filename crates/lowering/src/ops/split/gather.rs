@@ -13,7 +13,7 @@ use crate::formula::{Operand, StoredKeys};
 use crate::ops::elementwise::{Store, strided};
 use crate::ops::index::Index;
 use crate::planning::cuts::{even_size, halvings};
-use crate::planning::exchange;
+use crate::planning::exchange::{self, Transfer};
 use crate::planning::{Candidate, Chip, Cost, Strategy};
 
 /// The axes of the grid.
@@ -39,7 +39,7 @@ pub fn work(meter: &mut Meter, dtype: DType, keys: usize, hits: usize, columns: 
 }
 
 /// Reports the keys that each piece of some keys has in each piece of some rows.
-fn count_hits(grid: &Grid, keys: &[i32], rows: &Range<usize>, mut report: impl FnMut([usize; 2], u32)) {
+pub(super) fn count_hits(grid: &Grid, keys: &[i32], rows: &Range<usize>, mut report: impl FnMut([usize; 2], u32)) {
     let mut counts = Scratch::of::<u32>(rows.len().div_ceil(grid.sizes[ROWS]));
     for (key_piece, keys) in keys.chunks(grid.sizes[KEYS]).enumerate() {
         table::count_hits(keys, rows, grid.sizes[ROWS], 1, counts.elements());
@@ -126,6 +126,10 @@ impl Gather {
 
     /// The splits that are worth weighing, each with what its vertices take.
     pub fn splits(&self, chip: &Chip<'_>) -> impl Iterator<Item = Candidate<Grid>> {
+        Split::candidates(self.keys, self.rows, self.width, chip.tiles()).map(move |split| self.split(chip, split))
+    }
+
+    pub fn split(&self, chip: &Chip<'_>, split: Split) -> Candidate<Grid> {
         let Self {
             dtype,
             keys,
@@ -133,26 +137,29 @@ impl Gather {
             width,
             ..
         } = *self;
-        Split::candidates(keys, rows, width, chip.tiles()).map(move |split| {
-            let row_bytes = split.columns * dtype.size();
-            let own_rows = even_size(rows, split.rows, chip.table_buffer() / row_bytes);
-            // More keys at a time would only save the start of a trip, and a full chip has better uses for the bytes.
-            let spare = chip.buffer() / if chip.is_tight { 2 } else { 1 };
-            let own_keys = even_size(keys, split.keys, spare / (2 * row_bytes + size_of::<i32>()));
-            let sizes = [own_rows, own_keys, 1, split.columns];
-            let lanes = Grid::new([1, keys, 1, width], sizes, chip.tiles() / split.rows)
-                .with_lanes(KEYS, split.keys)
-                .lanes;
-            let shape = [rows, keys, 1, width];
-            let grid = Grid { shape, sizes, lanes }.with_lanes(ROWS, split.rows);
-            let hits = most_hits(own_keys, grid.pieces(ROWS) as f64);
-            Cost::of_grid(
-                &grid,
-                chip.compute_cycles(|meter| work(meter, dtype, own_keys, hits, split.columns)),
-            )
-            .needing((own_keys * grid.lanes[ROWS].min(2) + own_rows) * row_bytes + own_keys * size_of::<i32>())
+        let row_bytes = split.columns * dtype.size();
+        let own_rows = even_size(rows, split.rows, chip.table_buffer() / row_bytes);
+        // More keys at a time would only save the start of a trip, and a full chip has better uses for the bytes.
+        let spare = chip.buffer() / if chip.is_tight { 2 } else { 1 };
+        let own_keys = even_size(keys, split.keys, spare / (2 * row_bytes + size_of::<i32>()));
+        let sizes = [own_rows, own_keys, 1, split.columns];
+        let lanes = Grid::new([1, keys, 1, width], sizes, chip.tiles() / split.rows)
+            .with_lanes(KEYS, split.keys)
+            .lanes;
+        let shape = [rows, keys, 1, width];
+        let grid = Grid { shape, sizes, lanes }.with_lanes(ROWS, split.rows);
+        self.vertices(chip, grid, own_rows)
+    }
+
+    /// What a grid's vertices take, if each needs a buffer for this many rows of the table.
+    fn vertices(&self, chip: &Chip<'_>, grid: Grid, brought_rows: usize) -> Candidate<Grid> {
+        let [_, keys, _, columns] = grid.sizes;
+        let hits = most_hits(keys, grid.pieces(ROWS) as f64);
+        let cycles = chip.compute_cycles(|meter| work(meter, self.dtype, keys, hits, columns));
+        let rows = keys * grid.lanes[ROWS].min(2) + brought_rows;
+        Cost::of_grid(&grid, cycles)
+            .needing(rows * columns * self.dtype.size() + keys * size_of::<i32>())
             .with(grid)
-        })
     }
 
     pub fn estimate(&self, builder: &Builder<'_>) -> Vec<Candidate<Grid>> {
@@ -176,7 +183,25 @@ impl Gather {
                 exchange::estimate(target, &grid, &operands).cycles + fold_estimate(chip, &grid, &result, dtype).cycles;
             (cost + Cost::on(grid.tiles(), cycles)).with(grid)
         };
-        self.splits(chip).map(with_exchanges).collect()
+        let in_place = self.splits_in_place(chip, &operands[0]);
+        self.splits(chip).chain(in_place).map(with_exchanges).collect()
+    }
+
+    /// The splits of a table that no buffer could hold, in which each vertex has its part already.
+    fn splits_in_place(&self, chip: &Chip<'_>, table: &Transfer) -> Vec<Candidate<Grid>> {
+        let bytes = self.rows * self.width * self.dtype.size();
+        let with_columns = |columns: usize| {
+            let lanes = (chip.tiles() / self.width.div_ceil(columns)).max(1);
+            let sizes = [self.rows.div_ceil(lanes), self.keys, 1, columns];
+            let grid = Grid::new([self.rows, self.keys, 1, self.width], sizes, chip.tiles());
+            let is_in_place = table.own_cut(&grid).is_some() || table.anchor(&grid).is_some();
+            is_in_place.then(|| self.vertices(chip, grid, 0))
+        };
+        let is_large = bytes > chip.tiles() * chip.table_buffer() / 2;
+        halvings(self.width)
+            .filter(|_| is_large)
+            .filter_map(with_columns)
+            .collect()
     }
 
     pub fn emit(&self, builder: &mut Builder<'_>, grid: Grid, parts: Parts) -> Var {

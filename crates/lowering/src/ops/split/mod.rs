@@ -7,6 +7,7 @@
 
 mod gang;
 pub mod gather;
+pub mod put;
 pub mod scatter;
 pub mod shares;
 
@@ -20,11 +21,11 @@ use crate::planning::exchange::{self, Exchange, Transfer};
 
 /// The lanes that keys, table rows and columns are split into.
 #[derive(Clone, Copy, Debug)]
-struct Split {
-    keys: usize,
-    rows: usize,
+pub struct Split {
+    pub keys: usize,
+    pub rows: usize,
     /// The positions along the first column axis in each lane.
-    columns: usize,
+    pub columns: usize,
 }
 
 impl Split {

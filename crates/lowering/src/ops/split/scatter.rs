@@ -184,8 +184,14 @@ impl Scatter {
         Grid { shape, sizes, lanes }.with_lanes(KEYS, split.keys)
     }
 
-    /// The splits that are worth weighing, each with what its vertices take.
-    pub fn splits(&self, builder: &Builder<'_>, lookups: Lookups, work: Vertex) -> Vec<Candidate<Grid>> {
+    /// The splits that are worth weighing, or the one that is `given`, each with what its vertices take.
+    pub fn splits(
+        &self,
+        builder: &Builder<'_>,
+        lookups: Lookups,
+        work: Vertex,
+        given: Option<Split>,
+    ) -> Vec<Candidate<Grid>> {
         let chip = builder.chip();
         let (shape, dtype, band) = (self.shape(), self.src.formula.dtype(), self.band(builder));
         let prices = self.src.prices(chip, lookups);
@@ -204,6 +210,10 @@ impl Scatter {
             });
             Cost::of_grid(&grid, later + (first - later) / grid.trips(KEYS) as f64).with(grid)
         };
+        if let Some(split) = given {
+            let columns = split.columns.div_ceil(shape[COLUMNS + 1]);
+            return vec![candidate(Split { columns, ..split })];
+        }
         Split::candidates(shape[KEYS], shape[ROWS], shape[COLUMNS], chip.tiles())
             .map(candidate)
             .collect()
@@ -310,7 +320,7 @@ impl Strategy<Scatter> for ThreeWaySplit {
                 .max(fetch.bytes + result[0].block_bytes(&grid) + grid.sizes[KEYS] * size_of::<u16>());
             (before + cost + Cost::on(grid.tiles(), fetch.cycles + merging.cycles).needing(bytes)).with(grid)
         };
-        job.splits(builder, self.0, work)
+        job.splits(builder, self.0, work, None)
             .into_iter()
             .map(with_exchanges)
             .collect()

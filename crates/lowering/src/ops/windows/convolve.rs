@@ -84,6 +84,7 @@ impl Convolve {
                 groups: op.groups,
                 channels,
                 filters,
+                group_filters: filters,
                 extent: field.extent(field.len()),
             };
             let views = [&operands[0].view, &operands[1].view];
@@ -151,13 +152,15 @@ impl Plan<'_> {
         let site = builder.site(grid, &self.transfers(builder, operands));
         let routes = [0, 1].map(|nth| builder.route(operands[nth].var, split.operands[nth], &site));
         let (sums, route) = folded_result(builder, written, elements, result, &site);
+        // A gang of lanes keeps their sums apart by itself, and saves writing each lane's whole result.
+        let gangs_channels = block.unknown != Unknown::Weights && grid.trips(0) == 1 && !block.has_half_partials;
         let product = Product {
             dtype: block.dtype,
             written,
             transposed: [false; 2],
             has_half_partials: block.has_half_partials,
             overflow: builder.numerics().overflow,
-            lane_terms: None,
+            lane_terms: gangs_channels.then_some(block.channels),
         };
 
         let mut set = builder.step("convolve", &site);
@@ -169,7 +172,8 @@ impl Plan<'_> {
         let ports = routes.map(|route| set.view(route));
         set.reserve((method.scratch)(&block));
         set.priced(move |meter, own| (method.price)(meter, &split.block(own.sizes)));
-        let is_summed = |axis: usize| axis == 0 || axis == PARTS && block.unknown == Unknown::Weights;
+        let is_summed =
+            |axis: usize| axis == 0 && !gangs_channels || axis == PARTS && block.unknown == Unknown::Weights;
         set.gangs(std::array::from_fn(|axis| !is_summed(axis)));
         set.run(move |tile| {
             let (positions, accumulates) = (tile.positions(), !tile.is_first());
@@ -199,6 +203,7 @@ fn run(split: &Split, product: Product, own: Ranges, mut views: [View<'_>; 2], o
         patch: split.field.patch(own[split.axes.rows].clone()),
         entries: own[split.axes.entries].len(),
         channels: own[split.axes.channels].len(),
+        part_channels: product.lane_terms.unwrap_or(own[split.axes.channels].len()),
         filters: own[split.axes.filters].clone(),
         group_filters: split.whole.filters,
         accumulates,

@@ -18,6 +18,8 @@ pub struct Block {
     /// In each group.
     pub channels: usize,
     pub filters: usize,
+    /// In each group of the whole convolution.
+    pub group_filters: usize,
     pub extent: Extent,
 }
 
