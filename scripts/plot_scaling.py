@@ -1,27 +1,50 @@
-"""Plots the modelled time of a SchNet epoch on 1 to 64 replicas, beside the times that hydronet-gnn reports for QM9.
+"""Plots the modelled time of a SchNet epoch on 1 to 64 replicas, beside what hydronet-gnn measured on Bows without I/O.
 
-The molecules are random, with QM9's mean size. Each count of replicas runs one training step.
+The model has the measured one's sizes and graph. The molecules are random, and each count of replicas is estimated.
 """
 
 import argparse
+import math
 
 import torch
 from matplotlib import pyplot
 from torch import Tensor
-from torch_geometric.nn import MLP, global_add_pool
+from torch_geometric.nn import global_add_pool
 from torch_geometric.nn.models.schnet import GaussianSmearing, InteractionBlock
 
 import zellige
 
-PUBLISHED_SECONDS = {1: 3.98, 2: 2.26, 4: 1.37, 8: 0.90, 16: 0.72, 32: 0.69, 64: 0.90}
-MOLECULES_IN_AN_EPOCH = 133_885
-MOLECULES_IN_A_MICRO_BATCH = 64
-ATOMS = 18
-ELEMENTS = 10
+MEASURED_SECONDS = {1: 3.546, 2: 1.793, 4: 0.915, 8: 0.467, 16: 0.244, 32: 0.136, 64: 0.090}
+# An epoch is 25 calls, of which each appears to spend 0.9 ms on the host.
+HOST_SECONDS = 25 * 0.9e-3
+MOLECULES_IN_AN_EPOCH = 102_400
+MICRO_BATCHES_IN_AN_UPDATE = 2
+MOLECULES_IN_A_MICRO_BATCH = 32
+# A packed micro-batch has room for this many atoms and molecules.
+ATOMS = 576
+MOST_MOLECULES = 64
+NEIGHBOURS = 28
+ELEMENTS = 100
 WIDTH = 100
 DEPTH = 4
 GAUSSIANS = 25
 CUTOFF = 6.0
+
+
+class ShiftedSoftplus(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """The measured model spells it out."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.log1p(torch.exp(-torch.abs(x))) + torch.relu(x) - math.log(2)
+
+
+def neighbours(pos: Tensor, molecule: Tensor) -> tuple[Tensor, Tensor]:
+    """Each atom's nearest, found among all pairs, and their distances. A pair that is no edge lies at the cutoff."""
+    numbers = torch.arange(ATOMS)
+    distances = torch.linalg.vector_norm(pos.unsqueeze(1) - pos, dim=2)
+    is_edge = (molecule.unsqueeze(1) == molecule) & (numbers.unsqueeze(1) != numbers) & (distances <= CUTOFF)
+    nearest = torch.topk(-torch.where(is_edge, distances, CUTOFF), NEIGHBOURS)
+    return torch.stack([nearest.indices.flatten(), numbers.repeat_interleave(NEIGHBOURS)]), -nearest.values.flatten()
 
 
 class SchNet(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -29,36 +52,37 @@ class SchNet(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self.embed = torch.nn.Embedding(ELEMENTS, WIDTH)
         self.basis = GaussianSmearing(0, CUTOFF, GAUSSIANS)
-        self.blocks = torch.nn.ModuleList(InteractionBlock(WIDTH, GAUSSIANS, WIDTH, CUTOFF) for _ in range(DEPTH))
-        self.head = MLP([WIDTH, WIDTH // 2, 1], norm=None)
+        blocks = [InteractionBlock(WIDTH, GAUSSIANS, WIDTH, CUTOFF) for _ in range(DEPTH)]
+        for block in blocks:
+            block.act = block.mlp[1] = ShiftedSoftplus()
+        self.blocks = torch.nn.ModuleList(blocks)
+        self.head = torch.nn.Sequential(
+            torch.nn.Linear(WIDTH, WIDTH // 2), ShiftedSoftplus(), torch.nn.Linear(WIDTH // 2, 1)
+        )
 
-    def forward(self, z: Tensor, pos: Tensor, pairs: Tensor, molecule: Tensor, energy: Tensor) -> Tensor:
-        edges = pairs.T
-        distances = (pos[edges[0]] - pos[edges[1]]).norm(dim=1)
-        x = self.embed(z)
+    def forward(self, z: Tensor, pos: Tensor, molecule: Tensor, energy: Tensor) -> Tensor:
+        edges, distances = neighbours(pos, molecule)
+        x, basis = self.embed(z), self.basis(distances)
         for block in self.blocks:
-            x = x + block(x, edges, distances, self.basis(distances))
-        return torch.nn.functional.mse_loss(global_add_pool(self.head(x), molecule, len(energy)), energy)
+            x = x + block(x, edges, distances, basis)
+        return torch.nn.functional.mse_loss(global_add_pool(self.head(x), molecule, MOST_MOLECULES), energy)
 
 
 def micro_batch() -> list[Tensor]:
-    """Every atom is within the cutoff of all others in its molecule."""
-    molecule = torch.arange(MOLECULES_IN_A_MICRO_BATCH).repeat_interleave(ATOMS)
-    atoms = len(molecule)
-    pairs = (molecule[:, None] == molecule).fill_diagonal_(False).nonzero()
-    energy = torch.randn(MOLECULES_IN_A_MICRO_BATCH, 1)
-    return [torch.randint(ELEMENTS, (atoms,)), 3 * torch.rand(atoms, 3), pairs, molecule, energy]
+    molecule = torch.arange(ATOMS) * MOLECULES_IN_A_MICRO_BATCH // ATOMS
+    return [torch.randint(1, 10, (ATOMS,)).int(), 3 * torch.rand(ATOMS, 3), molecule, torch.randn(MOST_MOLECULES, 1)]
 
 
-def epoch_seconds(replicas: int) -> float:
+def epoch_seconds(replicas: int, plan: str) -> float:
     torch.manual_seed(0)
     module = SchNet()
-    options = zellige.Options().replicationFactor(replicas)
+    options = zellige.Options().plan(plan).replicationFactor(replicas)
+    options.Training.gradientAccumulation(MICRO_BATCHES_IN_AN_UPDATE)
     model = zellige.trainingModel(module, options, torch.optim.Adam(module.parameters()))
-    model(*map(torch.cat, zip(*(micro_batch() for _ in range(replicas)))))
-    steps = MOLECULES_IN_AN_EPOCH / (replicas * MOLECULES_IN_A_MICRO_BATCH)
-    seconds: float = steps * model.stats.chip_seconds
-    print(f"{replicas} chips: {model.stats.cycles:,} cycles a step, {seconds:.2f} s an epoch", flush=True)
+    parts = replicas * MICRO_BATCHES_IN_AN_UPDATE
+    update = model.estimate(*(torch.cat([tensor] * parts) for tensor in micro_batch())).chip_seconds
+    seconds: float = update * MOLECULES_IN_AN_EPOCH / (parts * MOLECULES_IN_A_MICRO_BATCH)
+    print(f"{plan}, {replicas} chips: {1e3 * update:.2f} ms an update, {seconds:.3f} s an epoch", flush=True)
     return seconds
 
 
@@ -66,14 +90,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture")
     picture = parser.parse_args().picture
-    chips = list(PUBLISHED_SECONDS)
-    modelled = [epoch_seconds(count) for count in chips]
+    chips = list(MEASURED_SECONDS)
+    measured = [seconds - HOST_SECONDS for seconds in MEASURED_SECONDS.values()]
 
     figure, panel = pyplot.subplots(figsize=(6.5, 4.2), layout="constrained")
-    panel.loglog(chips, list(PUBLISHED_SECONDS.values()), "s-", label="hydronet-gnn, measured, with host time")
-    panel.loglog(chips, modelled, "o-", label="zellige, modelled, chips and links only")
-    panel.loglog(chips, [modelled[0] / count for count in chips], ":", color="grey", label="perfect scaling")
-    panel.set(xlabel="chips", ylabel="seconds for an epoch", title="SchNet on molecules of QM9's size")
+    panel.loglog(chips, measured, "s", markersize=9, fillstyle="none", label="measured on Bows, without the host")
+    for plan in ("poplibs", "best"):
+        panel.loglog(chips, [epoch_seconds(count, plan) for count in chips], ".-", label=f"modelled, {plan}")
+    panel.set(xlabel="chips", ylabel="seconds for an epoch", title="SchNet on 102,400 molecules of QM9's size")
     panel.set_xticks(chips, list(map(str, chips)))
     panel.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     panel.legend()

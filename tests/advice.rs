@@ -3,7 +3,7 @@
 use zellige::machine::Execution;
 use zellige::prelude::*;
 use zellige::profile::{Profile, Remedy};
-use zellige::{LossScaling, begin_block};
+use zellige::{LossScaling, Plan, begin_block};
 
 use crate::graphs::{Network, Sizes, tiles};
 use crate::support::random;
@@ -44,6 +44,10 @@ impl Setup {
             "options.target(target.with_tiles" => self.options = options.target(Target::default().with_tiles(number())),
             "options.execution" => self.options = options.execution(Execution::Pipelined),
             "options.chips" => self.options = options.chips(number()),
+            "options.memory_proportion" => {
+                let share = rest.trim_start_matches("0, ").trim_end_matches(')');
+                self.options = options.memory_proportion(0, share.parse().unwrap());
+            }
             _ => panic!("{line} is not known"),
         }
         self
@@ -253,4 +257,22 @@ fn advice_changes_nothing_and_a_call_gives_none() {
         assert!(profile.advice.is_none());
     }
     assert_eq!(advised.compilations(), 1);
+}
+
+#[test]
+fn a_profile_answers_for_both_plans_and_says_what_would_make_the_library_fit() {
+    let program = perceptron(1024, true);
+    let (mut model, inputs) = program(&Setup::new(tiles(4)));
+    let profile = model.profile(&inputs[..]).unwrap();
+    let answers = profile.answers.clone().unwrap();
+    assert_eq!(answers.best, Some(profile.outcome()));
+    assert!(profile.fits() && !answers.poplibs.unwrap().fits, "{profile}");
+    let remedies = answers.poplibs_advice.unwrap().remedies;
+    assert!(!remedies.is_empty(), "{profile}");
+    for remedy in remedies {
+        let library = Setup::new(tiles(4).plan(Plan::Poplibs));
+        let (mut model, inputs) = program(&remedy.line.lines().fold(library, Setup::after));
+        let stats = model.call(&inputs[..]).unwrap().stats;
+        assert_eq!(Some(stats.cycles), remedy.after.cycles, "{}", remedy.name);
+    }
 }

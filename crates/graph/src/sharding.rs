@@ -12,6 +12,9 @@ use crate::ops::{concat, index_select, zeros};
 use crate::tracer::{attributed, emit, emit_result};
 use crate::{Graph, NodeId, Op, Parameter, Result, Role, TraceOptions, Type, Value, trace};
 
+/// How the name of a board starts, unless it has the memory of another matrix.
+pub const BOARD_PREFIX: &str = "the replicas' results ";
+
 /// An update in two graphs.
 #[derive(Clone, Debug)]
 pub struct Sharded {
@@ -156,7 +159,7 @@ impl<'g> Split<'g> {
             let ty = self.row_type(&self.update[id].ty, self.replicas);
             match spare.iter().position(|state| *state.ty() == ty) {
                 Some(found) => spare.remove(found).clone(),
-                None => Parameter::declared(format!("the replicas' results {nth}"), ty),
+                None => Parameter::declared(format!("{BOARD_PREFIX}{nth}"), ty),
             }
         };
         self.handed.iter().enumerate().map(board).collect()

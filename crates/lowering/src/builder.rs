@@ -224,6 +224,11 @@ impl<'a> Builder<'a> {
         self.program.enter(phase);
     }
 
+    /// The mapping that a variable has, on the current stage's chip.
+    pub fn mapping_here(&self, var: Var) -> Mapping {
+        self.placer.moved_here(self.mapping(var).expect("it lies on some chip"))
+    }
+
     /// The variable, or if it is on another stage's chip, a copy that crosses the links once.
     pub fn on_this_chip(&mut self, var: Var) -> Var {
         let is_here = |&var: &Var| self.program.mapping(var).is_none_or(|mapping| self.placer.has(mapping));
@@ -231,11 +236,7 @@ impl<'a> Builder<'a> {
         if let Some(near) = std::iter::once(var).chain(copies).find(is_here) {
             return near;
         }
-        let mapping = self
-            .program
-            .mapping(var)
-            .expect("a variable on another chip has a mapping");
-        let mapping = self.placer.moved_here(mapping);
+        let mapping = self.mapping_here(var);
         let name = format!("an operand of {} from another chip", self.name());
         let copy = self.program.mapped(&name, var.dtype(), mapping.clone());
         let mut step = self.step_on("receive over a link", mapping.tiles());

@@ -55,6 +55,10 @@ pub struct Settings {
     pub execution: Execution,
     /// The states that the user has put in streaming memory.
     pub streamed: std::collections::HashSet<Parameter>,
+    /// The states that only carry values from one later graph to another.
+    pub passing: std::collections::HashSet<Parameter>,
+    /// The fewest elements of an activation that waits in streaming memory for the backward pass, if any does.
+    pub streamed_activations: Option<usize>,
     /// For some chips, the share of a tile that an op's buffers may take, if the plan does not weigh memory itself.
     pub memory_proportions: std::collections::BTreeMap<usize, f64>,
     /// What the indices are expected to be like.

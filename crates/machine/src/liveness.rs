@@ -1,6 +1,6 @@
 //! When each variable is needed, and which results can take an operand's memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::allocate::Life;
 use crate::program::Source;
@@ -75,7 +75,37 @@ impl Liveness {
                 None => liveness.overwrite(&endings, set),
             }
         }
+        liveness.make_in_residents(&endings);
         liveness
+    }
+
+    /// A resident variable's next value is made in its memory, if that is after the last read of the old one.
+    fn make_in_residents(&mut self, endings: &Endings<'_>) {
+        let program = endings.program;
+        let mut moved = HashMap::new();
+        for shortcut in &program.shortcuts {
+            let Effect::Assign { resident, value } = shortcut.effect else {
+                continue;
+            };
+            let home = self.home[value.id];
+            let [old, new] = [resident.id, home].map(|var| &program.variables[var]);
+            let last_read = endings.last_read_before.get(&(resident, value));
+            let is_free = |life: &mut Life| last_read.is_none_or(|&last| last < life.first);
+            let may_move = matches!(new.source, Source::Vertices)
+                && old.mapping == new.mapping
+                && !old.mapping().is_streamed();
+            if may_move && self.of_memory[home].take_if(is_free).is_some() {
+                moved.insert(home, resident.id);
+            }
+        }
+        for home in &mut self.home {
+            *home = moved.get(home).copied().unwrap_or(*home);
+        }
+    }
+
+    /// Whether a section runs without a resident variable in memory.
+    pub fn is_lent(&self, resident: Var, section: usize) -> bool {
+        section == 0 && self.of_value[resident.id].is_some_and(|life| life.first > 0)
     }
 
     fn take_over(&mut self, program: &Program, from: Var, to: Var) {
@@ -167,11 +197,18 @@ fn lives(program: &Program, timetable: &Timetable) -> Vec<Option<Life>> {
         .outputs
         .iter()
         .for_each(|&var| include(var, Life::at(output_moment)));
-    program
-        .residents
-        .iter()
-        .chain(&program.stashes)
-        .for_each(|&var| include(var, whole));
+    // A pipeline is empty while the later sections run.
+    let in_flight = Life { last: output_moment, ..whole };
+    program.stashes.iter().for_each(|&var| include(var, in_flight));
+    let later_sections = Life {
+        first: output_moment + 1,
+        ..whole
+    };
+    let is_lent = |var: &&Var| lives[var.id].is_some_and(|life| life.first > output_moment);
+    let lent: HashSet<&Var> = program.passing.iter().filter(is_lent).collect();
+    for var in &program.residents {
+        lives[var.id] = Some(if lent.contains(var) { later_sections } else { whole });
+    }
     let loops: Vec<Life> = program
         .loops
         .iter()
@@ -181,7 +218,8 @@ fn lives(program: &Program, timetable: &Timetable) -> Vec<Option<Life>> {
         *life = life.map(|life| match variable.source {
             Source::Vertices => through_loops(life, &loops, is_made_anew),
             Source::Input(_) => through_loops(life.with(Life::at(0)), &loops, false),
-            Source::Resident(_) | Source::Constant(_) => whole,
+            Source::Resident(_) => life,
+            Source::Constant(_) => whole,
         });
     }
     lives

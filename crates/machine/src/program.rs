@@ -141,6 +141,8 @@ pub struct Program {
     pub(crate) shortcuts: Vec<Shortcut>,
     pub(crate) inputs: Vec<Var>,
     pub(crate) residents: Vec<Var>,
+    /// Those of them that only carry values between the later sections.
+    pub(crate) passing: Vec<Var>,
     pub(crate) outputs: Vec<Var>,
     pub(crate) ops: Vec<OpInfo>,
     pub(crate) current_op: usize,
@@ -172,6 +174,7 @@ impl Program {
             shortcuts: Vec::new(),
             inputs: Vec::new(),
             residents: Vec::new(),
+            passing: Vec::new(),
             outputs: Vec::new(),
             ops,
             current_op: 0,
@@ -356,6 +359,12 @@ impl Program {
     /// constants, and the inputs and outputs belong to the first.
     pub fn start_section(&mut self) {
         self.sections.push(self.flow.len());
+    }
+
+    /// Says that a resident variable's value is not needed once the first section runs. Unless that uses the variable,
+    /// it may then use its memory.
+    pub fn lend_to_first_section(&mut self, resident: Var) {
+        self.passing.push(resident);
     }
 
     /// The order in which the steps of one section run.

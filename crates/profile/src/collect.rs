@@ -113,6 +113,7 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
         },
         fitting: Vec::new(),
         advice: None,
+        answers: None,
         joules: None,
         square_millimetres: None,
     }

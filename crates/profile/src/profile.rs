@@ -5,13 +5,16 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Advice, Cost, Measure, System};
+use crate::{Advice, Answers, Cost, Measure, System};
 
 /// Where a program's memory goes and, if it ran, its cycles.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     /// The heading of the page.
     pub title: String,
+    /// Fit and time under both plans, if both were made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answers: Option<Answers>,
     /// The machine.
     pub target: Chip,
     /// The memory of the fullest tile.

@@ -146,6 +146,9 @@ impl Profile {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_verdict(f)?;
+        for answer in self.worded_answers() {
+            writeln!(f, "{}: {}.", answer.plan, answer.verdict)?;
+        }
         self.shares().iter().try_for_each(|shares| writeln!(f, "{shares}"))?;
         self.write_leaders(f)?;
         for finding in self.findings() {
@@ -171,6 +174,9 @@ impl fmt::Display for Profile {
         }
         if let Some(advice) = &self.advice {
             writeln!(f, "{advice}")?;
+        }
+        if let Some(advice) = self.poplibs_advice() {
+            writeln!(f, "To fit under Graphcore's stack too: {advice}")?;
         }
         f.write_str(&self.target.caveat())
     }

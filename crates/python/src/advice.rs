@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use zellige::Plan;
 use zellige::advice::{self, Retrace, Subject};
 use zellige::profile::Language;
 
@@ -45,6 +47,7 @@ struct Model {
     subject: Py<PyAny>,
     /// For each input of the graph, the argument of `forward` that it is in.
     arguments: Vec<Option<String>>,
+    layers: Option<String>,
     may_run: bool,
     /// What a capture raised other than a refusal, such as Ctrl-C.
     raised: OnceLock<PyErr>,
@@ -55,24 +58,30 @@ impl Model {
         let model = Self {
             subject: subject.clone().unbind(),
             arguments: subject.getattr("arguments")?.extract()?,
+            layers: subject.getattr("layers")?.extract()?,
             may_run,
             raised: OnceLock::new(),
         };
         Ok((model, subject.getattr("trial")?.extract::<Trial<'_>>()?.ready(may_run)?))
     }
 
-    fn captured(&self, py: Python<'_>, change: &Retrace) -> PyResult<Option<advice::Trial>> {
-        let subject = self.subject.bind(py);
-        let trial = match change {
-            Retrace::Constants(inputs) => subject.call_method1("with_constants", (inputs,)),
-            Retrace::BoundSizes => subject.call_method0("with_room"),
-            Retrace::Half => subject.call_method0("in_half"),
-            Retrace::DeviceIterations(parts) => subject.call_method1("with_choice", ("device_iterations", parts)),
-            Retrace::GradientAccumulation(parts) => {
-                subject.call_method1("with_choice", ("gradient_accumulation", parts))
-            }
-        };
-        trial?
+    fn captured(&self, py: Python<'_>, changes: &[Retrace]) -> PyResult<Option<advice::Trial>> {
+        let named = PyDict::new(py);
+        for change in changes {
+            match change {
+                Retrace::Constants(inputs) => named.set_item("constants", inputs),
+                Retrace::BoundSizes => named.set_item("bound_sizes", true),
+                Retrace::Half => named.set_item("half", true),
+                Retrace::Checkpoints => named.set_item("checkpoints", true),
+                Retrace::DeviceIterations(parts) => named.set_item("device_iterations", parts),
+                Retrace::GradientAccumulation(parts) => named.set_item("gradient_accumulation", parts),
+                Retrace::Plan(Plan::Best) => named.set_item("plan", "best"),
+                Retrace::Plan(Plan::Poplibs) => named.set_item("plan", "poplibs"),
+            }?;
+        }
+        self.subject
+            .bind(py)
+            .call_method("changed", (), Some(&named))?
             .extract::<Option<Trial<'_>>>()?
             .map(|trial| trial.ready(self.may_run))
             .transpose()
@@ -88,11 +97,15 @@ impl Subject for Model {
         self.arguments.get(input)?.clone()
     }
 
-    fn retraced(&self, change: &Retrace) -> Option<advice::Trial> {
+    fn layers(&self) -> Option<String> {
+        self.layers.clone()
+    }
+
+    fn retraced(&self, changes: &[Retrace]) -> Option<advice::Trial> {
         if self.raised.get().is_some() {
             return None;
         }
-        Python::attach(|py| self.captured(py, change))
+        Python::attach(|py| self.captured(py, changes))
             .map_err(|error| self.raised.set(error))
             .ok()?
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use zellige::profile::{Format, Outcome, Remedy};
+use zellige::profile::{Advice, Format, Outcome, Remedy};
 
 use crate::error::raised;
 
@@ -41,11 +41,16 @@ pub fn stats<'py>(py: Python<'py>, stats: &zellige::Stats, run_seconds: &[f64]) 
     record(py, "Stats")?.call((), Some(&fields))
 }
 
-fn remedy<'py>(py: Python<'py>, remedy: &Remedy) -> PyResult<Bound<'py, PyAny>> {
-    let outcome =
-        |outcome: &Outcome| record(py, "Outcome")?.call1((outcome.cycles, outcome.peak_tile_bytes, outcome.fits));
-    let [before, after] = [outcome(&remedy.before)?, outcome(&remedy.after)?];
-    record(py, "Remedy")?.call1((&remedy.name, &remedy.line, &remedy.caveat, before, after))
+fn outcome<'py>(py: Python<'py>, outcome: Outcome) -> PyResult<Bound<'py, PyAny>> {
+    record(py, "Outcome")?.call1((outcome.cycles, outcome.peak_tile_bytes, outcome.fits))
+}
+
+fn remedies<'py>(py: Python<'py>, advice: Option<&Advice>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let remedy = |remedy: &Remedy| {
+        let [before, after] = [outcome(py, remedy.before)?, outcome(py, remedy.after)?];
+        record(py, "Remedy")?.call1((&remedy.name, &remedy.line, &remedy.caveat, before, after))
+    };
+    advice.iter().flat_map(|advice| &advice.remedies).map(remedy).collect()
 }
 
 /// Where a call's cycles and memory go. `print` gives a summary, and a notebook shows the whole page.
@@ -101,12 +106,26 @@ impl Profile {
     /// The remedies that were tried and found to help, the best first.
     #[getter]
     fn advice<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.0
-            .advice
-            .iter()
-            .flat_map(|advice| &advice.remedies)
-            .map(|each| remedy(py, each))
-            .collect()
+        remedies(py, self.0.advice.as_ref())
+    }
+
+    /// If only the default plan fits, the remedies that would make Graphcore's stack fit.
+    #[getter]
+    fn poplibs_advice<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        remedies(py, self.0.poplibs_advice())
+    }
+
+    /// Fit and time under `"best"` and `"poplibs"`. A plan that refuses the model is left out.
+    #[getter]
+    fn answers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let plans = PyDict::new(py);
+        let answers = self.0.answers.iter();
+        for (plan, own) in answers.flat_map(|answers| [("best", answers.best), ("poplibs", answers.poplibs)]) {
+            if let Some(own) = own {
+                plans.set_item(plan, outcome(py, own)?)?;
+            }
+        }
+        Ok(plans)
     }
 
     /// What the compiler did to make the model fit, each with the cycles that it added if they are known.

@@ -35,6 +35,7 @@ struct Choices {
     streamed_weights: Option<usize>,
     streamed_optimizer: Option<usize>,
     streamed_gradient_sums: Option<usize>,
+    streamed_activations: Option<usize>,
     sharded_optimizer: Option<usize>,
     stochastic_rounding: bool,
 }
@@ -81,6 +82,7 @@ impl Choices {
             weights: self.streamed_weights,
             optimizer: self.streamed_optimizer,
             gradient_sums: self.streamed_gradient_sums,
+            activations: self.streamed_activations,
             sharded_optimizer: self.sharded_optimizer,
         };
         let options = self.chips.into_iter().fold(Options::new(), Options::chips);
@@ -141,5 +143,10 @@ impl Settings {
             host_bytes_per_second,
             choices: choices.unbind(),
         })
+    }
+
+    #[getter]
+    fn tile_bytes(&self) -> usize {
+        self.options.system().chip.tile_bytes
     }
 }

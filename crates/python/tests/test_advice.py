@@ -124,3 +124,52 @@ def test_f16_comes_with_the_difference_that_it_makes():
 
 def test_f16_is_not_advised_where_it_overflows():
     assert not half_remedies(Stack(2, 64), 1e6 * torch.randn(256, 64))
+
+
+def stats_under(plan, module, options, *batch):
+    model = zellige.trainingModel(module, options.plan(plan), torch.optim.Adam(module.parameters()))
+    return model.estimate(*batch)
+
+
+@pytest.mark.parametrize("plan", ["best", "poplibs"])
+def test_a_profile_gives_fit_and_time_under_both_plans(plan):
+    module, x = Stack(2, 32), torch.randn(64, 32)
+    model = zellige.trainingModel(module, zellige.Options().tiles(4).plan(plan), torch.optim.Adam(module.parameters()))
+    model(x)
+    assert model.recordings == 1
+    profile = zellige.Profile(model.profile(x).json())
+    assert not profile.poplibs_advice and profile.answers["best"].cycles < profile.answers["poplibs"].cycles
+    for each in ("best", "poplibs"):
+        stats, answer = stats_under(each, module, zellige.Options().tiles(4), x), profile.answers[each]
+        assert answer.fits and (answer.cycles, answer.peak_tile_bytes) == (stats.cycles, stats.peak_tile_bytes)
+        assert all(f"{stats.cycles:,} cycles" in text for text in (repr(profile)[:600], profile._repr_html_()))
+
+
+def test_a_plan_that_refuses_the_model_has_no_answer():
+    model = zellige.inferenceModel(lambda x: zellige.set_available_memory(x @ x, 0.1), zellige.Options().tiles(4))
+    profile = model.profile(torch.randn(8, 8))
+    assert list(profile.answers) == ["best"] and "refuses the model" in repr(profile)
+
+
+@pytest.mark.parametrize(
+    ("make", "rows", "words"),
+    [
+        (lambda: Stack(12, 64), 1024, "recomputationCheckpoint"),
+        (lambda: Stack(8, 144), 16, "setOptimizerLocation"),
+    ],
+)
+def test_if_only_the_default_plan_fits_the_advice_makes_the_real_stack_fit(make, rows, words):
+    module, options, x = make(), zellige.Options().tiles(4), torch.randn(rows, 1)
+    x = x.repeat(1, module.layers[0].in_features)
+    profile = zellige.trainingModel(module, options, torch.optim.Adam(module.parameters())).profile(x)
+    assert profile.fits and not profile.answers["poplibs"].fits and "does not fit, by" in repr(profile)
+    assert any(words in remedy.line for remedy in profile.poplibs_advice)
+    assert all(words in text for text in (repr(profile), profile._repr_html_()))
+    assert not any(layer._forward_hooks for layer in module.layers)
+    for remedy in profile.poplibs_advice:
+        names = {"model": copy.deepcopy(module), "options": options.clone(), "poptorch": zellige}
+        exec(remedy.line, names)  # noqa: S102
+        stats = stats_under("poplibs", names["model"], names["options"], x.half() if "half()" in remedy.line else x)
+        assert (stats.cycles, stats.peak_tile_bytes) == (remedy.after.cycles, remedy.after.peak_tile_bytes), remedy
+    with pytest.raises(zellige.OutOfMemory, match=words):
+        stats_under("poplibs", module, options, x)

@@ -95,3 +95,52 @@ def test_a_pipeline_holds_no_copy_of_a_tied_weight_or_its_gradient(chips, plan):
         outcomes.append(model.stats.peak_tile_bytes)
     table_bytes = module.table.weight.nbytes / 8
     assert outcomes[0] < outcomes[1] + table_bytes / 2
+
+
+class Deep(nn.Module):
+    def __init__(self, chips=1):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(32, 32) for _ in range(12))
+        if chips > 1:
+            zellige.BeginBlock(self.layers[6], ipu_id=1)
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = nn.functional.gelu(layer(x)).softmax(1) + x.tanh()
+        return x.square().mean()
+
+
+@pytest.mark.parametrize(("plan", "chips"), [("best", 1), ("poplibs", 1), ("best", 2), ("poplibs", 2)])
+def test_activations_in_streaming_memory_change_no_bit(plan, chips):
+    module, x = Deep(chips), torch.randn(3 * 16, 32)
+    outcomes = []
+    for location in (zellige.TensorLocationSettings(), off_chip()):
+        options = small().plan(plan).checked()
+        options.Training.gradientAccumulation(3)
+        options.TensorLocations.setActivationLocation(location)
+        model = zellige.trainingModel(copy.deepcopy(module), options)
+        model.check(x)
+        outcomes.append((model.state_dict(), model.stats))
+    (expected, plain), (state, stats) = outcomes
+    close(state, expected, 0)
+    assert stats.activity.streamed_bytes > 0 == plain.activity.streamed_bytes and stats.cycles > plain.cycles
+
+
+def test_activations_in_streaming_memory_make_a_model_fit():
+    def profile(location):
+        options = zellige.Options().tiles(4).plan("poplibs")
+        options.TensorLocations.setActivationLocation(location)
+        return zellige.trainingModel(Deep(), options).inspect(torch.empty(1024, 32, device="meta"))
+
+    assert profile(off_chip()).fits and not profile(zellige.TensorLocationSettings()).fits
+
+
+@pytest.mark.parametrize("kind", [zellige.optim.AdamW, zellige.optim.LAMB])
+def test_an_update_needs_no_second_copy_of_the_state(kind):
+    layers = nn.Sequential(*(nn.Linear(128, 128, device="meta", dtype=torch.float16) for _ in range(16)))
+    options = zellige.Options().tiles(4).plan("poplibs").replicationFactor(4)
+    options.TensorLocations.setOptimizerLocation(sharded().useOnChipStorage(False))
+    model = zellige.trainingModel(lambda x: layers(x).sum(), options, kind(layers.parameters(), accum_type=torch.float16))
+    peak = model.estimate(torch.empty(4, 128, device="meta", dtype=torch.float16)).peak_tile_bytes
+    weights_and_sums = 2 * sum(weight.nbytes for weight in layers.parameters()) / 4
+    assert weights_and_sums < peak < 1.5 * weights_and_sums

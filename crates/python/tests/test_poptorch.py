@@ -1,6 +1,7 @@
 """PopTorch's names and habits."""
 
 import copy
+import json
 import subprocess
 import sys
 
@@ -92,11 +93,9 @@ def test_options_are_read_back_from_calls_files_and_json(tmp_path):
 
 def test_what_is_not_built_is_refused_with_the_reason():
     x = torch.ones(2)
-    off_chip = zellige.TensorLocationSettings().useOnChipStorage(False)
     refusals = {
         "PopART's option": lambda: small()._Popart.set("enableMagic", True),
         "other channels": lambda: small()._Popart.set("groupNormStridedChannelGrouping", True),
-        "activations on the tiles": lambda: small().TensorLocations.setActivationLocation(off_chip),
         "rows of its own": lambda: small().inputReplicaGrouping(2, zellige.CommGroupType.Consecutive),
         "no phased": zellige.SerialPhasedExecution,
         "runs on the host": lambda: on_tiles(lambda x: zellige.CPU(torch.sin, "sine")(x))(x),
@@ -183,3 +182,39 @@ def test_a_saved_model_goes_on_and_times_are_the_modelled_ones(tmp_path):
     assert loaded(x) == model(x) and model.compilationTime().total_seconds() > 0
     assert model.getLatency()[2] * 2 == pytest.approx(model.stats.chip_seconds + model.stats.transfer_seconds)
     assert loaded.getLatency() == model.getComputeLatency() < model.getLatency()
+
+
+def test_transfers_overlap_where_the_model_asks_and_has_io_tiles():
+    def stats(mode, io_tiles=2, rows=64):
+        def forward(x):
+            return zellige.set_overlap_for_output(zellige.set_overlap_for_input(x, mode).sin().cos(), mode)
+
+        options = zellige.Options().tiles(4).deviceIterations(8).setExecutionStrategy(zellige.ShardedExecution())
+        if io_tiles:
+            options.TensorLocations.numIOTiles(io_tiles)
+        model, x = zellige.inferenceModel(forward, options), torch.randn(8 * rows, 64)
+        model(x)
+        assert model.estimate(x).transfer_seconds == model.stats.transfer_seconds
+        return model.stats
+
+    modes = zellige.OverlapMode
+    plain, hidden = stats(modes.NoOverlap), stats(modes.OverlapDeviceIterationLoop)
+    assert hidden.cycles == plain.cycles and plain.chip_seconds > plain.transfer_seconds
+    assert hidden.transfer_seconds == pytest.approx(plain.transfer_seconds / 8)
+    assert stats(modes.OverlapAccumulationLoop).transfer_seconds == plain.transfer_seconds
+    assert stats(modes.OverlapDeviceIterationLoop, io_tiles=0).transfer_seconds == plain.transfer_seconds
+    with pytest.raises(zellige.Error, match="1 I/O tiles have"):
+        stats(modes.OverlapDeviceIterationLoop, io_tiles=1, rows=1280)
+
+
+@pytest.mark.parametrize(
+    "make", [torch.nn.GELU, torch.nn.SiLU, lambda: torch.nn.LayerNorm(64), lambda: torch.nn.BatchNorm1d(48)]
+)
+def test_the_library_keeps_no_f32_tensor_for_an_op_on_f16(make):
+    layer, x = torch.nn.Sequential(torch.nn.Linear(64, 64), make()).half(), torch.randn(16, 48, 64).half()
+    optimizer = torch.optim.SGD(layer.parameters(), 1e-3)
+    model = zellige.trainingModel(lambda x: (layer(x) * x).mean(), small().plan("poplibs").checked(), optimizer)
+    model.check(x)
+    buffers = {each["name"] for step in json.loads(model.inspect(x).json())["steps"] for each in step["live"]["largest"]}
+    assert any("f16[16, 48, 64]" in name for name in buffers)
+    assert not [name for name in buffers if "f32[16, 48, 64]" in name and " in 1 " in name]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _native
 from ._capture import loops, primitives
@@ -18,6 +18,7 @@ from ._capture.recording import active
 from ._capture.run import running
 from ._enums import MatMulSerializationMode, OverlapMode
 from ._native import Error
+from ._overlap import Transfer
 
 _REDUCTIONS: dict[str | int, Callable[[Tensor], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "none": torch.clone}
 _LOG_LEVELS = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"]
@@ -102,14 +103,22 @@ def set_available_memory(tensor: Tensor, available_memory_proportion: float) -> 
     return tensor
 
 
+def _overlapped(tensors: Any, mode: OverlapMode, is_output: bool) -> Any:
+    capture = active()
+    if capture and mode != OverlapMode.NoOverlap:
+        for tensor in (leaf for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)):
+            capture.overlapped.append(Transfer(int(tensor.numel()) * tensor.element_size(), mode, is_output))
+    return tensors
+
+
 def set_overlap_for_input(input_tensors: Any, mode: OverlapMode) -> Any:
-    """Returns the tensors. The host's link is timed apart from the chip, so there is nothing to overlap."""
-    _native.log(f"{mode} changes nothing in zellige, whose stats give the host's link and the chip apart")
-    return input_tensors
+    """Returns the arguments. With I/O tiles and `ShardedExecution`, their next part arrives while one is computed."""
+    return _overlapped(input_tensors, mode, False)
 
 
 def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
-    return set_overlap_for_input(output_tensors, mode)
+    """The same for results."""
+    return _overlapped(output_tensors, mode, True)
 
 
 class MultiConv:

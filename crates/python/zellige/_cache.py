@@ -14,6 +14,7 @@ from ._capture.externals import overlapping, union_of
 from ._capture.recording import Approach
 from ._job import Job
 from ._native import BadValue, Error, Miss, OutOfMemory
+from ._overlap import Transfer
 from ._outputs import Outputs
 from ._program import Recording
 from ._progress import progress
@@ -42,6 +43,7 @@ class Entry:
     # It is dropped once a call has been made.
     new_state: NewState | None
     input_bytes: int
+    overlapped: list[Transfer]
 
 
 # Does something with a program, or gives `None` if a guard on the host fails.
@@ -174,6 +176,7 @@ class Programs:
             recording.assumptions.names,
             state if state.states else None,
             recording.graph.input_bytes,
+            recording.overlapped,
         )
 
     def _corrections(self, miss: Miss, entry: Entry, recording: Recording, given: Given) -> _native.Corrections:

@@ -26,6 +26,7 @@ from ._capture.run import running
 from ._job import Job
 from ._native import Error, OutOfMemory, Profile
 from ._options import Options
+from ._overlap import Transfer, with_overlap
 from ._reports import Stats
 from ._training import Training
 
@@ -140,13 +141,16 @@ class Model:
     @property
     def stats(self) -> Stats:
         """What the latest call cost."""
-        stats = self._programs.latest.executable.stats if self._programs.latest else None
-        if stats is None:
+        latest = self._programs.latest
+        if latest is None or (stats := latest.executable.stats) is None:
             raise Error("the model has not been called yet")
-        return self._as_chosen(stats)
+        return self._as_chosen(stats, latest.overlapped)
 
-    def _as_chosen(self, stats: Stats) -> Stats:
-        return dataclasses.replace(stats, transfer_seconds=0.0) if self._options.choices.synthetic_data else stats
+    def _as_chosen(self, stats: Stats, overlapped: list[Transfer]) -> Stats:
+        choices = self._programs.job.choices
+        if choices.synthetic_data:
+            return dataclasses.replace(stats, transfer_seconds=0.0)
+        return with_overlap(stats, overlapped, choices) if overlapped else stats
 
     def _latency(self, to_chip: bool = False, on_chip: bool = False, to_host: bool = False) -> tuple[float, ...]:
         """The least, the greatest and the mean time of a device iteration, which the model makes all alike."""
@@ -234,7 +238,7 @@ class Model:
             recording = self._programs.plan((args, kwargs))
             inputs = recording.first_inputs(self._programs.job.choices.parts)
             try:
-                stats = self._as_chosen(recording.graph.estimate(recording.settings, inputs))
+                stats = self._as_chosen(recording.graph.estimate(recording.settings, inputs), recording.overlapped)
                 return dataclasses.replace(stats, assumed=sorted({*stats.assumed, *recording.left_out}))
             except OutOfMemory as refusal:
                 vars(refusal)["recording"] = recording

@@ -9,7 +9,7 @@ from ._advice import Subject
 from ._arguments import Given
 from ._options import Choices
 from ._program import Assumptions, Roles
-from ._reports import Remedy, Stats
+from ._reports import Outcome, Remedy, Stats
 from ._target import Target
 from ._training import Weight
 
@@ -38,7 +38,9 @@ class Profile:
     cycles: int | None
     joules: float | None
     square_millimetres: float | None
+    answers: dict[str, Outcome]
     advice: list[Remedy]
+    poplibs_advice: list[Remedy]
     fitting: list[tuple[str, int | None]]
     def __init__(self, json: str) -> None: ...
     def save(self, path: str | PathLike[str]) -> None: ...
@@ -54,6 +56,7 @@ class SideBySide:
 @final
 class Settings:
     choices: Choices
+    tile_bytes: int
     def __init__(self, choices: Choices) -> None: ...
 
 @final

@@ -184,8 +184,7 @@ class TensorLocations(Section):
         return self
 
     def setActivationLocation(self, location: TensorLocationSettings) -> TensorLocations:
-        if _never_sharded(location) is not None:
-            raise Error("zellige keeps activations on the tiles, and recomputes them if they do not fit")
+        self._choose(streamed_activations=_never_sharded(location))
         return self
 
 

@@ -59,6 +59,7 @@ class Choices:
     streamed_weights: int | None = None
     streamed_optimizer: int | None = None
     streamed_gradient_sums: int | None = None
+    streamed_activations: int | None = None
     sharded_optimizer: int | None = None
     # Each is the user's name for a tensor, PopTorch's, and the output mode and period if it has its own.
     anchors: tuple[tuple[str, str, tuple[str, int] | None], ...] = ()

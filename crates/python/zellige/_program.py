@@ -11,6 +11,7 @@ from torch import Tensor
 from . import _native
 from ._arguments import Pattern, first_part
 from ._native import Error
+from ._overlap import Transfer
 from ._outputs import Outputs
 from ._room import Room
 from ._training import NewState
@@ -57,6 +58,7 @@ class Recording:
     doubt: str | None
     # The custom ops that it lacks, if it is only for planning.
     left_out: set[str]
+    overlapped: list[Transfer]
     # Its graph may depend on how much memory the target's chip has.
     suits_its_chip: bool = False
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _anchors, _decompositions, _habits, _lazy, _native  # noqa: F401
+from . import _anchors, _decompositions, _habits, _lazy, _native, _overlap  # noqa: F401
 from ._arguments import Arguments, Given, Pattern, first_part
 from ._capture.elements import is_unread_memory
 from ._capture.externals import overlapping
@@ -179,6 +179,7 @@ class _Session:
             new_state,
             self._watch.doubt,
             capture.left_out,
+            _overlap.overlapping(capture.overlapped, self._job.choices, self._settings),
         )
         recording.suits_its_chip = capture.suits_its_chip
         return recording

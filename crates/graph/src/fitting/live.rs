@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use zellige_data::Reduction;
 
+use super::Move;
 use crate::{Graph, Node, NodeId, Op, Role};
 
 /// What each node of a graph takes of memory.
@@ -44,7 +45,9 @@ impl<'g> Sizes<'g> {
                 is_computed_by_reader[input.index()] = computes && uses[input.index()] == 1;
             }
         }
-        let is_passing = |(node, is_computed): (&Node, bool)| node.op.is_view() || is_computed && is_elementwise(node);
+        let is_passing = |(node, is_computed): (&Node, bool)| {
+            node.op.is_view() && graph.move_of(node).is_none() || is_computed && is_elementwise(node)
+        };
         let mut is_passing: Vec<bool> = graph.nodes.iter().zip(is_computed_by_reader).map(is_passing).collect();
         for sum in graph.nodes.iter().filter_map(|node| spread_sum(graph, node)) {
             is_passing[sum.index()] = uses[sum.index()] == 1;
@@ -97,7 +100,7 @@ impl<'g> Sizes<'g> {
                 Op::Input(_) => add(0..last + 1, node.ty.bytes()),
                 // It is written over its table.
                 Op::Put => {}
-                _ if is_passing => {}
+                _ if is_passing || graph.move_of(node) == Some(Move::Out) => {}
                 _ => add(position..last + 1, node.ty.bytes()),
             }
         }

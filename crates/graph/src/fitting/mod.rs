@@ -5,6 +5,7 @@
 //! which one may come again. Each reads the latest copies of its inputs.
 
 mod live;
+mod offload;
 mod order;
 mod recompute;
 mod slices;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use live::{live_bytes, peak_bytes};
+pub use offload::{Move, offloaded};
 pub use order::ordered;
 pub use recompute::{Recomputed, checkpointed, recomputation_checkpoint, recomputed};
 pub use slices::sliced;

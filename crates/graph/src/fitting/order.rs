@@ -10,11 +10,21 @@ use crate::{Graph, NodeId, Op, Role};
 pub fn ordered(graph: &Graph) -> Optimized {
     let depths = depths(graph);
     let mut goals = goals(graph);
-    goals.sort_by_key(|goal| depths[goal[0].index()]);
+    // A loss or a metric that waited would keep its activations through the backward pass.
+    let follows_gradient = following_gradients(graph);
+    goals.sort_by_key(|goal| (goal.iter().any(|id| follows_gradient[id.index()]), depths[goal[0].index()]));
     let mut is_done = vec![false; graph.nodes.len()];
     let mut take = |id: NodeId| !std::mem::replace(&mut is_done[id.index()], true);
     let schedule: Vec<NodeId> = goals.iter().flat_map(|goal| reached(graph, goal, &mut take)).collect();
     replayed(graph, &schedule)
+}
+
+fn following_gradients(graph: &Graph) -> Vec<bool> {
+    let mut follows: Vec<bool> = Vec::with_capacity(graph.nodes.len());
+    for node in &graph.nodes {
+        follows.push(graph.origins[node.origin].backward || node.inputs.iter().any(|input| follows[input.index()]));
+    }
+    follows
 }
 
 /// For each node, the most products and reductions on a path to it. Other nodes do not count, so the new values of a

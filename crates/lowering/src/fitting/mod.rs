@@ -41,6 +41,7 @@ pub fn fit(traced: &[&Graph], settings: &Settings, context: &Context) -> Result<
     while in_vain < PATIENCE
         && let Some(graphs) = ladder.next()?
     {
+        let graphs = graphs.offloading(settings.streamed_activations);
         let (is_unaided, is_only_ordered) = (graphs.is_unaided(), graphs.is_only_ordered());
         let attempt = |is_wanted| Attempt::of(graphs.clone(), settings, context.evaluate, is_wanted);
         let spare = overhead.max(if graphs.slices > 1 {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use zellige_graph::fitting::{checkpointed, ordered, peak_bytes, recomputed, sliced};
+use zellige_graph::fitting::{checkpointed, offloaded, ordered, peak_bytes, recomputed, sliced};
 use zellige_graph::passes::{Context, Optimized, optimize};
 use zellige_graph::{Graph, NodeId, Op, Parameter};
 use zellige_machine::Execution;
@@ -108,6 +108,14 @@ impl Graphs {
             .iter_mut()
             .for_each(|section| section.then(ordered(&section.graph)));
         self.is_ordered = true;
+        self
+    }
+
+    /// It is the last rewrite, since the others take a move for a view.
+    pub fn offloading(mut self, least: Option<usize>) -> Self {
+        if let Some(moved) = least.and_then(|least| offloaded(self.first(), least)) {
+            self.sections[0].then(moved);
+        }
         self
     }
 

@@ -12,13 +12,13 @@ use super::{Action, Formula};
 pub struct Group {
     pub len: usize,
     pub axes: Range<usize>,
+    /// The most positions that its axes after the first may have together.
+    pub most_uncut: usize,
 }
 
-/// The groups of a tensor, outermost first. An op cuts only the first axis of a group, so its others must be small.
+/// The groups of a tensor, outermost first. If an op cuts only the first axis of a group, its others must be small.
 pub struct Frame {
     pub groups: Vec<Group>,
-    /// The most positions that the other axes of a group may have together.
-    pub most_uncut: usize,
 }
 
 /// A shape, and the terms that have no strides on it.
@@ -40,13 +40,12 @@ impl Frame {
     pub fn matrix(rows: usize, width: usize, most_uncut: usize) -> Self {
         Self {
             groups: vec![
-                Group { len: rows, axes: 0..1 },
+                Group { len: rows, axes: 0..1, most_uncut },
                 Group {
                     len: width,
-                    axes: 2..AXES,
+                    axes: 2..AXES, most_uncut
                 },
             ],
-            most_uncut,
         }
     }
 
@@ -55,9 +54,8 @@ impl Frame {
         Self {
             groups: vec![Group {
                 len: elements,
-                axes: 0..AXES,
+                axes: 0..AXES, most_uncut: usize::MAX,
             }],
-            most_uncut: usize::MAX,
         }
     }
 
@@ -72,7 +70,7 @@ impl Frame {
                 shape[axes.next().filter(|_| outer.is_multiple_of(next))?] = outer / next;
                 outer = next;
             }
-            if group.len / shape[group.axes.start] > self.most_uncut {
+            if group.len / shape[group.axes.start] > group.most_uncut {
                 return None;
             }
         }

@@ -9,6 +9,7 @@ mod gather;
 mod matmul;
 mod scatter;
 mod vertices;
+pub mod whole_ops;
 mod windows;
 
 use std::rc::Rc;
@@ -48,6 +49,7 @@ impl Repertoire for Library {
             lays_out_in_boxes: false,
             ignores_copies: true,
             has_scaled_add: true,
+            has_whole_ops: true,
             has_polynomial_sine: false,
             orders_points: false,
             has_cell_routines: true,

@@ -32,6 +32,8 @@ pub struct Habits {
     pub ignores_copies: bool,
     /// An op that adds a multiple of one tensor to another is one step, even if no others are fused.
     pub has_scaled_add: bool,
+    /// An activation or an optimiser's step is fused, and an op on f16 stores no f32 tensor, even if no others are.
+    pub has_whole_ops: bool,
     /// A sine is a polynomial, where that is quicker than the chip's software routine.
     pub has_polynomial_sine: bool,
     /// Points are put in the order of a space-filling curve, where that pays.
@@ -80,6 +82,7 @@ impl Repertoire for Best {
             lays_out_in_boxes: true,
             ignores_copies: false,
             has_scaled_add: false,
+            has_whole_ops: false,
             has_polynomial_sine: true,
             orders_points: true,
             has_cell_routines: false,

@@ -1,6 +1,7 @@
 //! The walk over some graphs, which gives each node a formula and decides when one is stored.
 
 mod loops;
+mod moves;
 mod nodes;
 mod readers;
 mod sample;
@@ -20,6 +21,7 @@ use stages::{Phases, Stages};
 
 use crate::builder::{Builder, Ceilings, Need};
 use crate::formula::{Action, Formula, Operand, Owner, Random, StoredKeys};
+use crate::library::whole_ops::{self, Part};
 use crate::ops::elementwise::{store, whole};
 use crate::ops::index::{Bounds, Index, to_keys};
 use crate::planning::Chip;
@@ -125,6 +127,9 @@ pub fn lower(
                 let var = builder
                     .program()
                     .resident(&format!("{} {ty}", state.name()), ty.dtype, ty.elements());
+                if settings.passing.contains(state) {
+ builder.program().lend_to_first_section(var);
+ }
                 if memory.streamed.contains(state) {
                     builder.program().map(var, Mapping::streamed(ty.elements()));
                 }
@@ -215,6 +220,8 @@ enum Value {
     Bounds(Bounds),
     /// The rows of a sum whose one user gives it back to those rows.
     Members(Formula),
+    /// An activation that has a copy in streaming memory. Its one user fetches that.
+    Away { was: Operand, copy: Var },
 }
 
 /// What a graph is given: a whole one by the program, or a body by its loop.
@@ -233,6 +240,8 @@ struct Walk<'w, 'a> {
     builder: &'w mut Builder<'a>,
     graph: &'w Graph,
     readers: Readers,
+    /// For each node, its place in an op that the plan has whole. It is empty if the plan has none.
+    parts: Vec<Option<Part>>,
     uses_left: Vec<usize>,
     values: Vec<Option<Value>>,
     scope: Scope,
@@ -259,7 +268,9 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
         };
         let readers = Readers::of(graph);
+        let has_whole_ops = builder.chip().habits.has_whole_ops;
         Self {
+            parts: if has_whole_ops { whole_ops::parts(graph) } else { Vec::new() },
             builder,
             graph,
             uses_left: readers.uses(),
@@ -333,20 +344,25 @@ impl<'w, 'a> Walk<'w, 'a> {
             });
         }
         formula.owner.get_or_insert(owner);
+        self.part(id).inspect(|part| part.price(&mut formula));
         let chip = self.builder.chip();
         let fuses = self.scope.fuses;
         let is_free = match formula.as_action() {
             Some(Action::Splat(_)) => true,
             Some(Action::Load(operand)) if operand.lookup.is_some() => fuses,
+            // A state's next value is stored in any case, and this frees what it repeats.
+            Some(Action::Load(operand)) if self.homes.contains_key(&id) && operand.elements() > operand.var.elements() => false,
             // A transposition costs a piece for each element, which is worth paying only once.
             Some(Action::Load(operand)) => !operand.is_transposed() || !self.readers.is_read_often(id),
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
         let hoards = chip.is_tight && self.readers.is_read_late(id) && is_smaller_than_its_operands(&formula);
-        let fuses = fuses || chip.habits.has_scaled_add && self.readers.is_within_scaled_add(id);
+        let fuses = fuses || chip.habits.has_scaled_add && self.readers.is_within_scaled_add(id)
+ || chip.habits.has_whole_ops && whole_ops::is_of_an_optimizer(self.graph, id);
         let is_left_to_reader = fuses && !hoards && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
-        if !is_free && !is_left_to_reader {
+        let is_inner = self.is_inner(id) && formula.terms.len() < MOST_TERMS;
+        if !is_free && !is_left_to_reader && !is_inner {
             self.builder.set_home(self.homes.get(&id).copied());
             formula = store(self.builder, formula).into();
         }
@@ -364,6 +380,15 @@ impl<'w, 'a> Walk<'w, 'a> {
         formula
     }
 
+    fn part(&self, id: NodeId) -> Option<Part> {
+        self.parts.get(id.index()).copied().flatten()
+    }
+
+    /// Whether each of its readers evaluates it, however many they are.
+    fn is_inner(&self, id: NodeId) -> bool {
+        self.part(id).is_some_and(|part| part.is_inner)
+    }
+
     fn formula(&mut self, id: NodeId) -> Formula {
         let formula = self.formula_where_it_is(id);
         self.brought_here(id, formula)
@@ -375,6 +400,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             .expect("a node is kept until its last use")
         {
             Value::Formula(formula) | Value::Members(formula) => formula,
+            Value::Away { .. } => unreachable!("it is fetched first"),
             Value::Bounds(bounds) => {
                 let keys = to_keys(self.builder, &bounds);
                 let keys = Formula::from(store(self.builder, keys));
@@ -388,15 +414,22 @@ impl<'w, 'a> Walk<'w, 'a> {
     fn finish(&mut self) {
         let mut updates = Vec::new();
         let mut is_taken = HashSet::new();
-        for (role, id) in &self.graph.outputs {
+        // A state that starts again from one number is last, when nothing needs its old value.
+        let is_reset = |(role, id): &&(Role, NodeId)| {
+            matches!((role, &self.values[id.index()]), (Role::State(_), Some(Value::Formula(value))) if value.is_splat())
+        };
+        let (resets, others): (Vec<_>, Vec<_>) = self.graph.outputs.iter().partition(is_reset);
+        for (role, id) in others.into_iter().chain(resets) {
             self.enter_phase_of_output(role, *id);
             let value = self.formula(*id);
-            let mut var = whole(self.builder, value);
             let home = if let &Role::State(state) = role {
                 Some(self.scope.states[state])
             } else {
                 None
             };
+            self.builder.set_home(home);
+            let mut var = whole(self.builder, value);
+            self.builder.set_home(None);
             if home == Some(var) || home.is_some() && var.elements() == 0 {
                 continue;
             }
@@ -404,6 +437,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             let is_given = !self.builder.program().is_computed(var);
             let is_state = is_given && self.scope.states.contains(&var);
             if is_state || home.is_some() && (is_given || !is_taken.insert(var)) {
+                self.builder.set_home(home);
                 var = store(self.builder, var.into());
             }
             self.builder.spread(var, 1);

@@ -29,6 +29,9 @@ fn line(ty: &Type) -> usize {
 impl Walk<'_, '_> {
     pub(super) fn node(&mut self, id: NodeId, node: &Node) -> Result<Value, Error> {
         let graph = self.graph;
+        if let Some(way) = graph.move_of(node) {
+ return Ok(self.moved(way, node.inputs[0]));
+ }
         let first = node
             .inputs
             .first()

@@ -10,7 +10,7 @@ struct Read {
     /// The nodes that those operands belong to. `x * x` has two uses of `x`, and one user.
     users: usize,
     is_output: bool,
-    /// A product or a permutation takes it, in either orientation.
+    /// A product or a permutation takes it, in either orientation, or it is a weight that is used in slices.
     is_turned: bool,
     /// It is a sum by an index, and a gather takes it by the same index.
     is_spread: bool,
@@ -40,6 +40,10 @@ fn parts_of_scaled_add(graph: &Graph, last: NodeId) -> Option<Vec<NodeId>> {
     (is_number && [product, sum].iter().all(is_own)).then(|| parts.filter(|&part| part != last).collect())
 }
 
+fn is_turned_state(graph: &Graph, id: NodeId) -> bool {
+    matches!(graph[id].op, Op::Permute(_)) && matches!(graph[graph[id].inputs[0]].op, Op::State(_))
+}
+
 impl Readers {
     pub fn of(graph: &Graph) -> Self {
         let mut reads = vec![Read::default(); graph.nodes.len()];
@@ -51,7 +55,8 @@ impl Readers {
                 read.is_late |= latest_work > Some(*input);
                 read.uses += 1;
                 read.users += usize::from(latest_user[input.index()].replace(id) != Some(id));
-                read.is_turned |= matches!(node.op, Op::MatMul | Op::Convolve(_) | Op::Permute(_));
+                read.is_turned |= matches!(node.op, Op::MatMul | Op::Convolve(_) | Op::Permute(_))
+ || matches!(node.op, Op::Slice(..)) && is_turned_state(graph, *input);
             }
             if matches!(node.op, Op::MatMul | Op::Convolve(_) | Op::Reduce(..)) {
                 latest_work = Some(id);

@@ -161,7 +161,7 @@ impl Walk<'_, '_> {
         };
         let here = self.scope.phases.current;
         let is_stored = formula.as_operand().is_some_and(|operand| operand.lookup.is_none());
-        if own != here && !is_stored && formula.operands().next().is_some() {
+        if own != here && !is_stored && !self.is_inner(id) && formula.operands().next().is_some() {
             self.enter(Some(own));
             formula = store(self.builder, formula).into();
             if let Some(Value::Formula(kept)) = &mut self.values[id.index()] {

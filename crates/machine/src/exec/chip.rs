@@ -30,7 +30,7 @@ pub struct Paused<'a> {
 }
 
 impl<'a> Paused<'a> {
-    pub(super) fn load(placed: &'a Placed, host: Host<'_>, mut memory: TileWords) -> Self {
+    pub(super) fn load(placed: &'a Placed, host: Host<'_>, section: usize, mut memory: TileWords) -> Self {
         let program = &placed.program;
         let mut shards = vec![Vec::new(); program.variables.len()];
         let mut buffers = vec![Vec::new(); placed.tiles.len()];
@@ -91,7 +91,7 @@ impl<'a> Paused<'a> {
             let (var, first_value) = (variable.handle, host.first_value(variable));
             chip.written
                 .push((Bits::default(), if first_value.is_some() { 0 } else { var.elements() }));
-            if let Some(data) = first_value.filter(|_| live.is_some()) {
+            if let Some(data) = first_value.filter(|_| live.is_some() && !placed.liveness.is_lent(var, section)) {
                 for (tile, range, part) in pieces(placed, &chip.shards, var, 0..var.elements()) {
                     bytes_mut(&mut chip.memory[tile])[range.clone()]
                         .copy_from_slice(&data[part.start * var.dtype().size()..][..range.len()]);

@@ -24,6 +24,7 @@ from .._watch import Watch
 from . import shapes
 from .elements import Elements
 from .externals import Externals
+from .._overlap import Transfer
 from .origins import Origin
 from .overlap import reads_what_was_written, written_by_elements
 from .recorded import QUERIES, SYMBOLIC, Bounded, Recorded, meta_of, outlived, resized_meta
@@ -93,6 +94,7 @@ class Capture(Run):
         self.taps: list[tuple[Callable[[Tensor], Any], Tensor]] = []
         # The custom ops that give their example outputs.
         self.left_out: set[str] = set()
+        self.overlapped: list[Transfer] = []
         self.met_bad_value = False
         self.has_bounded = False
         self.reads_offsets = False

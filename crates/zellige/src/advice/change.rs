@@ -3,7 +3,7 @@
 use super::sorted::Sorting;
 use super::{Adviser, MOST_CHIPS, MOST_TILES, Trial, reading};
 use crate::machine::Execution;
-use crate::{DType, Graph, Target};
+use crate::{DType, Graph, Locations, Options, Plan, Target};
 
 /// A change that needs the model to be traced again.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,10 @@ pub enum Retrace {
     DeviceIterations(usize),
     /// The same call accumulates the gradients of this many parts.
     GradientAccumulation(usize),
+    /// The model is traced for this plan.
+    Plan(Plan),
+    /// The output of each of its [layers](super::Subject::layers) is a recomputation checkpoint.
+    Checkpoints,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +32,8 @@ pub(super) enum Change {
     Tiles(usize),
     Chips(usize),
     Pipeline,
+    MemoryProportion { percent: usize },
+    StreamedOptimizer,
 }
 
 impl Adviser<'_> {
@@ -39,11 +45,27 @@ impl Adviser<'_> {
         reading::trains(&self.trial.traced)
     }
 
-    pub(super) fn changed(&self, change: &Change) -> Option<Trial> {
-        let options = self.trial.options.clone();
+    /// The subject's own plan may be the other one.
+    pub(super) fn changed(&self, changes: &[Change]) -> Option<Trial> {
+        let retraces = changes.iter().filter_map(|change| match change {
+            Change::Traced(retrace) => Some(retrace.clone()),
+            _ => None,
+        });
+        let retraces: Vec<Retrace> = retraces.collect();
+        let trial = match retraces.is_empty() {
+            true => self.trial.clone(),
+            false => (self.subject).retraced(&[&[Retrace::Plan(self.trial.plan())], &retraces[..]].concat())?,
+        };
+        changes
+            .iter()
+            .try_fold(trial, |trial, change| self.with_options_for(change, trial))
+    }
+
+    fn with_options_for(&self, change: &Change, trial: Trial) -> Option<Trial> {
+        let options = trial.options.clone();
         let options = match *change {
-            Change::Traced(ref change) => return self.subject.retraced(change),
-            Change::SortedIndex(ref sorting) => return sorting.applied(self.trial),
+            Change::Traced(_) => options,
+            Change::SortedIndex(ref sorting) => return sorting.applied(&trial),
             Change::HalfPartials => options.half_partials(true),
             Change::Tiles(tiles) => {
                 let chip = options.system().chip;
@@ -51,11 +73,19 @@ impl Adviser<'_> {
             }
             Change::Chips(chips) => options.chips(chips),
             Change::Pipeline => options.execution(Execution::Pipelined),
+            Change::MemoryProportion { percent } => {
+                let on_chip = |options: Options, chip| options.memory_proportion(chip, percent as f64 / 100.0);
+                (0..self.chips_in_use()).fold(options, on_chip)
+            }
+            Change::StreamedOptimizer => {
+                let locations = Locations {
+                    optimizer: Some(0),
+                    ..options.locations
+                };
+                options.locations(locations)
+            }
         };
-        Some(Trial {
-            options,
-            ..self.trial.clone()
-        })
+        Some(Trial { options, ..trial })
     }
 
     /// How many times the memory a change gives to each row of the batch, as far as its numbers tell.
@@ -67,10 +97,7 @@ impl Adviser<'_> {
             Change::Traced(Retrace::DeviceIterations(parts) | Retrace::GradientAccumulation(parts)) => {
                 (parts, self.parts())
             }
-            Change::Traced(Retrace::Constants(_) | Retrace::BoundSizes | Retrace::Half)
-            | Change::SortedIndex(_)
-            | Change::HalfPartials
-            | Change::Pipeline => (1, 1),
+            _ => (1, 1),
         };
         after as f64 / before as f64
     }
@@ -152,12 +179,13 @@ impl Adviser<'_> {
         (chip.tiles < most && wanted < 2 * most).then_some(Change::Tiles(wanted.min(most)))
     }
 
-    /// Stages have the chips that the model gave them.
+    /// Stages have the chips that the model gave them, and Graphcore's stack cannot spread a model.
     pub(super) fn chips(&self, factor: f64) -> Option<Change> {
         let system = self.trial.options.system();
         let chips = ((system.chips as f64 * factor).ceil() as usize).checked_next_power_of_two()?;
         let is_in_reach = chips <= MOST_CHIPS && chips * system.chip.tiles <= MOST_TILES;
-        (is_in_reach && self.graph().stages().is_empty()).then_some(Change::Chips(chips))
+        let may_spread = self.graph().stages().is_empty() && self.trial.plan() == Plan::Best;
+        (is_in_reach && may_spread).then_some(Change::Chips(chips))
     }
 
     pub(super) fn pipeline(&self) -> Option<Change> {

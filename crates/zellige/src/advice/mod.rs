@@ -3,8 +3,10 @@
 //! [`Model::profile`](crate::Model::profile) and a [`Model`](crate::Model)'s refusals use this by themselves. An
 //! importer that makes its own [`Program`]s gets the same by implementing [`Subject`].
 
+mod answers;
 mod change;
 mod drift;
+mod library;
 mod model;
 mod reading;
 mod sorted;
@@ -15,7 +17,7 @@ pub use change::Retrace;
 use std::cell::OnceCell;
 
 use crate::profile::{Advice, Language, Outcome, Profile, Remedy};
-use crate::{Error, Executor, Options, Program, Tensor, Traced};
+use crate::{Error, Executor, Options, Plan, Planned, Program, Tensor, Traced};
 use change::Change;
 
 /// A remedy that needs more chips than this is not tried.
@@ -50,8 +52,13 @@ pub trait Subject {
     /// What the user writes to make this input of the graph a constant, if it can be one.
     fn argument(&self, input: usize) -> Option<String>;
 
-    /// The model as it would be after a change, if it allows that. Nothing of the user's may change.
-    fn retraced(&self, change: &Retrace) -> Option<Trial>;
+    /// What the user writes for the layers whose outputs [`Retrace::Checkpoints`] would pin, if there are such layers.
+    fn layers(&self) -> Option<String> {
+        None
+    }
+
+    /// The model as it would be after some changes, if it allows them. Nothing of the user's may change.
+    fn retraced(&self, changes: &[Retrace]) -> Option<Trial>;
 }
 
 /// Whether the model of a profile is small enough for [`advised`] to run its remedies.
@@ -59,24 +66,18 @@ pub fn may_run(profile: &Profile) -> bool {
     profile.fits() || profile.memory.peak_tile_bytes.saturating_mul(profile.target.tiles) <= MOST_RUN_BYTES
 }
 
-/// The profile of a trial, with the remedies that make it faster, or else those that make it fit.
+/// The profile of a trial, with fit and time under both plans, and with the remedies that make it faster, or else
+/// those that make it fit.
 pub fn advised(profile: Profile, trial: &Trial, subject: &dyn Subject) -> Profile {
     // A trial run would wait for the other processes of a job.
     let runs = may_run(&profile) && trial.inputs.is_some() && trial.options.hosts.processes() == 1;
-    if profile.fits() && !runs {
-        return profile;
-    }
-    let adviser = Adviser {
-        trial,
-        subject,
-        before: profile.outcome(),
-        runs,
-        results: OnceCell::new(),
-    };
-    let tried = if profile.fits() {
-        adviser.for_speed()
-    } else {
-        adviser.for_memory()
+    let before = profile.outcome();
+    let profile = profile.with_answers(answers::of_both_plans(before, trial, subject));
+    let adviser = Adviser::new(trial, subject, before, if runs { Effort::Run } else { Effort::Memory });
+    let tried = match (before.fits, runs) {
+        (true, false) => return profile,
+        (true, true) => adviser.for_speed(),
+        (false, _) => adviser.for_memory(),
     };
     profile.with_advice(subject.language(), tried)
 }
@@ -88,28 +89,73 @@ pub fn remedies(needed: usize, trial: &Trial, subject: &dyn Subject) -> String {
         peak_tile_bytes: needed,
         fits: false,
     };
-    let tried = Adviser {
-        trial,
-        subject,
-        before,
-        runs: false,
-        results: OnceCell::new(),
-    }
-    .for_memory();
+    let tried = Adviser::new(trial, subject, before, Effort::Memory).for_memory();
     Advice::new(subject.language(), tried.into_iter().filter(Remedy::helps)).to_string()
+}
+
+/// How far a trial that fits is taken.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    Memory,
+    Estimate,
+    Run,
+}
+
+impl Trial {
+    fn plan(&self) -> Plan {
+        self.options.settings.plan
+    }
+
+    fn outcome(self, effort: Effort) -> Result<Outcome, Error> {
+        let inputs: Vec<&Tensor> = self.inputs.iter().flatten().collect();
+        let mut first: Vec<_> = match self.inputs {
+            Some(_) => self.options.first_part(&inputs)?.into_iter().map(Some).collect(),
+            None => Vec::new(),
+        };
+        first.resize(self.traced.graph.inputs.len(), None);
+        let options = self.options.executor(Executor::Fast).for_inputs_like(&first);
+        if effort != Effort::Run || self.inputs.is_none() {
+            let planned = Planned::new(self.traced, &options)?;
+            let peak_tile_bytes = planned.placed().peak_tile_bytes();
+            let fits = peak_tile_bytes <= options.settings.target.tile_bytes;
+            let estimate = (fits && effort == Effort::Estimate).then(|| planned.estimate(&first));
+            return Ok(Outcome {
+                cycles: estimate.transpose()?.map(|stats| stats.cycles),
+                peak_tile_bytes,
+                fits,
+            });
+        }
+        match Program::compile(self.traced, &options) {
+            Err(Error::OutOfMemory(overflow)) => Ok(Outcome {
+                cycles: None,
+                peak_tile_bytes: overflow.needed,
+                fits: false,
+            }),
+            program => Ok(program?.profile(&inputs)?.outcome()),
+        }
+    }
 }
 
 struct Adviser<'a> {
     trial: &'a Trial,
     subject: &'a dyn Subject,
     before: Outcome,
-    /// Whether to run each remedy that fits, for its cycles.
-    runs: bool,
+    effort: Effort,
     /// What the model gives without any remedy, if it can be run.
     results: OnceCell<Option<Vec<Tensor>>>,
 }
 
-impl Adviser<'_> {
+impl<'a> Adviser<'a> {
+    fn new(trial: &'a Trial, subject: &'a dyn Subject, before: Outcome, effort: Effort) -> Self {
+        Self {
+            trial,
+            subject,
+            before,
+            effort,
+            results: OnceCell::new(),
+        }
+    }
+
     fn for_speed(&self) -> Vec<Remedy> {
         let changes = [
             Some(Change::Traced(Retrace::BoundSizes)),
@@ -125,21 +171,29 @@ impl Adviser<'_> {
         changes
             .iter()
             .flatten()
-            .filter_map(|change| self.tried(change))
+            .filter_map(|change| self.tried(std::slice::from_ref(change)))
             .collect()
     }
 
     fn for_memory(&self) -> Vec<Remedy> {
+        let more_tiles = self.first_to_fit(&[], self.before, |factor| self.tiles(factor));
+        if self.trial.plan() == Plan::Poplibs {
+            return more_tiles.into_iter().chain(self.for_the_library()).collect();
+        }
         let half = self
             .half()
             .filter(|_| self.fullness(self.before) <= WITHIN_REACH_OF_F16);
         let remedies = [
-            self.first_to_fit(|factor| self.tiles(factor)),
-            self.first_to_fit(|factor| self.chips(factor)),
-            self.first_to_fit(|factor| self.smaller_batch(factor.ceil() as usize)),
-            half.and_then(|change| self.tried(&change)),
+            more_tiles,
+            self.first_to_fit(&[], self.before, |factor| self.chips(factor)),
+            self.batch_that_fits(&[], self.before),
+            half.and_then(|change| self.tried(&[change])),
         ];
         remedies.into_iter().flatten().collect()
+    }
+
+    fn batch_that_fits(&self, taken: &[Change], reached: Outcome) -> Option<Remedy> {
+        self.first_to_fit(taken, reached, |factor| self.smaller_batch(factor.ceil() as usize))
     }
 
     fn fullness(&self, outcome: Outcome) -> f64 {
@@ -147,15 +201,16 @@ impl Adviser<'_> {
     }
 
     /// Scales something by the factor that the model is too large by, and further for as long as it still is.
-    fn first_to_fit(&self, scaled: impl Fn(f64) -> Option<Change>) -> Option<Remedy> {
-        let mut factor = MARGIN * self.fullness(self.before);
+    /// That comes on top of the changes that are `taken`, with which the model has `reached` an outcome.
+    fn first_to_fit(&self, taken: &[Change], reached: Outcome, scaled: impl Fn(f64) -> Option<Change>) -> Option<Remedy> {
+        let mut factor = MARGIN * self.fullness(reached);
         let mut latest: Option<(Change, Remedy)> = None;
         for _ in 0..MOST_GUESSES {
             let is_new = |change: &Change| latest.as_ref().is_none_or(|(tried, _)| tried != change);
             let Some(change) = scaled(factor).filter(is_new) else {
                 break;
             };
-            let remedy = self.tried(&change)?;
+            let remedy = self.tried(&[taken, std::slice::from_ref(&change)].concat())?;
             if remedy.after.fits {
                 return Some(remedy);
             }
@@ -165,16 +220,17 @@ impl Adviser<'_> {
         latest.map(|(_, remedy)| remedy)
     }
 
-    /// Nothing, if the model does not allow the change.
-    fn tried(&self, change: &Change) -> Option<Remedy> {
-        let mut wording = self.wording(change)?;
-        let trial = self.changed(change)?;
+    /// One remedy that makes all these changes. Nothing, if the model does not allow them.
+    fn tried(&self, changes: &[Change]) -> Option<Remedy> {
+        let mut wording = self.wording(changes)?;
+        let trial = self.changed(changes)?;
         let no_remedy = |error: &Error| tracing::debug!("{} is no remedy: {error}", wording.name);
-        let after = self.outcome(trial.clone()).inspect_err(no_remedy).ok()?;
-        if matches!(change, Change::Traced(Retrace::Half) | Change::HalfPartials) && after.fits {
-            let drift = match self.runs {
-                true => self.drift(trial).inspect_err(no_remedy).ok()?,
-                false => "It was not run, so compare the results yourself.".into(),
+        let after = trial.clone().outcome(self.effort).inspect_err(no_remedy).ok()?;
+        let rounds = |change: &Change| matches!(change, Change::Traced(Retrace::Half) | Change::HalfPartials);
+        if changes.iter().any(rounds) && after.fits {
+            let drift = match self.effort {
+                Effort::Run => self.drift(trial).inspect_err(no_remedy).ok()?,
+                Effort::Memory | Effort::Estimate => "It was not run, so compare the results yourself.".into(),
             };
             wording.caveat = format!("{} {drift}", wording.caveat);
         }
@@ -182,25 +238,9 @@ impl Adviser<'_> {
             name: wording.name,
             line: wording.line,
             caveat: wording.caveat,
-            compiles_less: *change == Change::Traced(Retrace::BoundSizes),
+            compiles_less: changes.contains(&Change::Traced(Retrace::BoundSizes)),
             before: self.before,
             after,
         })
-    }
-
-    fn outcome(&self, trial: Trial) -> Result<Outcome, Error> {
-        let inputs: Vec<_> = trial.inputs.iter().flatten().cloned().map(Some).collect();
-        let options = trial.options.executor(Executor::Fast).for_inputs_like(&inputs);
-        let Some(inputs) = trial.inputs.filter(|_| self.runs) else {
-            return Ok(Program::profile_memory(trial.traced, &options)?.outcome());
-        };
-        match Program::compile(trial.traced, &options) {
-            Err(Error::OutOfMemory(overflow)) => Ok(Outcome {
-                cycles: None,
-                peak_tile_bytes: overflow.needed,
-                fits: false,
-            }),
-            program => Ok(program?.profile(&inputs.iter().collect::<Vec<_>>())?.outcome()),
-        }
     }
 }

@@ -138,28 +138,31 @@ impl Subject for Called<'_> {
         }
     }
 
-    fn retraced(&self, change: &Retrace) -> Option<Trial> {
+    fn retraced(&self, changes: &[Retrace]) -> Option<Trial> {
         let mut tracing = self.tracing.clone();
         let mut tensors = self.tensors.clone();
-        let options = &mut tracing.options;
-        match *change {
-            Retrace::Constants(ref inputs) => options.constants.extend(inputs),
-            Retrace::BoundSizes => return None,
-            // Types alone are those of one part, and would not be cut again.
-            Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_) if self.trial.inputs.is_none() => {
-                return None;
-            }
-            Retrace::DeviceIterations(parts) => options.device_iterations = parts,
-            Retrace::GradientAccumulation(parts) => options.gradient_accumulation = parts,
-            Retrace::Half => {
-                for (ty, value) in tensors.iter_mut().filter(|(ty, _)| ty.dtype == DType::F32) {
-                    ty.dtype = DType::F16;
-                    *value = value.as_ref().map(halved);
+        for change in changes {
+            let options = &mut tracing.options;
+            match *change {
+                Retrace::Plan(plan) => options.settings.plan = plan,
+                Retrace::Constants(ref inputs) => options.constants.extend(inputs),
+                Retrace::BoundSizes | Retrace::Checkpoints => return None,
+                // Types alone are those of one part, and would not be cut again.
+                Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_) if self.trial.inputs.is_none() => {
+                    return None;
                 }
-                tracing.stand_ins = self.half_weights();
-                if let Some(optimizer) = &mut tracing.optimizer {
-                    *optimizer = optimizer.for_stand_ins(&tracing.stand_ins);
-                    options.loss_scaling = LossScaling::Automatic;
+                Retrace::DeviceIterations(parts) => options.device_iterations = parts,
+                Retrace::GradientAccumulation(parts) => options.gradient_accumulation = parts,
+                Retrace::Half => {
+                    for (ty, value) in tensors.iter_mut().filter(|(ty, _)| ty.dtype == DType::F32) {
+                        ty.dtype = DType::F16;
+                        *value = value.as_ref().map(halved);
+                    }
+                    tracing.stand_ins = self.half_weights();
+                    if let Some(optimizer) = &mut tracing.optimizer {
+                        *optimizer = optimizer.for_stand_ins(&tracing.stand_ins);
+                        options.loss_scaling = LossScaling::Automatic;
+                    }
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use super::change::Change;
 use super::{Adviser, Retrace};
+use crate::Locations;
 use crate::profile::Language::{Command, Python, Rust};
 
 pub struct Wording {
@@ -11,12 +12,15 @@ pub struct Wording {
 }
 
 impl Adviser<'_> {
-    /// Nothing, if the user's language has no way to ask for the change.
-    pub(super) fn wording(&self, change: &Change) -> Option<Wording> {
+    /// Nothing, if the user's language has no way to ask for one of the changes.
+    pub(super) fn wording(&self, changes: &[Change]) -> Option<Wording> {
+        let names: Vec<String> = changes.iter().map(|change| self.name(change)).collect();
+        let lines: Option<Vec<String>> = changes.iter().map(|change| self.line(change)).collect();
+        let caveats: Vec<&str> = changes.iter().map(|change| self.caveat(change)).collect();
         Some(Wording {
-            name: self.name(change),
-            line: self.line(change)?,
-            caveat: self.caveat(change).into(),
+            name: names.join(" + "),
+            line: lines?.join("\n"),
+            caveat: caveats.join(" ").split_whitespace().collect::<Vec<_>>().join(" "),
         })
     }
 
@@ -40,6 +44,10 @@ impl Adviser<'_> {
                     self.graph().inputs[0].shape[0] * self.parts() / parts
                 )
             }
+            Change::Traced(Retrace::Plan(plan)) => format!("Use the plan {plan:?}"),
+            Change::Traced(Retrace::Checkpoints) => "Recompute the layers from checkpoints".into(),
+            Change::MemoryProportion { percent } => format!("Give each op {percent}% of a tile"),
+            Change::StreamedOptimizer => "Keep the optimiser's state in streaming memory".into(),
             Change::SortedIndex(_) => "Sort the index".into(),
             Change::HalfPartials => "Keep partial sums in f16".into(),
             Change::Tiles(tiles) => format!("Use {tiles} tiles"),
@@ -59,7 +67,11 @@ impl Adviser<'_> {
             Change::SortedIndex(_) => "The host must sort the index, and put the rows of src in the same order.",
             Change::HalfPartials => "Long sums lose accuracy.",
             Change::Chips(_) => "The figures of the links are estimates.",
-            Change::Tiles(_) | Change::Pipeline => "",
+            Change::StreamedOptimizer => "The speed of streaming memory is assumed.",
+            Change::Traced(Retrace::Plan(_) | Retrace::Checkpoints)
+            | Change::Tiles(_)
+            | Change::Pipeline
+            | Change::MemoryProportion { .. } => "",
         }
     }
 
@@ -107,15 +119,49 @@ impl Adviser<'_> {
             (Change::Chips(chips), Command) => format!("--chips {chips}"),
             (Change::Pipeline, Rust) => "options.execution(Execution::Pipelined)".into(),
             (Change::Pipeline, Python) => "options.setExecutionStrategy(zellige.PipelinedExecution())".into(),
-            (Change::SortedIndex(_), Python)
-            | (Change::Traced(Retrace::BoundSizes), Rust | Command)
+            // On one chip, PopTorch only recomputes if it is told to.
+            (Change::Traced(Retrace::Checkpoints), Python) => format!(
+                "for layer in {}: layer.register_forward_hook(lambda _, x, y: poptorch.recomputationCheckpoint(y)){}",
+                self.subject.layers()?,
+                match self.graph().stages().len() {
+                    0 | 1 => "\noptions._Popart.set(\"autoRecomputation\", 4)  # RecomputeAll",
+                    _ => "",
+                }
+            ),
+            (&Change::MemoryProportion { percent }, Rust | Python) => self.proportion_line(percent as f64 / 100.0),
+            (Change::StreamedOptimizer, Rust) => format!(
+                "options.locations({:?})",
+                Locations {
+                    optimizer: Some(0),
+                    ..self.trial.options.locations
+                }
+            ),
+            (Change::StreamedOptimizer, Python) => format!(
+                "options.TensorLocations.setOptimizerLocation(poptorch.TensorLocationSettings().useOnChipStorage(False){})",
+                self.trial.options.locations.sharded_optimizer.map_or(String::new(), |least| {
+                    format!(".useReplicatedTensorSharding(True).minElementsForReplicatedTensorSharding({least})")
+                })
+            ),
+            (Change::Traced(Retrace::Plan(_)), _)
+            | (Change::SortedIndex(_), Python)
+            | (Change::Traced(Retrace::BoundSizes | Retrace::Checkpoints), Rust | Command)
             | (
                 Change::Traced(Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_))
                 | Change::HalfPartials
-                | Change::Pipeline,
+                | Change::Pipeline
+ | Change::MemoryProportion { .. } | Change::StreamedOptimizer,
                 Command,
             ) => return None,
         })
+    }
+
+    fn proportion_line(&self, share: f64) -> String {
+        let chips = 0..self.chips_in_use();
+        if self.subject.language() == Rust {
+            return chips.fold("options".into(), |line, chip| format!("{line}.memory_proportion({chip}, {share})"));
+        }
+        let shares: Vec<String> = chips.map(|chip| format!("\"IPU{chip}\": {share}")).collect();
+        format!("options.setAvailableMemoryProportion({{{}}})", shares.join(", "))
     }
 
     fn half_line(&self) -> &'static str {

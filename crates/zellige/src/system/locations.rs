@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use zellige_graph::TraceOptions;
-use zellige_graph::sharding::{Sharded, sharded};
+use zellige_graph::sharding::{BOARD_PREFIX, Sharded, sharded};
 
 use crate::train::{GRADIENT_SUM_PREFIX, OPTIMIZER_PREFIX};
 use crate::{Graph, Parameter, Result, Traced};
 
-/// For each kind of state, the fewest elements of a tensor that lies in streaming memory, if any does.
+/// For each kind of tensor, the fewest elements of one that lies in streaming memory, if any does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Locations {
     /// Weights and buffers.
@@ -17,6 +17,8 @@ pub struct Locations {
     pub optimizer: Option<usize>,
     /// The sums of gradients over micro-batches and replicas.
     pub gradient_sums: Option<usize>,
+    /// The floats and masks that the backward pass reads of the forward pass.
+    pub activations: Option<usize>,
     /// Likewise for the optimiser's tensors of which each replica only keeps and updates its share.
     pub sharded_optimizer: Option<usize>,
 }
@@ -36,7 +38,7 @@ impl Locations {
     pub(crate) fn streamed(self, sections: &[&Graph]) -> HashSet<Parameter> {
         let is_streamed = |state: &&Parameter| {
             let least = match state.name() {
-                name if name.starts_with(OPTIMIZER_PREFIX) => self.optimizer,
+                name if name.starts_with(OPTIMIZER_PREFIX) || name.starts_with(BOARD_PREFIX) => self.optimizer,
                 name if name.starts_with(GRADIENT_SUM_PREFIX) => self.gradient_sums,
                 _ => self.weights,
             };

@@ -35,7 +35,8 @@ impl From<[usize; 3]> for Axis {
     }
 }
 
-/// Which of a grid's axes the three have. One of them may take two, of which the second is not cut.
+/// Which of a grid's axes the three have. One of them may take two, of which the second is only cut if it is before
+/// the line.
 #[derive(Clone, Copy)]
 struct Roles {
     /// The first grid axis along the line, and the first after it.
@@ -96,19 +97,25 @@ impl Lines {
         } = self.reducing(sizes);
         let step = self.grid.sizes[along];
         let rows_each: usize = sizes[along + 1..after].iter().product();
-        // A box of one line is worked through by its parts.
-        let (axis, grain) = if lines == 1 { (along, step) } else { (0, 1) };
-        let size = (CHUNK * sizes[axis] / (rows * columns)).max(1).next_multiple_of(grain);
+        // A box of one line is worked through by its parts, and any other by the first axis whose positions are small.
+        let (axis, grain) = match lines {
+            1 => (along, step),
+            _ => (usize::from(along > 1 && rows * columns > CHUNK * sizes[0]), 1),
+        };
+        let before: usize = sizes[..axis].iter().product();
+        let size = (CHUNK * before * sizes[axis] / (rows * columns)).max(1).next_multiple_of(grain);
         let mut ends = Scratch::of::<i32>(if lines == 1 {
             size / step
         } else {
-            size * lines / sizes[0] * sizes[along].div_ceil(step)
+            size * lines / (before * sizes[axis]) * sizes[along].div_ceil(step)
         });
         let is_vector = self.grid.shape[after..].iter().all(|&size| size == 1);
         let mut members_before = 0;
         let mut results_before = 0;
-        for positions in pieces(0..sizes[axis], size) {
+        let chunks = (0..before).flat_map(|first| pieces(0..sizes[axis], size).map(move |own| (first, own)));
+        for (first, positions) in chunks {
             let mut part = sizes.map(|size| 0..size);
+            part[0] = first..first + 1;
             part[axis] = positions;
             let len = part[along].len();
             let lines: usize = part[..along].iter().map(Range::len).product();
@@ -175,14 +182,13 @@ impl Job for AlongAxis<'_> {
 pub fn prepare(builder: &mut Builder<'_>, members: Vec<Formula>, axis: Axis, work: LineWork<'_>) -> Prepared {
     let most_uncut = (builder.chip().buffer() / 64 / (work.part_bytes + work.element_bytes + 8)).max(1);
     let frame = |&Roles { along, after }: &Roles| {
-        let group = |len, axes| Group { len, axes };
+        let group = |len, axes| Group { len, axes, most_uncut };
         Frame {
             groups: vec![
-                group(axis.outer, 0..along),
+                Group { most_uncut: usize::MAX, ..group(axis.outer, 0..along) },
                 group(axis.len, along..after),
                 group(axis.inner, after..AXES),
             ],
-            most_uncut,
         }
     };
     let choices = [(0, 2), (0, 1), (1, 2), (2, 3), (1, 3)].map(|(along, after)| Roles { along, after });
@@ -229,16 +235,20 @@ impl AlongAxis<'_> {
             if along > 0 {
                 sizes[0] = rows.div_ceil(len * uncut(0..along));
             }
+            if along > 1 {
+                sizes[1] = shape[1].div_ceil(shape[1].div_ceil((rows / len).max(1)));
+            }
             // A part of one position would not shrink the line.
-            let positions = (rows / uncut(0..along) / uncut(along..after)).max(2);
+            let lines: usize = sizes[..along].iter().skip(1).product();
+            let positions = (rows / lines / uncut(along..after)).max(2);
             sizes[along] = shape[along].div_ceil(shape[along].div_ceil(positions));
             sizes
         };
         let is_allowed = |sizes: &[usize; AXES]| {
-            let is_first = |axis: usize| [0, along, after].contains(&axis);
+            let is_cut = |axis: usize| axis <= along || axis == after;
             let shrinks_lines = sizes[along] > 1 || shape[along] == 1;
             let keeps_pairs = sizes[after] * uncut(after..AXES) >= inner.min(2);
-            (0..AXES).all(|axis| is_first(axis) || sizes[axis] == shape[axis]) && shrinks_lines && keeps_pairs
+            (0..AXES).all(|axis| is_cut(axis) || sizes[axis] == shape[axis]) && shrinks_lines && keeps_pairs
         };
         let mut cuts: Vec<_> = lying.filter(is_allowed).collect();
         for columns in column_counts(shape[after]) {

@@ -167,8 +167,8 @@ impl Multiply {
 
     /// The type that the vertices leave. A later step rounds what is wider than the product's own.
     fn written(&self, grid: &Grid) -> DType {
-        let is_rounded_here = grid.pieces(SHARED) == 1 || self.has_half_partials();
-        if is_rounded_here && !self.numerics.stochastic_rounding {
+        // Partial sums in f16 leave nothing to round.
+        if self.has_half_partials() || grid.pieces(SHARED) == 1 && !self.numerics.stochastic_rounding {
             self.dtype
         } else {
             self.dtype.widened()

@@ -6,6 +6,9 @@ mod exchange;
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
+
+use zellige_data::Buffer;
 
 use super::chip::{Paused, TileWords, pieces};
 use super::ledger::{Ledger, Reports, Tally};
@@ -77,7 +80,11 @@ pub fn run<'a>(
     } = checked;
     let read_all = |vars: &[Var]| vars.iter().map(|&var| chip.stream_out(var)).collect::<Result<_>>();
     let outputs = read_all(if hooks.section == 0 { &program.outputs } else { &[] })?;
-    let residents = read_all(&program.residents)?;
+    let resident = |(&var, given): (&Var, &Arc<Buffer>)| match chip.placed.liveness.is_lent(var, hooks.section) {
+        true => Ok(given.clone()),
+        false => chip.stream_out(var),
+    };
+    let residents = program.residents.iter().zip(host.residents).map(resident).collect::<Result<_>>()?;
     *memory = chip.memory;
     ledger.add_activity(&tally);
     Ok(Run {
@@ -105,7 +112,7 @@ impl<'a, 'r> Checked<'a, 'r> {
             }),
             round: None,
             under_way: HashMap::new(),
-            chip: Paused::load(ledger.placed, host, memory),
+            chip: Paused::load(ledger.placed, host, hooks.section, memory),
             ledger,
             tally,
             hooks,
