@@ -1,4 +1,4 @@
-//! Runs the Rust examples in the README and the docs.
+//! Runs the Rust examples in the docs.
 
 macro_rules! pages {
     ($($module:ident $path:literal)*) => {$(
@@ -9,17 +9,7 @@ macro_rules! pages {
 }
 
 pages! {
-    readme "../README.md"
     architecture "../docs/architecture.md"
-    coming_from "../docs/coming-from.md"
-    debugging "../docs/debugging.md"
-    fitting "../docs/fitting.md"
-    models "../docs/models.md"
-    numerics "../docs/numerics.md"
-    profiling "../docs/profiling.md"
-    sweeps "../docs/sweeps.md"
-    systems "../docs/systems.md"
-    training "../docs/training.md"
+    rust "../docs/rust.md"
     vertices "../docs/vertices.md"
-    windows "../docs/windows.md"
 }

@@ -126,7 +126,10 @@ impl Job {
         };
         (1..self.repeat.get()).try_for_each(|_| timed_call(false).map(drop))?;
         let (outputs, profile) = timed_call(self.common.profile.is_wanted())?;
-        let advise = |profile| call.with_args(|args| model.advise(args, profile));
+        let advise = |profile| {
+            bar.set_message("trying remedies");
+            call.with_args(|args| model.advise(args, profile))
+        };
         let profile = profile.map(advise).transpose()?;
         let mut figures = Figures::new(&outputs, run_seconds).with_advice_of(profile.as_ref());
         if self.common.check {

@@ -236,8 +236,10 @@ impl Train {
         let mut run_seconds = Vec::new();
         let mut checked = None;
         let mut profile = None;
+        bar.set_message("running the first step");
         let outputs = loop {
             if self.common.profile.is_wanted() && run_seconds.len() + 1 == self.epochs.get() {
+                bar.set_message("profiling, and trying remedies");
                 profile = Some(trainer.profile([&batch])?);
             }
             let (started, epoch) = (Instant::now(), run_seconds.len() + 1);

@@ -3,6 +3,64 @@
 //! The walk turns each node into a formula: arithmetic on views of variables that has not been run yet. Elementwise
 //! ops, views and gathers only extend formulas. An op that needs the elements offers its strategies to the planner, and
 //! the chosen one emits its steps through the builder, evaluating the formula inside its own vertices.
+//!
+//! # Glossary
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | Node | One result of one op in a graph. It has an *origin*: a file, a line and a module path |
+//! | Pass | A rewrite of a graph |
+//! | Key | An entry of an index, as an i32. The key -1 names no row |
+//! | Segment | The rows that have one key |
+//! | Formula | A tensor that has not been computed yet: arithmetic on views and lookups of variables |
+//! | Job | Something that lowering must compute, such as a scatter |
+//! | Strategy | One algorithm for a kind of job |
+//! | Plan | A strategy with its sizes |
+//! | Variable | An array in tile memory. Its *mapping* gives each of some tiles a *shard* of it |
+//! | Vertex | One call of a function on one tile |
+//! | Step | One function and its operands, on some tiles. It is declared as a *compute set* |
+//! | Superstep | An exchange, and then the vertices that run on it. Several steps may share one |
+//! | Route | Which elements of a variable each vertex of a step gets |
+//! | Grid | A step's work, cut into a box for each vertex. Along each axis, *lanes* run side by side and *trips* in turn |
+//! | Fold | A result of which the lanes along a grid's first axis each compute a part |
+//! | Halo | The rows beside its own that a vertex's windows reach |
+//! | Gang | Vertices that the fast executor runs as one call |
+//! | Network | Steps that sort or route by run-time keys on static exchanges. Each step is a *hop* |
+//! | Run | An equal share of the sorted rows. Its *carries* are the states of its first and last segment |
+//! | Band | A promise that entry `e` of an index names a row near `e × rows / entries` |
+//! | Room | The bytes of a tile that the live tensors leave to one op |
+//! | Section | A part of a program that is run alone, such as an update |
+//!
+//! # Strategies
+//!
+//! The planner weighs every strategy that applies, on every target. Host time has no say. All ops on one index share
+//! its order and its routes.
+//!
+//! | Job | Strategy | Suits |
+//! |---|---|---|
+//! | Scatter, gather | The three-way split, by keys, table rows and columns. A tile skips keys outside its rows | Small tables |
+//! | | The same within a band, so that a tile gets only the keys or rows near its own | Batches of small graphs, sorted indices |
+//! | Reduction or softmax by an index | Scatters and gathers | Small tables, and bands |
+//! | | Sorted runs. A network, a radix sort on an indexed exchange, or the compiler orders the keys. Each tile does one run, and the carries are merged in a fixed tree | Hubs, large tables, and ops that visit a row twice. Rows with a `ptr` or a sorted index stay where they are |
+//! | fps, knn, radius | Buckets of 64 points across the tiles, in the order of a Hilbert curve where that pays. A box test skips most buckets | Large clouds |
+//! | | Whole clouds on each tile | Many small clouds |
+//! | Convolution, max pooling | Blocks of the batch, channels, filters and rows, each with a halo. One op computes any of a convolution's three tensors from the other two. An average is a convolution with ones | All sizes |
+//! | Sort | Lines within tiles, or all elements across them | Short lines; long ones |
+//!
+//! A gather that feeds a reduction stores no row for each edge, if the index is constant, the exchange is indexed, or
+//! each tile can hold the rows and columns of the table that it needs. Rows that a network must carry are stored first,
+//! in up to 16 blocks of columns if memory is short.
+//!
+//! The two plans are two `Repertoire`s. `planning::Best` has all of the above, and `library` has what Graphcore's
+//! library does. Nothing else tests which plan is in use.
+//!
+//! # Networks
+//!
+//! [`network`] builds them from ordinary steps, and declares the permutation that those compose to. The sort is
+//! Rajasekaran's (l, m)-merge. In each hop a tile merges what it received and records where each item went. Any number
+//! of matrices can then follow those tables. Results reach their rows through a butterfly. They are sorted by
+//! destination, so each hop sends about as many rows each way, and small buffers of a fixed size are enough. Neither
+//! network can overflow, whatever the keys hold.
 
 mod builder;
 mod fitting;
@@ -12,6 +70,7 @@ pub mod network;
 mod ops;
 mod placement;
 mod planning;
+mod progress;
 mod walk;
 
 use zellige_data::Layout;
@@ -21,6 +80,7 @@ use zellige_machine::{Execution, Placed, Target, Var};
 
 pub use fitting::Measure;
 pub use ops::custom::{CustomOp, custom};
+pub use progress::Progress;
 pub use walk::Sample;
 
 /// Which plans the planner may use.
@@ -127,6 +187,7 @@ pub struct Compiled {
 /// does. The graphs share their states, and only the first may have inputs or other outputs.
 pub fn compile(traced: &[&Graph], settings: &Settings, evaluate: Evaluator) -> Result<Compiled, Error> {
     settings.target.validate()?;
+    let _compiling = Progress::of_this_thread().start_compiling();
     let context = Context {
         passes: settings.plan.repertoire().passes(settings.passes),
         parts: settings.target.one_chip().tiles,

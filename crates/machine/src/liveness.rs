@@ -91,9 +91,8 @@ impl Liveness {
             let [old, new] = [resident.id, home].map(|var| &program.variables[var]);
             let last_read = endings.last_read_before.get(&(resident, value));
             let is_free = |life: &mut Life| last_read.is_none_or(|&last| last < life.first);
-            let may_move = matches!(new.source, Source::Vertices)
-                && old.mapping == new.mapping
-                && !old.mapping().is_streamed();
+            let may_move =
+                matches!(new.source, Source::Vertices) && old.mapping == new.mapping && !old.mapping().is_streamed();
             if may_move && self.of_memory[home].take_if(is_free).is_some() {
                 moved.insert(home, resident.id);
             }
@@ -198,7 +197,10 @@ fn lives(program: &Program, timetable: &Timetable) -> Vec<Option<Life>> {
         .iter()
         .for_each(|&var| include(var, Life::at(output_moment)));
     // A pipeline is empty while the later sections run.
-    let in_flight = Life { last: output_moment, ..whole };
+    let in_flight = Life {
+        last: output_moment,
+        ..whole
+    };
     program.stashes.iter().for_each(|&var| include(var, in_flight));
     let later_sections = Life {
         first: output_moment + 1,

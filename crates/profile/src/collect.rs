@@ -114,6 +114,7 @@ fn collect(placed: &Placed, report: Option<&Report>) -> Profile {
         fitting: Vec::new(),
         advice: None,
         answers: None,
+        host_work: Vec::new(),
         joules: None,
         square_millimetres: None,
     }

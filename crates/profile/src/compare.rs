@@ -9,6 +9,9 @@ use serde::Serialize;
 use crate::{Op, Profile};
 
 /// The ops of two profiles, in pairs.
+///
+/// Ops pair by name and label, so lines may shift. Ops that share both pair in program order. If their number changed,
+/// those with the same plan and cost pair first, and then those on the same line.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison<'a> {
     /// Every op of both profiles, once. The largest change in cycles comes first, and then in live bytes.

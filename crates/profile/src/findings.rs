@@ -5,9 +5,10 @@ use std::fmt;
 
 use crate::totals::Work;
 use crate::units::{bytes, counted, duration, percent};
-use crate::{Cost, Profile};
+use crate::{Cost, HostWork, Profile};
 
 const COSTLIEST_OPS: usize = 3;
+const NAMED_PLACES: usize = 3;
 /// Work that takes this share of an op is named, though other work takes more.
 const NOTABLE_SHARE: f64 = 0.2;
 /// Uneven work that loses less of the run than this is not worth a line.
@@ -24,6 +25,8 @@ pub enum Topic {
     WorstImbalance,
     /// Inputs and outputs that take longer than the program.
     HostTransfer,
+    /// Work that the model does on the host, outside the cycles.
+    HostWork,
 }
 
 impl fmt::Display for Topic {
@@ -33,6 +36,7 @@ impl fmt::Display for Topic {
             Self::FullestTile => "Fullest tile",
             Self::WorstImbalance => "Worst imbalance",
             Self::HostTransfer => "Host transfer",
+            Self::HostWork => "Work on the host",
         })
     }
 }
@@ -51,8 +55,8 @@ pub struct Finding {
 }
 
 impl Profile {
-    /// The costliest ops, the worst imbalance, the fullest tile, and host transfer if that outlasts the chip.
-    /// Without a run there is only the fullest tile.
+    /// Work on the host, the costliest ops, the worst imbalance, the fullest tile, and host transfer if that outlasts
+    /// the chip. Without a run there are only the work on the host and the fullest tile.
     pub fn findings(&self) -> Vec<Finding> {
         let work = self.work();
         let mut ranked: Vec<_> = (0..self.ops.len()).collect();
@@ -61,11 +65,41 @@ impl Profile {
             .into_iter()
             .take(COSTLIEST_OPS)
             .filter_map(|op| self.costly_op(op, &work));
-        costly
+        self.work_on_the_host()
+            .into_iter()
+            .chain(costly)
             .chain(self.worst_imbalance(&work))
             .chain(self.fullest_tile())
             .chain(self.host_transfer())
             .collect()
+    }
+
+    fn work_on_the_host(&self) -> Option<Finding> {
+        let describe = |work: &HostWork| {
+            let within = if work.label.is_empty() { "" } else { " in " };
+            format!(
+                "{} at {}{within}{}",
+                counted(work.values, "value"),
+                work.source,
+                work.label
+            )
+        };
+        let mut ranked: Vec<&HostWork> = self.host_work.iter().collect();
+        ranked.sort_by_key(|work| Reverse(work.values));
+        let mut places: Vec<String> = ranked.into_iter().take(NAMED_PLACES).map(describe).collect();
+        if self.host_work.len() > NAMED_PLACES {
+            let others = (self.host_work.len() - NAMED_PLACES) as u64;
+            places.push(format!("more at {}", counted(others, "other place")));
+        }
+        (!places.is_empty()).then(|| Finding {
+            topic: Topic::HostWork,
+            op: None,
+            fact: "Part of the model runs on the host, and is in none of these figures.".into(),
+            detail: format!(
+                "Python reads {}. What it makes of them is fixed in the program, so new values record the model again.",
+                places.join(", and ")
+            ),
+        })
     }
 
     /// Names the work that takes most of the op, and any other that takes much of it.

@@ -37,7 +37,7 @@ pub use cost::{Cost, Limit, Resource};
 pub use error::{Error, Result};
 pub use file::{Format, VERSION};
 pub use findings::{Finding, Topic};
-pub use profile::{Activity, Buffer, Chip, Live, Loop, Memory, Op, Profile, Run, Step, Tile};
+pub use profile::{Activity, Buffer, Chip, HostWork, Live, Loop, Memory, Op, Profile, Run, Step, Tile};
 pub use side_by_side::SideBySide;
 pub use sweep::{Call, Cell, Gain, Point, Sweep, SweepFormat};
 pub use system::{Stage, System};

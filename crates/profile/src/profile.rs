@@ -38,6 +38,9 @@ pub struct Profile {
     /// The remedies that were tried, if any were.
     #[serde(default)]
     pub advice: Option<Advice>,
+    /// The places where the model's own code took values to the host and worked on them there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_work: Vec<HostWork>,
     /// The energy of the run on all chips, if the target prices it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joules: Option<f64>,
@@ -138,6 +141,17 @@ impl Chip {
             false => modelled.into(),
         }
     }
+}
+
+/// A place where a model reads the values of tensors on the host. No cycles count what it does with them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostWork {
+    /// The module's path, which may be empty.
+    pub label: String,
+    /// The `file:line` that led to the reads.
+    pub source: String,
+    /// How many values were read.
+    pub values: u64,
 }
 
 /// The tile that needs most memory.

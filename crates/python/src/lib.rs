@@ -11,6 +11,7 @@ mod interrupt;
 mod log;
 mod pattern;
 mod program;
+mod progress;
 mod recorder;
 mod reports;
 mod room;
@@ -94,6 +95,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<executable::Executable>()?;
     module.add_class::<executable::Graph>()?;
     module.add_class::<program::Program>()?;
+    module.add_class::<progress::Progress>()?;
     module.add_class::<recorder::Recorder>()?;
     module.add_class::<recorder::Size>()?;
     module.add_class::<recorder::Slot>()?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use zellige::profile::{Advice, Format, Outcome, Remedy};
+use zellige::profile::{Advice, Format, HostWork, Outcome, Remedy};
 
 use crate::error::raised;
 
@@ -136,6 +136,22 @@ impl Profile {
             .iter()
             .map(|measure| (measure.name.clone(), measure.cycles))
             .collect()
+    }
+
+    /// The places where Python reads the values of tensors. No cycles count what it does with them.
+    #[getter]
+    fn host_work<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let place = |work: &HostWork| record(py, "HostWork")?.call1((&work.label, &work.source, work.values));
+        self.0.host_work.iter().map(place).collect()
+    }
+
+    /// The same profile, with the places that a recording has found.
+    fn with_host_work(&self, host_work: Vec<(String, String, u64)>) -> Self {
+        let place = |(label, source, values)| HostWork { label, source, values };
+        Self(zellige::profile::Profile {
+            host_work: host_work.into_iter().map(place).collect(),
+            ..self.0.clone()
+        })
     }
 
     /// Writes a page (`.html`), all the data (`.json`) or a Chrome trace (`.trace.json`).

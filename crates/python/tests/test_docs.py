@@ -14,13 +14,37 @@ import segment_softmax
 
 ROOT = Path(__file__).parents[3]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "import zellige" in page.read_text()]
+LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text())]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), {"__name__": "__main__"})  # noqa: S102
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    for page in [*MANUAL, ROOT / "CHANGELOG.md"]:
+        for path, anchor in LINK.findall(page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = {path for path, _ in LINK.findall(MANUAL[0].read_text())}
+    assert {f"docs/{page.name}" for page in MANUAL[1:]} <= listed
+
+
+def test_every_page_with_rust_is_in_the_doc_tests():
+    tested = (ROOT / "tests/docs.rs").read_text()
+    assert [page.name for page in MANUAL if "```rust" in page.read_text() and page.name not in tested] == []
 
 
 def test_node_classification():

@@ -93,6 +93,11 @@ def test_a_sample_of_the_classes_is_static(name):
     assert pyg_classes.examine(*pyg_classes.calls()[name]) == (name, pyg_classes.Verdict.STATIC, "")
 
 
+@pytest.mark.parametrize("name", ["WLConv", "EdgePooling"])
+def test_a_class_that_works_on_values_in_python_is_not_counted_as_on_the_tiles(name):
+    assert pyg_classes.examine(*pyg_classes.calls()[name]).verdict is pyg_classes.Verdict.PARTLY_ON_HOST
+
+
 @pytest.mark.parametrize("convert", [utils.to_torch_coo_tensor, utils.to_torch_csr_tensor])
 @pytest.mark.parametrize("layer", [GCNConv, SAGEConv])
 @pytest.mark.filterwarnings("ignore")

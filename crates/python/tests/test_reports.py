@@ -203,6 +203,26 @@ def test_accumulating_has_the_module_line_and_stage_of_its_weight():
     assert "receive over a link" in [work["name"] for work in profile["work"]]
 
 
+@pytest.mark.parametrize(
+    "read", [lambda x: x.flatten().tolist(), lambda x: x.numpy().flatten(), lambda x: [v.item() for v in x.flatten()]]
+)
+def test_a_profile_says_where_python_works_on_values(read):
+    model = on_tiles(lambda x: x * float(max(read(x))))
+    for profile in (model.profile(X), model.inspect(X), zellige.Profile(model.profile(X).json())):
+        ((_, source, values),) = profile.host_work
+        assert "test_reports.py:" in source and values == X.numel()
+        assert "Part of the model runs on the host" in str(profile) and f"12 values at {source}" in str(profile)
+
+
+def test_a_size_a_branch_or_a_constant_is_not_work_on_the_host():
+    def forward(x, index):
+        scale = sum(torch.arange(20).tolist())
+        return scatter(x, index, dim_size=int(index.max()) + 1) * (scale if x.sum() > 0 else 1)
+
+    profile = on_tiles(forward).profile(X, INDEX)
+    assert profile.host_work == [] and "runs on the host" not in str(profile)
+
+
 def test_two_profiles_side_by_side(tmp_path):
     before, after = (on_tiles(torch.exp, zellige.Options().tiles(n)).profile(torch.randn(4096)) for n in (1, 2))
     before.beside(after).save(tmp_path / "both.html")

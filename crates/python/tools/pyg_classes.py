@@ -113,9 +113,20 @@ class Subject(torch.nn.Module):
 class Verdict(enum.Enum):
     STATIC = "Static"
     RECOMPILED = "Compiled again for each batch"
+    PARTLY_ON_HOST = "Partly on the host"
     REFUSED = "Refused"
     WRONG = "Different from eager PyG"
     UNTRIED = "Not run"
+
+
+MEANINGS = {
+    Verdict.STATIC: "One program serves all batches of one size.",
+    Verdict.RECOMPILED: "A size or a branch depends on the data.",
+    Verdict.PARTLY_ON_HOST: (
+        "Their results are right, but they read a tensor's values into Python and "
+        "[work on them there](python.md#work-on-the-host). No cycles count that work."
+    ),
+}
 
 
 class Row(NamedTuple):
@@ -142,10 +153,13 @@ def examine(making: str, arguments: str, seed: int = 0) -> Row:
         for model in models:
             for step in range(BATCHES):
                 model.check(subject.inputs(seed + step))
+        has_host_work = any(model.inspect(subject.inputs(seed)).host_work for model in models)
     except zellige.Mismatch as error:
         return Row(name, Verdict.WRONG, reason_of(error))
     except Exception as error:  # noqa: BLE001
         return Row(name, Verdict.REFUSED, reason_of(error))
+    if has_host_work:
+        return Row(name, Verdict.PARTLY_ON_HOST)
     return Row(name, Verdict.STATIC if all(model.compilations == 1 for model in models) else Verdict.RECOMPILED)
 
 
@@ -169,8 +183,9 @@ def page(rows: list[Row]) -> str:
         "# The classes of torch_geometric.nn",
         "",
         (
-            f"Of the {len(tried)} modules that run in eager PyG on a CPU, {right} match it on the tiles, and "
-            f"{counts[Verdict.STATIC]} of those keep one program for batches of one size. Some functions are listed too."
+            f"Of the {len(tried)} modules that run in eager PyG on a CPU, {right} run on the tiles and match it, and "
+            f"{counts[Verdict.STATIC]} of those are static. Another {counts[Verdict.PARTLY_ON_HOST]} match it, but run "
+            "partly on the host. Some functions are listed too."
         ),
         "",
         (
@@ -181,8 +196,9 @@ def page(rows: list[Row]) -> str:
     ]
     for verdict in Verdict:
         chosen = sorted(row for row in rows if row.verdict is verdict)
-        if chosen and verdict in (Verdict.STATIC, Verdict.RECOMPILED):
-            lines += ["", f"## {verdict.value}", "", ", ".join(f"`{row.name}`" for row in chosen)]
+        if chosen and verdict in MEANINGS:
+            lines += ["", f"## {verdict.value}", "", MEANINGS[verdict], ""]
+            lines.append(", ".join(f"`{row.name}`" for row in chosen))
         elif chosen:
             heading = "Why eager PyG does not run it" if verdict is Verdict.UNTRIED else "Reason"
             lines += ["", f"## {verdict.value}", "", f"| Name | {heading} |", "|---|---|"]

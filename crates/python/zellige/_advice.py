@@ -48,6 +48,7 @@ class Subject:
         self._job = job
         self._given = given
         self.trial = Trial.of(recording)
+        self.host_work = recording.host_work
         # The name of each input that could be a constant.
         self.arguments = [
             name if position in recording.assumptions.arguments and not self._changes_size(name) else None

@@ -103,7 +103,7 @@ class Programs:
                 return entry, result
         if self.recordings:
             _native.log(f"recording again, because {self._why_none_serves(given, surroundings, failure)}")
-        with progress("compiling"):
+        with progress("running the first call"):
             approach = Approach(trusts_values=failure is None or isinstance(failure, Miss), history=self.history)
             return self._serve_anew(given, surroundings, approach, act, commits)
 
@@ -120,7 +120,8 @@ class Programs:
     def record(self, given: Given, approach: Approach | None = None, job: Job | None = None) -> Recording:
         self.job.surroundings()
         self.recordings += 1
-        return record(job or self.job, given, approach or Approach(history=self.history.copy()))
+        with progress("recording the model's ops"):
+            return record(job or self.job, given, approach or Approach(history=self.history.copy()))
 
     def plan(self, given: Given) -> Recording:
         """A recording that will not be run."""
@@ -214,7 +215,8 @@ class Programs:
                 _native.log(f"compiling again, because the call differs from all before it{cure}")
             inputs = recording.first_inputs(self.job.choices.parts)
             try:
-                found = recording.settings, _native.Executable(recording.graph, recording.settings, inputs)
+                with progress("compiling"):
+                    found = recording.settings, _native.Executable(recording.graph, recording.settings, inputs)
             except OutOfMemory as refusal:
                 # Remedies are planned on this recording, which is slow to make again for a large model.
                 vars(refusal)["recording"] = recording

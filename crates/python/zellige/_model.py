@@ -27,6 +27,7 @@ from ._job import Job
 from ._native import Error, OutOfMemory, Profile
 from ._options import Options
 from ._overlap import Transfer, with_overlap
+from ._progress import progress
 from ._reports import Stats
 from ._training import Training
 
@@ -99,7 +100,8 @@ class Model:
         return Subject(self._programs.job, given, recording or self._programs.record(given), self._programs.history)
 
     def _with_remedies(self, refusal: OutOfMemory, given: Given) -> OutOfMemory:
-        refusal.args = (f"{refusal}\n{_native.remedies(refusal.needed_bytes, self._subject(given, refusal))}",)
+        with progress("trying remedies, since the model does not fit"):
+            refusal.args = (f"{refusal}\n{_native.remedies(refusal.needed_bytes, self._subject(given, refusal))}",)
         return refusal
 
     @property
@@ -208,7 +210,8 @@ class Model:
         """Makes a call, once all that it gives and changes has been found to match eager torch."""
 
         def checked(entry: Entry, given: Given) -> list[Any] | None:
-            return _run(entry, given) if _check.verify(self._programs.job, entry, given) else None
+            with progress("checking against eager torch"):
+                return _run(entry, given) if _check.verify(self._programs.job, entry, given) else None
 
         return self._call((args, kwargs), checked)
 
@@ -217,24 +220,26 @@ class Model:
 
         A model that does not fit gets a profile of its memory.
         """
-        with self._lock:
+        with self._lock, progress("profiling"):
             try:
                 profile = self._serve((args, kwargs), lambda entry, given: entry.program.profile(given))[1]
                 subject = self._subject((args, kwargs))
             except OutOfMemory as refusal:
                 subject = self._subject((args, kwargs), refusal)
                 profile = subject.trial.graph.inspect(subject.trial.settings)
-            return _native.advised(profile, subject)
+            with progress("trying remedies"):
+                return _native.advised(profile.with_host_work(subject.host_work), subject)
 
     def inspect(self, *args: Any, **kwargs: Any) -> Profile:
         """Where the memory of a call would go, whether or not it fits. Nothing runs on the tiles."""
-        with self._lock:
+        with self._lock, progress("inspecting"):
             recording = self._programs.plan((args, kwargs))
-            return recording.graph.inspect(recording.settings, recording.first_inputs(self._programs.job.choices.parts))
+            inputs = recording.first_inputs(self._programs.job.choices.parts)
+            return recording.graph.inspect(recording.settings, inputs).with_host_work(recording.host_work)
 
     def estimate(self, *args: Any, **kwargs: Any) -> Stats:
         """The `stats` that a call would have. Nothing runs on the tiles, and a model that does not fit is refused."""
-        with self._lock:
+        with self._lock, progress("estimating"):
             recording = self._programs.plan((args, kwargs))
             inputs = recording.first_inputs(self._programs.job.choices.parts)
             try:

@@ -9,7 +9,7 @@ from ._advice import Subject
 from ._arguments import Given
 from ._options import Choices
 from ._program import Assumptions, Roles
-from ._reports import Outcome, Remedy, Stats
+from ._reports import HostWork, Outcome, Remedy, Stats
 from ._target import Target
 from ._training import Weight
 
@@ -42,11 +42,17 @@ class Profile:
     advice: list[Remedy]
     poplibs_advice: list[Remedy]
     fitting: list[tuple[str, int | None]]
+    host_work: list[HostWork]
     def __init__(self, json: str) -> None: ...
+    def with_host_work(self, host_work: list[HostWork]) -> Profile: ...
     def save(self, path: str | PathLike[str]) -> None: ...
     def json(self) -> str: ...
     def beside(self, after: Profile) -> SideBySide: ...
     def _repr_html_(self) -> str: ...
+
+@final
+class Progress:
+    """Its text says what the thread that made it is compiling."""
 
 @final
 class SideBySide:

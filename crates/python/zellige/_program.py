@@ -13,6 +13,7 @@ from ._arguments import Pattern, first_part
 from ._native import Error
 from ._overlap import Transfer
 from ._outputs import Outputs
+from ._reports import HostWork
 from ._room import Room
 from ._training import NewState
 from ._watch import Guard
@@ -59,6 +60,7 @@ class Recording:
     # The custom ops that it lacks, if it is only for planning.
     left_out: set[str]
     overlapped: list[Transfer]
+    host_work: list[HostWork]
     # Its graph may depend on how much memory the target's chip has.
     suits_its_chip: bool = False
 

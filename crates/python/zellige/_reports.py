@@ -1,6 +1,7 @@
 """The figures of a call and of a remedy. `reports.rs` makes these."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Stats:
     square_millimetres: float | None
     # In an estimate, the ops whose work depends on values that it did not have. Without any, it is exact.
     assumed: list[str]
+
+
+class HostWork(NamedTuple):
+    """A place where Python reads the values of tensors, to work on them on the host."""
+
+    label: str
+    source: str
+    values: int
 
 
 @dataclass(frozen=True)

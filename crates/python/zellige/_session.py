@@ -180,6 +180,7 @@ class _Session:
             self._watch.doubt,
             capture.left_out,
             _overlap.overlapping(capture.overlapped, self._job.choices, self._settings),
+            capture.elements.host_work(),
         )
         recording.suits_its_chip = capture.suits_its_chip
         return recording

@@ -159,7 +159,7 @@ def sweep(
     chips = [Target(target) for target in targets]
     wrapped = model if isinstance(model, Model) else inferenceModel(model)
     given = tuple(args) if type(args) in (tuple, list) else (args,), dict(kwargs or {})
-    with wrapped._lock, progress("recording"):
+    with wrapped._lock:
         tasks = list(_studies(wrapped._programs, given, chips))
 
     futures: list[Future[bytes]] = []

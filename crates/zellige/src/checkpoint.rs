@@ -1,4 +1,17 @@
 //! Checkpoints: safetensors files with a format version and a checksum, written atomically.
+//!
+//! | In the safetensors file | Holds |
+//! |---|---|
+//! | Each weight's name | Its value |
+//! | `optimizer.learning_rate`, `optimizer.steps` | f64 scalars |
+//! | `optimizer.momentum.NAME`, or `optimizer.mean.NAME` and `optimizer.square.NAME` | The state for a weight |
+//! | `optimizer.max_square.NAME`, `optimizer.learning_rate.GROUP` | With `amsgrad`, and for a group with its own rate |
+//! | `optimizer.master.NAME`, `optimizer.rounded.NAME` | For an f16 weight, its f32 copy and what that last rounded to. Without them, training goes on from the weight |
+//! | `optimizer.loss_scale` | The automatic loss scale, which is 1 if it is missing |
+//! | `random_state` | An i64 scalar |
+//! | Metadata `zellige.version`, `zellige.optimizer`, `zellige.crc32` | The format version (1), the update rule, and a CRC-32 of each name and tensor in name order |
+//!
+//! Betas, momentum and weight decay are not stored: they come from the optimiser that you build.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -129,6 +142,20 @@ impl Weights {
     /// Reads the parameters from a safetensors file or a checkpoint. One that does not match changes nothing.
     ///
     /// A torch or PyG `state_dict` loads into layers that have the names of its modules.
+    ///
+    /// Floats take the model's type. A tensor that is missing, left over or of another shape is refused.
+    ///
+    /// | Layer | Reads, after its name |
+    /// |---|---|
+    /// | `Linear` | `weight`, `bias` |
+    /// | `Mlp` | The `Linear`s of a `Sequential` in order, or `lins.N` of a PyG `MLP` without norms |
+    /// | `GcnConv` | `lin.weight`, `bias` |
+    /// | `GatConv` | `lin.weight` (or equal `lin_src.weight` and `lin_dst.weight`), `att_src`, `att_dst`, `bias` |
+    /// | `SageConv` | `lin_l.weight`, `lin_l.bias`, `lin_r.weight` |
+    /// | `GinConv` | `eps`, and `nn` as an `Mlp` |
+    ///
+    /// The file does not record activations or options such as `aggr`: these layers follow PyG's defaults, and `Mlp`
+    /// uses ReLU. Matrices must be `[outputs, inputs]`, as in PyG 2.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
         self.contents().load(path.as_ref(), |name| {
             name.starts_with(crate::train::OPTIMIZER_PREFIX) || name == RANDOM_STATE

@@ -3,6 +3,24 @@
 //! The native side runs the graph as it was traced, before any pass. Each op, or fused group of ops, is checked on the
 //! inputs that the device really had, within the rounding of that op alone. The outputs are then checked against a
 //! run of the whole graph in f64, within what arithmetic in the model's own types strays from it.
+//!
+//! That last tolerance is 8 times the distance of a run in which each result is moved by its op's bound. A failure is
+//! tried again with other and larger moves. No tolerance is absolute, so a check is as strict at any scale.
+//!
+//! | Op | Its bound, where `eps` is that of f32 or f64 |
+//! |---|---|
+//! | Moves, comparisons, minima, maxima, integers | Exact |
+//! | Arithmetic | 1 to 2 `eps` of the result |
+//! | `exp`, `sin` and the other functions | 6 `eps` of the result |
+//! | A sum of `n` terms, in any order; a matrix product | `eps × (2 + sqrt(n)) × sum(abs(x))`, and what the terms lose if they all round the same way |
+//! | Mean, std, softmax, logsumexp | Those of the sums and functions that they are made of |
+//! | A result in f16 | Half an ULP more, or one under stochastic rounding. f16 partial sums and the overflow modes are allowed for |
+//! | A custom op | One ULP, and 1e-5 of its result's largest magnitude |
+//!
+//! A comparison, `argmax`, sort, `fps` or `knn` may pick differently in f64 where two values are nearly equal. That is
+//! no fault: the whole run follows the device's picks, and `Outputs::near_ties` lists the ops. An element is not
+//! checked where a right machine could give anything, as when a fused divisor is within rounding of zero, or a partial
+//! sum may overflow.
 
 use std::collections::HashMap;
 use std::fmt;

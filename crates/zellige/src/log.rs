@@ -34,6 +34,16 @@ pub fn init() -> Result<()> {
 }
 
 /// The lines that zellige logged during some work.
+///
+/// ```
+/// use zellige::log::LogChecker;
+/// use zellige::prelude::*;
+///
+/// let mut model = inference_model(|[src, index]| scatter_add(src, index, 0, None));
+/// let (outputs, log) = LogChecker::capture(|| model.call([&Tensor::from([1f32, 2.]), &Tensor::from([0, 0])]));
+/// log.assert_contains(&["Removing zeros output to scatter_add", "plan for scatter_add", "superstep 0"]);
+/// # outputs.unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub struct LogChecker {
     text: String,

@@ -198,6 +198,31 @@ impl<'f> Model<'f> {
     }
 
     /// Runs this many supersteps of a call and stops, so that the tiles' memory can be read. It changes no state.
+    ///
+    /// Fused values never reach tile memory, and a result that is written in place keeps the name of the variable that
+    /// it replaces. `Options::passes(Passes::all(false))` gives every op a variable of its own.
+    ///
+    /// ```
+    /// use zellige::prelude::*;
+    ///
+    /// let forward = |[x]: [Value; 1]| (x - 2.0).named("shifted").sqrt().sum(..);
+    /// let x = Tensor::from([6f32, 1.]);
+    ///
+    /// // Fetch a named tensor.
+    /// let outputs = inference_model(forward).with_options(Options::new().fetch("shifted")).call([&x])?;
+    /// assert_eq!(outputs.named("shifted")?.to_vec::<f32>(), [4., -1.]);
+    ///
+    /// // Stop at the first NaN or infinity, with the op, the source line and the tile.
+    /// let trapped = inference_model(forward).with_options(Options::new().trap_non_finite(true)).call([&x]);
+    /// assert!(trapped.unwrap_err().to_string().starts_with("sqrt at "));
+    ///
+    /// // Stop after one superstep, and read tile 0.
+    /// let mut model = inference_model(forward);
+    /// for (variable, elements) in model.pause([&x], 1)?.tile(0) {
+    ///     println!("{variable}: {elements:?}");
+    /// }
+    /// # Ok::<(), zellige::Error>(())
+    /// ```
     pub fn pause<'a>(&mut self, args: impl Into<Args<'a>>, supersteps: u64) -> Result<Paused<'_>> {
         let args = args.into();
         self.program_for(&args)?.pause(&args.tensors(), supersteps)

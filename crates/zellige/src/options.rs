@@ -209,6 +209,17 @@ impl Options {
 
     /// Also returns the gradient of the tensor or weight with this name, from
     /// [`Outputs::gradient`](crate::Outputs::gradient). It is that of the loss, or else of the first output.
+    ///
+    /// ```
+    /// use zellige::prelude::*;
+    ///
+    /// let mut model = inference_model(|[src, index]| scatter_mul(src.named("src"), index, 0, None))
+    ///     .with_options(Options::new().gradient_of("src"));
+    /// let (src, index, upstream) = (Tensor::from([0f32, 3., 5.]), Tensor::from([0, 0, 0]), Tensor::from([2f32]));
+    /// let outputs = model.call(Args::new([&src, &index]).upstream(&upstream))?;
+    /// assert_eq!(outputs.gradient("src")?.to_vec::<f32>(), [30., 0., 0.]);
+    /// # Ok::<(), zellige::Error>(())
+    /// ```
     pub fn gradient_of(mut self, name: impl Into<String>) -> Self {
         self.gradients.push(name.into());
         self

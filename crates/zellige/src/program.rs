@@ -160,6 +160,25 @@ struct Progress {
 ///
 /// A call takes one tensor for each of the graph's inputs. With device iterations or gradient accumulation, each is
 /// [`Options::parts`] of the graph's inputs, joined along the first axis.
+///
+/// An importer that is driven op by op records a [`Trace`](crate::graph::Trace), and compiles its graph:
+///
+/// ```
+/// use zellige::Program;
+/// use zellige::graph::{Origin, Role, Source, Trace, attributed, output};
+/// use zellige::prelude::*;
+///
+/// let (options, x) = (Options::new(), Tensor::borrowing(&[2], vec![4f32, 9.])?);
+/// let mut trace = Trace::begin(options.tracing(false, &options.new_seed()));
+/// let input = trace.input(x.ty().clone(), None)?;
+/// let origin = Origin::new("aten.sqrt", "net.head", Source { file: "model.py".into(), line: 8 });
+/// let root = trace.enter(|| attributed(origin, || input.sqrt()))?;
+/// trace.enter(|| output(Role::Result(0), root))?;
+///
+/// let mut program = Program::compile(trace.finish(), &options)?;
+/// assert_eq!(program.check(&[&x])?[0].to_vec::<f32>(), [2., 3.]);
+/// # Ok::<(), zellige::Error>(())
+/// ```
 pub struct Program {
     options: Options,
     traced: Traced,

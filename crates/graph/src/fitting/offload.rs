@@ -59,7 +59,10 @@ impl Graph {
 /// The graph in which each activation of at least `least` elements that the backward pass reads leaves the chip once it
 /// is made, and returns for its first reader there. There is none without a backward pass.
 pub fn offloaded(graph: &Graph, least: usize) -> Option<Optimized> {
-    let turn = graph.nodes.iter().position(|node| graph.origins[node.origin].backward)?;
+    let turn = graph
+        .nodes
+        .iter()
+        .position(|node| graph.origins[node.origin].backward)?;
     let bases = bases(graph);
     let mut leaves = vec![false; graph.nodes.len()];
     for input in graph.nodes[turn..].iter().flat_map(|node| &node.inputs) {
@@ -85,7 +88,9 @@ pub fn offloaded(graph: &Graph, least: usize) -> Option<Optimized> {
         let mut returning = Vec::new();
         for &input in node.inputs.iter().filter(|_| id.index() >= turn) {
             // A view that the forward pass took is taken again.
-            let views = successors(Some(input), |&view| graph[view].op.is_view().then(|| graph[view].inputs[0]));
+            let views = successors(Some(input), |&view| {
+                graph[view].op.is_view().then(|| graph[view].inputs[0])
+            });
             let away = views.filter(|read| read.index() < turn && leaves[bases[read.index()].index()]);
             returning.extend(away.filter(|read| !std::mem::replace(&mut is_back[read.index()], true)));
         }
@@ -104,7 +109,10 @@ pub fn offloaded(graph: &Graph, least: usize) -> Option<Optimized> {
         node_of.push(Some(own));
         outside[id.index()] = leaves[id.index()].then(|| new.append_move(Move::Out, own, node.origin));
     }
-    let outputs = graph.outputs.iter().map(|(role, id)| (role.clone(), latest[id.index()]));
+    let outputs = graph
+        .outputs
+        .iter()
+        .map(|(role, id)| (role.clone(), latest[id.index()]));
     new.outputs = outputs.collect();
     Some(Optimized { graph: new, node_of })
 }

@@ -12,7 +12,12 @@ pub fn ordered(graph: &Graph) -> Optimized {
     let mut goals = goals(graph);
     // A loss or a metric that waited would keep its activations through the backward pass.
     let follows_gradient = following_gradients(graph);
-    goals.sort_by_key(|goal| (goal.iter().any(|id| follows_gradient[id.index()]), depths[goal[0].index()]));
+    goals.sort_by_key(|goal| {
+        (
+            goal.iter().any(|id| follows_gradient[id.index()]),
+            depths[goal[0].index()],
+        )
+    });
     let mut is_done = vec![false; graph.nodes.len()];
     let mut take = |id: NodeId| !std::mem::replace(&mut is_done[id.index()], true);
     let schedule: Vec<NodeId> = goals.iter().flat_map(|goal| reached(graph, goal, &mut take)).collect();

@@ -8,7 +8,7 @@ use super::measures::measures;
 use super::recipe::Graphs;
 use crate::builder::{Ceilings, Need};
 use crate::walk::{self, Lowered, Memory};
-use crate::{Compiled, Error, Section, Settings, Stored};
+use crate::{Compiled, Error, Progress, Section, Settings, Stored};
 
 /// How often a plan that misses is made again, with less room for the ops in which it overflows.
 const RETRIES: usize = 3;
@@ -206,9 +206,11 @@ fn lower(graphs: &Graphs, ceilings: &Ceilings, settings: &Settings, evaluate: Ev
         ceilings,
         streamed: &graphs.streamed,
     };
+    let progress = Progress::of_this_thread();
+    progress.start_plan(sections.iter().map(|graph| graph.nodes.len()).sum());
     match sections.iter().find_map(|graph| hopeless(graph, &settings.target)) {
         Some(program) => Ok(Lowered::unplanned(program, sections.len())),
-        None => walk::lower(&sections, settings, &memory, evaluate),
+        None => walk::lower(&sections, settings, &memory, evaluate, &|| progress.finish_node()),
     }
 }
 

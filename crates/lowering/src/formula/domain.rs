@@ -40,10 +40,15 @@ impl Frame {
     pub fn matrix(rows: usize, width: usize, most_uncut: usize) -> Self {
         Self {
             groups: vec![
-                Group { len: rows, axes: 0..1, most_uncut },
+                Group {
+                    len: rows,
+                    axes: 0..1,
+                    most_uncut,
+                },
                 Group {
                     len: width,
-                    axes: 2..AXES, most_uncut
+                    axes: 2..AXES,
+                    most_uncut,
                 },
             ],
         }
@@ -54,7 +59,8 @@ impl Frame {
         Self {
             groups: vec![Group {
                 len: elements,
-                axes: 0..AXES, most_uncut: usize::MAX,
+                axes: 0..AXES,
+                most_uncut: usize::MAX,
             }],
         }
     }

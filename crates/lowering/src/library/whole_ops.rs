@@ -24,7 +24,13 @@ pub struct Part {
 fn vertex_of(graph: &Graph, node: &Node) -> Option<[usize; 2]> {
     let origin = &graph.origins[node.origin];
     let is_repeat = origin.op.starts_with("recomputed ");
-    match origin.op.trim_start_matches("recomputed ").split(' ').next()?.trim_end_matches('_') {
+    match origin
+        .op
+        .trim_start_matches("recomputed ")
+        .split(' ')
+        .next()?
+        .trim_end_matches('_')
+    {
         "gelu" | "gelu_tanh" | "gelu_backward" => Some([5, 10]),
         "silu" if is_repeat || !origin.backward => Some([5, 11]),
         "silu" | "silu_backward" => Some([9, 15]),

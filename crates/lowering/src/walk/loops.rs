@@ -177,7 +177,7 @@ fn trip(
         fuses: builder.chip().passes.fuse_elementwise || is_routine(builder, region),
     };
     let mut walk = Walk::new(builder, body, scope);
-    walk.visit_nodes()?;
+    walk.visit_nodes(&|| ())?;
     let mut store_output = |&(_, id): &(_, _)| {
         let formula = walk.formula(id);
         whole(walk.builder, formula)

@@ -87,6 +87,7 @@ pub fn lower(
     settings: &Settings,
     memory: &Memory<'_>,
     evaluate: Evaluator,
+    after_node: &dyn Fn(),
 ) -> Result<Lowered, Error> {
     let mut program = Program::new(settings.target.clone());
     let mut stages = Stages::declare(graphs.first().copied(), &mut program, settings.execution)?;
@@ -128,8 +129,8 @@ pub fn lower(
                     .program()
                     .resident(&format!("{} {ty}", state.name()), ty.dtype, ty.elements());
                 if settings.passing.contains(state) {
- builder.program().lend_to_first_section(var);
- }
+                    builder.program().lend_to_first_section(var);
+                }
                 if memory.streamed.contains(state) {
                     builder.program().map(var, Mapping::streamed(ty.elements()));
                 }
@@ -168,7 +169,7 @@ pub fn lower(
         let guesses = nth == 0 && builder.chip().habits.guesses_at_indices;
         let mut walk = Walk::new(&mut builder, graph, scope);
         walk.sampler = Sampler::new(graph, &settings.sample, evaluate).filter(|_| guesses);
-        stored.push(walk.run()?);
+        stored.push(walk.run(after_node)?);
     }
     states.iter().for_each(|state| builder.spread(residents[state], 1));
     let is_cramped = builder.chip().is_cramped();
@@ -221,7 +222,10 @@ enum Value {
     /// The rows of a sum whose one user gives it back to those rows.
     Members(Formula),
     /// An activation that has a copy in streaming memory. Its one user fetches that.
-    Away { was: Operand, copy: Var },
+    Away {
+        was: Operand,
+        copy: Var,
+    },
 }
 
 /// What a graph is given: a whole one by the program, or a body by its loop.
@@ -270,7 +274,11 @@ impl<'w, 'a> Walk<'w, 'a> {
         let readers = Readers::of(graph);
         let has_whole_ops = builder.chip().habits.has_whole_ops;
         Self {
-            parts: if has_whole_ops { whole_ops::parts(graph) } else { Vec::new() },
+            parts: if has_whole_ops {
+                whole_ops::parts(graph)
+            } else {
+                Vec::new()
+            },
             builder,
             graph,
             uses_left: readers.uses(),
@@ -286,7 +294,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
     }
 
-    fn visit_nodes(&mut self) -> Result<(), Error> {
+    fn visit_nodes(&mut self, after_node: &dyn Fn()) -> Result<(), Error> {
         let graph = self.graph;
         let mut ops = HashMap::new();
         for (id, node) in graph.iter() {
@@ -311,12 +319,13 @@ impl<'w, 'a> Walk<'w, 'a> {
                 self.values[input.index()].take_if(|_| self.uses_left[input.index()] == 0);
             }
             self.values[id.index()] = Some(value).filter(|_| self.uses_left[id.index()] > 0);
+            after_node();
         }
         Ok(())
     }
 
-    fn run(mut self) -> Result<Vec<Option<Stored>>, Error> {
-        self.visit_nodes()?;
+    fn run(mut self, after_node: &dyn Fn()) -> Result<Vec<Option<Stored>>, Error> {
+        self.visit_nodes(after_node)?;
         self.finish();
         for (owner, var) in self
             .builder
@@ -351,15 +360,20 @@ impl<'w, 'a> Walk<'w, 'a> {
             Some(Action::Splat(_)) => true,
             Some(Action::Load(operand)) if operand.lookup.is_some() => fuses,
             // A state's next value is stored in any case, and this frees what it repeats.
-            Some(Action::Load(operand)) if self.homes.contains_key(&id) && operand.elements() > operand.var.elements() => false,
+            Some(Action::Load(operand))
+                if self.homes.contains_key(&id) && operand.elements() > operand.var.elements() =>
+            {
+                false
+            }
             // A transposition costs a piece for each element, which is worth paying only once.
             Some(Action::Load(operand)) => !operand.is_transposed() || !self.readers.is_read_often(id),
             Some(Action::Positions(_, None)) => fuses,
             Some(Action::Positions(_, Some(_)) | Action::Apply(..)) | None => false,
         };
         let hoards = chip.is_tight && self.readers.is_read_late(id) && is_smaller_than_its_operands(&formula);
-        let fuses = fuses || chip.habits.has_scaled_add && self.readers.is_within_scaled_add(id)
- || chip.habits.has_whole_ops && whole_ops::is_of_an_optimizer(self.graph, id);
+        let fuses = fuses
+            || chip.habits.has_scaled_add && self.readers.is_within_scaled_add(id)
+            || chip.habits.has_whole_ops && whole_ops::is_of_an_optimizer(self.graph, id);
         let is_left_to_reader = fuses && !hoards && formula.terms.len() < MOST_TERMS && self.readers.has_one_user(id);
         let is_inner = self.is_inner(id) && formula.terms.len() < MOST_TERMS;
         if !is_free && !is_left_to_reader && !is_inner {
@@ -415,9 +429,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let mut updates = Vec::new();
         let mut is_taken = HashSet::new();
         // A state that starts again from one number is last, when nothing needs its old value.
-        let is_reset = |(role, id): &&(Role, NodeId)| {
-            matches!((role, &self.values[id.index()]), (Role::State(_), Some(Value::Formula(value))) if value.is_splat())
-        };
+        let is_reset = |(role, id): &&(Role, NodeId)| matches!((role, &self.values[id.index()]), (Role::State(_), Some(Value::Formula(value))) if value.is_splat());
         let (resets, others): (Vec<_>, Vec<_>) = self.graph.outputs.iter().partition(is_reset);
         for (role, id) in others.into_iter().chain(resets) {
             self.enter_phase_of_output(role, *id);

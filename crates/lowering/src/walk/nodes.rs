@@ -30,8 +30,8 @@ impl Walk<'_, '_> {
     pub(super) fn node(&mut self, id: NodeId, node: &Node) -> Result<Value, Error> {
         let graph = self.graph;
         if let Some(way) = graph.move_of(node) {
- return Ok(self.moved(way, node.inputs[0]));
- }
+            return Ok(self.moved(way, node.inputs[0]));
+        }
         let first = node
             .inputs
             .first()
@@ -118,7 +118,7 @@ impl Walk<'_, '_> {
         let table = whole(self.builder, table);
         let reads_table = |id: &NodeId| match &self.values[id.index()] {
             Some(Value::Formula(formula) | Value::Members(formula)) => formula.operands().any(|own| own.var == table),
-            Some(Value::Bounds(_)) | None => false,
+            Some(Value::Bounds(_) | Value::Away { .. }) | None => false,
         };
         // Its own operands are spent now, unless a later node uses them too.
         let is_spent = |id: &NodeId| node.inputs.contains(id) && self.uses_left[id.index()] == 1;

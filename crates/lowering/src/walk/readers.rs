@@ -56,7 +56,7 @@ impl Readers {
                 read.uses += 1;
                 read.users += usize::from(latest_user[input.index()].replace(id) != Some(id));
                 read.is_turned |= matches!(node.op, Op::MatMul | Op::Convolve(_) | Op::Permute(_))
- || matches!(node.op, Op::Slice(..)) && is_turned_state(graph, *input);
+                    || matches!(node.op, Op::Slice(..)) && is_turned_state(graph, *input);
             }
             if matches!(node.op, Op::MatMul | Op::Convolve(_) | Op::Reduce(..)) {
                 latest_work = Some(id);

@@ -127,7 +127,10 @@ impl Program {
             if copies > 0 && is_in_flight && differs[var] {
                 let mapping = variable.mapping();
                 let sizes = || mapping.shards().map(|shard| copies * shard.len());
-                let mapping = match mapping.is_streamed() { true => Mapping::streamed(copies * variable.handle.elements()), false => Mapping::new(mapping.tiles().iter().copied().zip(sizes())) };
+                let mapping = match mapping.is_streamed() {
+                    true => Mapping::streamed(copies * variable.handle.elements()),
+                    false => Mapping::new(mapping.tiles().iter().copied().zip(sizes())),
+                };
                 let name = format!("{} for {copies} more in the pipeline", variable.name);
                 let stash = self.mapped(&name, variable.handle.dtype(), mapping);
                 self.stashes.push(stash);

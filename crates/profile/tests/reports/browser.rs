@@ -5,7 +5,7 @@ use zellige_machine::{Program, Report, Target};
 use zellige_profile::Profile;
 
 use crate::chromium::{Browser, LOOKS, Look, Place, document_in_every_look, in_every_look};
-use crate::{HOSTILE, annotated, many_ops, placed, profile, too_large, with_first_step_skipped};
+use crate::{HOSTILE, annotated, many_ops, placed, profile, run, too_large, with_first_step_skipped};
 
 const CONTROL_KEY: u8 = 2;
 const TIMELINE: &str = "#timeline canvas";
@@ -76,7 +76,8 @@ fn show_op_stops_at_the_chart_that_it_changes() {
 #[ignore = "needs chromium"]
 fn a_program_that_does_not_fit_is_told_by_how_much_against_one_tile() {
     let peak = too_large().peak_tile_bytes();
-    let profile = Profile::of_memory(&placed(Target::mk2().with_tile_bytes(peak - 8)));
+    let profile =
+        Profile::of_memory(&placed(Target::mk2().with_tile_bytes(peak - 8))).with_fitting(annotated().fitting);
     in_every_look(&profile, |page| {
         assert_eq!(page.text("#fit .verdict"), "No by 8 bytes on tile 2");
         assert_shows(page, "#fit", "of their 1.53 MiB, with 1 tile over the limit");
@@ -87,6 +88,24 @@ fn a_program_that_does_not_fit_is_told_by_how_much_against_one_tile() {
         assert_eq!(page.texts("#heatmap button, #timeline"), ["Memory"]);
         assert_eq!(page.texts("#largest b"), ["195 KiB"]);
         assert_eq!(op_names(page)[0], "lopsided");
+        assert_eq!(page.text("#fit h3"), "What was tried, and was not enough");
+    });
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_nearly_full_tile_has_its_spare_bytes_and_a_wrapping_module_is_opened() {
+    let peak = too_large().peak_tile_bytes();
+    let mut profile = run(placed(Target::mk2().with_tile_bytes(peak + 8)));
+    for (op, label) in profile.ops.iter_mut().zip(["", "gnn/first", "gnn/last"]) {
+        op.label = label.into();
+    }
+    in_every_look(&profile, |page| {
+        assert_eq!(page.text("#fit .verdict"), "Yes the fullest tile is at 99.9%");
+        assert_shows(page, "#fit", "with 8 to spare");
+        for part in ["gnn/first", "gnn/last", "no module"] {
+            assert_shows(page, "#leaders [data-grouping=module]", part);
+        }
     });
 }
 
@@ -327,6 +346,7 @@ fn several_chips_show_their_tiles_and_bubbles() {
     in_every_look(&annotated(), |page| {
         assert_shows(page, "header", "2 chips × 2 replicas: 4 tiles of 624 KiB on each chip");
         assert_eq!(page.texts("#chips li b"), ["Chip 0", "Chip 1"]);
+        assert_shows(page, "#time", "Shares and the timeline are of all steps in turn");
         assert_shows(page, "#stages li:first-child", "idle for 300,000 (75%)");
         assert_shows(
             page,

@@ -2,10 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,8 +19,9 @@ const FLAGS: &str = "--headless --remote-debugging-pipe --disable-gpu --disable-
                      --no-first-run --disable-background-networking --disable-component-update --disable-sync \
                      --disable-features=IsolateSandboxedIframes";
 const WINDOW_HEIGHT: u32 = 800;
+pub const POLL: Duration = Duration::from_millis(100);
 const MOST_TABS: usize = 50;
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The size and the colour scheme of a window.
 #[derive(Clone, Copy, Debug)]
@@ -61,11 +61,10 @@ pub fn document_in_every_look(html: &str, check: impl Fn(&mut Browser)) {
     let mut browser = Browser::start();
     let file = browser.folder.path().join("profile.html");
     std::fs::write(&file, html).unwrap();
-    browser.open_tab();
     for look in LOOKS {
         println!("{look:?}");
         browser.look(look);
-        browser.load(&file);
+        browser.load(&format!("file://{}", file.display()));
         check(&mut browser);
         browser.assert_quiet();
     }
@@ -103,10 +102,10 @@ impl Browser {
         self.send("Emulation.setEmulatedMedia", json!({ "features": features }));
     }
 
-    fn load(&mut self, file: &Path) {
+    pub fn load(&mut self, url: &str) {
         self.frame = None;
         self.events.clear();
-        self.send("Page.navigate", json!({ "url": format!("file://{}", file.display()) }));
+        self.send("Page.navigate", json!({ "url": url }));
         while self.events_of("Page.loadEventFired").is_empty() {
             self.events.push(self.receive());
         }
@@ -114,8 +113,15 @@ impl Browser {
 
     /// Scrolls the document's `nth` frame into view, and acts within it.
     pub fn within_frame<T>(&mut self, nth: usize, act: impl FnOnce(&mut Self) -> T) -> T {
-        let corner = self.point(&format!("iframe:nth-of-type({})", nth + 1), [0.0; 2]);
-        let id = self.send("Page.getFrameTree", json!({}))["frameTree"]["childFrames"][nth]["frame"]["id"].take();
+        self.within(&format!("iframe:nth-of-type({})", nth + 1), act)
+    }
+
+    /// Scrolls the frame that a selector matches into view, and acts within it.
+    pub fn within<T>(&mut self, selector: &str, act: impl FnOnce(&mut Self) -> T) -> T {
+        let corner = self.point(selector, [0.0; 2]);
+        let element = json!({ "expression": format!("document.querySelector({selector:?})") });
+        let object = self.send("Runtime.evaluate", element)["result"]["objectId"].take();
+        let id = self.send("DOM.describeNode", json!({ "objectId": object }))["node"]["frameId"].take();
         let context = self.send("Page.createIsolatedWorld", json!({ "frameId": id }))["executionContextId"].take();
         self.frame = Some(Frame { context, corner });
         let result = act(self);
@@ -131,7 +137,8 @@ impl Browser {
         result
     }
 
-    fn start() -> Self {
+    /// A browser with one empty tab.
+    pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
         let mut process = Command::new("sh")
@@ -148,14 +155,16 @@ impl Browser {
             pipe.split(0)
                 .try_for_each(|message| sender.send(serde_json::from_slice(&message.ok()?).ok()?).ok())
         });
-        Self {
+        let mut browser = Self {
             process,
             messages,
             session: None,
             frame: None,
             events: Vec::new(),
             folder,
-        }
+        };
+        browser.open_tab();
+        browser
     }
 
     fn receive(&self) -> Value {
@@ -170,7 +179,10 @@ impl Browser {
             .iter()
             .for_each(|session| command["sessionId"] = session.clone());
         write!(self.process.stdin.as_ref().unwrap(), "{command}\0").expect("chromium must be on PATH, and start");
+        let deadline = Instant::now() + PATIENCE;
         loop {
+            // A live page sends events for ever, whether or not the answer comes.
+            assert!(Instant::now() < deadline, "no answer to {command}");
             let mut message = self.receive();
             if message["id"] == 1 {
                 assert!(message["error"].is_null(), "{command}: {message}");
@@ -195,6 +207,20 @@ impl Browser {
         let mut reply = self.send("Runtime.evaluate", params);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
+    }
+
+    /// Waits until an expression is true.
+    #[track_caller]
+    pub fn wait_for(&mut self, expression: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        while self.evaluate(expression) != true {
+            assert!(
+                Instant::now() < deadline,
+                "{expression} is not true of {:?}",
+                self.text("body")
+            );
+            std::thread::sleep(POLL);
+        }
     }
 
     /// The text that each match shows.

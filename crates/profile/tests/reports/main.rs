@@ -8,6 +8,8 @@ mod chromium;
 mod compare;
 mod files;
 mod findings;
+#[cfg(unix)]
+mod jupyter;
 mod summary;
 mod system;
 mod totals;

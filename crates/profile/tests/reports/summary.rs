@@ -1,5 +1,5 @@
 use zellige_machine::{Executable, Program, Report, RunOptions, Target};
-use zellige_profile::{Error, Format, Loop, Profile, Topic};
+use zellige_profile::{Error, Format, HostWork, Loop, Profile, Topic};
 
 use crate::{placed, profile, too_large, written};
 
@@ -33,6 +33,26 @@ fn host_transfer_is_a_finding_once_it_outlasts_the_chip() {
     profile.run.as_mut().unwrap().host_bytes = 8_000_000_000;
     let last = profile.findings().pop().unwrap();
     assert_eq!((last.topic, last.fact.contains("1.00 s")), (Topic::HostTransfer, true));
+}
+
+#[test]
+fn work_on_the_host_is_the_first_finding_and_names_its_largest_places() {
+    let mut profile = profile();
+    let place = |line: u64| HostWork {
+        label: "pool".into(),
+        source: format!("net.py:{line}"),
+        values: 10 * line,
+    };
+    profile.host_work = (1..=4).map(place).collect();
+    let first = &profile.findings()[0];
+    assert_eq!(first.topic, Topic::HostWork);
+    assert!(
+        first
+            .detail
+            .starts_with("Python reads 40 values at net.py:4 in pool, and 30 values")
+    );
+    assert!(first.detail.contains("net.py:2 in pool, and more at 1 other place."));
+    assert!(written(&profile, Format::Page).contains("Work on the host"));
 }
 
 #[test]

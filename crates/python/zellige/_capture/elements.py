@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .._native import Error, Slot
+from .._reports import HostWork
 from .._watch.places import is_array
 from .recorded import Bounded, outlived
 from .run import unseen
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from .recording import Capture
 
 Result = TypeVar("Result")
+
+# A few single values choose a size or a branch. More than this at one place are a loop over a tensor.
+_MOST_CHOICES = 8
 
 
 @dataclass
@@ -39,6 +44,9 @@ class Elements:
         self._capture = capture
         # By the slot that owns the tensor's elements.
         self._mirrors: dict[Slot, list[_Mirror]] = {}
+        # By module path and line, how many values were read that are not constants.
+        self._values_read: Counter[tuple[str, str]] = Counter()
+        self._places_of_arrays: set[tuple[str, str]] = set()
 
     def read(self, tensor: Tensor, use: Callable[[Tensor], Result]) -> Result:
         """Computes the elements, for Python to use. The device checks that each call has the same."""
@@ -51,7 +59,24 @@ class Elements:
             if elements is None:
                 raise Error("the model reads a value that depends on a meta tensor or a vertex's shards, and has none")
         with unseen():
+            if not capture.recorder.is_constant(slot):
+                self._count_read(elements.numel())
             return use(elements)
+
+    def _count_read(self, values: int) -> None:
+        origin = self._capture.origin
+        place = origin.label, f"{origin.file}:{origin.line}"
+        self._values_read[place] += values
+        if values > 1:
+            self._places_of_arrays.add(place)
+
+    def host_work(self) -> list[HostWork]:
+        """The places where Python took a whole tensor, or many single values."""
+        return [
+            HostWork(*place, values)
+            for place, values in self._values_read.items()
+            if values > _MOST_CHOICES or place in self._places_of_arrays
+        ]
 
     def peek(self, tensor: Tensor, most_elements: int = sys.maxsize) -> Tensor | None:
         """The elements for a choice that is right whatever they are, or that is guarded in another way.

@@ -121,6 +121,11 @@ class Capture(Run):
         self.recorder.locate("input", *self._origin)
 
     @property
+    def origin(self) -> Origin:
+        """Where the latest op was called."""
+        return self._origin
+
+    @property
     def is_in_an_op(self) -> bool:
         return bool(self._open)
 

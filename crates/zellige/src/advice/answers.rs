@@ -16,7 +16,10 @@ pub(super) fn of_both_plans(own: Outcome, trial: &Trial, subject: &dyn Subject) 
     let own = lacks_cycles.then(|| estimate(trial)).flatten().unwrap_or(own);
     if trial.plan() == Plan::Poplibs {
         return Answers {
-            best: subject.retraced(&[Retrace::Plan(Plan::Best)]).as_ref().and_then(estimate),
+            best: subject
+                .retraced(&[Retrace::Plan(Plan::Best)])
+                .as_ref()
+                .and_then(estimate),
             poplibs: Some(own),
             poplibs_advice: None,
         };

@@ -202,7 +202,12 @@ impl<'a> Adviser<'a> {
 
     /// Scales something by the factor that the model is too large by, and further for as long as it still is.
     /// That comes on top of the changes that are `taken`, with which the model has `reached` an outcome.
-    fn first_to_fit(&self, taken: &[Change], reached: Outcome, scaled: impl Fn(f64) -> Option<Change>) -> Option<Remedy> {
+    fn first_to_fit(
+        &self,
+        taken: &[Change],
+        reached: Outcome,
+        scaled: impl Fn(f64) -> Option<Change>,
+    ) -> Option<Remedy> {
         let mut factor = MARGIN * self.fullness(reached);
         let mut latest: Option<(Change, Remedy)> = None;
         for _ in 0..MOST_GUESSES {

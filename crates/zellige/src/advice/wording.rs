@@ -138,9 +138,13 @@ impl Adviser<'_> {
             ),
             (Change::StreamedOptimizer, Python) => format!(
                 "options.TensorLocations.setOptimizerLocation(poptorch.TensorLocationSettings().useOnChipStorage(False){})",
-                self.trial.options.locations.sharded_optimizer.map_or(String::new(), |least| {
-                    format!(".useReplicatedTensorSharding(True).minElementsForReplicatedTensorSharding({least})")
-                })
+                self.trial
+                    .options
+                    .locations
+                    .sharded_optimizer
+                    .map_or(String::new(), |least| {
+                        format!(".useReplicatedTensorSharding(True).minElementsForReplicatedTensorSharding({least})")
+                    })
             ),
             (Change::Traced(Retrace::Plan(_)), _)
             | (Change::SortedIndex(_), Python)
@@ -149,7 +153,8 @@ impl Adviser<'_> {
                 Change::Traced(Retrace::DeviceIterations(_) | Retrace::GradientAccumulation(_))
                 | Change::HalfPartials
                 | Change::Pipeline
- | Change::MemoryProportion { .. } | Change::StreamedOptimizer,
+                | Change::MemoryProportion { .. }
+                | Change::StreamedOptimizer,
                 Command,
             ) => return None,
         })
@@ -158,7 +163,9 @@ impl Adviser<'_> {
     fn proportion_line(&self, share: f64) -> String {
         let chips = 0..self.chips_in_use();
         if self.subject.language() == Rust {
-            return chips.fold("options".into(), |line, chip| format!("{line}.memory_proportion({chip}, {share})"));
+            return chips.fold("options".into(), |line, chip| {
+                format!("{line}.memory_proportion({chip}, {share})")
+            });
         }
         let shares: Vec<String> = chips.map(|chip| format!("\"IPU{chip}\": {share}")).collect();
         format!("options.setAvailableMemoryProportion({{{}}})", shares.join(", "))

@@ -175,6 +175,22 @@ impl<'a> From<(&'a str, &'a str, &'a str)> for EdgeType<'a> {
 }
 
 /// A graph with typed nodes and several relations. Node ids count within their type.
+///
+/// ```
+/// use zellige::prelude::*;
+///
+/// let graph = HeteroGraph::new([
+///     (("user", "plays", "game"), vec![0, 1], vec![0, 0]),
+///     (("developer", "develops", "game"), vec![0, 0], vec![0, 1]),
+/// ])?;
+/// let mut model = inference_model(|[plays, develops]| {
+///     let scores = graph.edge_softmax([("plays", plays), ("develops", develops)], NormBy::Dst);
+///     scores.into_values().collect::<Vec<_>>() // by sorted triple
+/// });
+/// let outputs = model.call([&Tensor::from([0f32, 0.]), &Tensor::from([0f32, 5.])])?;
+/// assert_eq!(outputs[0].to_vec::<f32>(), [1. / 3., 1.]);
+/// # Ok::<(), zellige::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeteroGraph {
     relations: BTreeMap<Relation, HomoGraph>,

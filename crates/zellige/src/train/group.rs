@@ -6,6 +6,17 @@ use std::sync::Arc;
 use crate::{Parameter, Tensor};
 
 /// Weights that have their own learning rate or weight decay. See [`Optimizer::group`](super::Optimizer::group).
+///
+/// ```
+/// use zellige::Group;
+/// use zellige::prelude::*;
+///
+/// let weights = Weights::seeded(0);
+/// let biases = Group::new("biases", |name| name.ends_with(".bias")).learning_rate(0.1).weight_decay(0.0);
+/// let optimizer = Optimizer::adamw(&weights, 0.01).max_grad_norm(1.0).group(biases);
+/// optimizer.set_group_learning_rate("biases", 0.05)?;
+/// # Ok::<(), zellige::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Group {
     pub(super) name: String,

@@ -225,6 +225,24 @@ impl Optimizer {
     }
 
     /// Whether f16 weights are updated through f32 copies, as they are by default.
+    ///
+    /// Without the copies, small updates are lost unless rounding is stochastic. A weight that is set or loaded
+    /// replaces its copy.
+    ///
+    /// ```
+    /// use zellige::prelude::*;
+    /// use zellige::{LossScaling, Overflow};
+    ///
+    /// let weights = Weights::seeded(0).with_dtype(DType::F16);
+    /// let layer = nn::Linear::new(&weights, "linear", 4, 1);
+    /// let options = Options::new().overflow(Overflow::Saturate).loss_scaling(LossScaling::Automatic);
+    /// let mut trainer = training_model(|[x]| layer.forward(x).square().mean(..), Optimizer::adam(&weights, 1e-4))
+    ///     .with_options(options);
+    ///
+    /// trainer.check([&Tensor::uniform(&[16, 4], -1.0, 1.0, 1).cast(DType::F16)])?;
+    /// assert_eq!(trainer.loss_scale(), Some(2.0));
+    /// # Ok::<(), zellige::Error>(())
+    /// ```
     pub fn master_weights(mut self, keep: bool) -> Self {
         self.keeps_masters = keep;
         self

@@ -103,7 +103,9 @@ impl Lines {
             _ => (usize::from(along > 1 && rows * columns > CHUNK * sizes[0]), 1),
         };
         let before: usize = sizes[..axis].iter().product();
-        let size = (CHUNK * before * sizes[axis] / (rows * columns)).max(1).next_multiple_of(grain);
+        let size = (CHUNK * before * sizes[axis] / (rows * columns))
+            .max(1)
+            .next_multiple_of(grain);
         let mut ends = Scratch::of::<i32>(if lines == 1 {
             size / step
         } else {
@@ -185,7 +187,10 @@ pub fn prepare(builder: &mut Builder<'_>, members: Vec<Formula>, axis: Axis, wor
         let group = |len, axes| Group { len, axes, most_uncut };
         Frame {
             groups: vec![
-                Group { most_uncut: usize::MAX, ..group(axis.outer, 0..along) },
+                Group {
+                    most_uncut: usize::MAX,
+                    ..group(axis.outer, 0..along)
+                },
                 group(axis.len, along..after),
                 group(axis.inner, after..AXES),
             ],

@@ -84,7 +84,12 @@ pub fn run<'a>(
         true => Ok(given.clone()),
         false => chip.stream_out(var),
     };
-    let residents = program.residents.iter().zip(host.residents).map(resident).collect::<Result<_>>()?;
+    let residents = program
+        .residents
+        .iter()
+        .zip(host.residents)
+        .map(resident)
+        .collect::<Result<_>>()?;
     *memory = chip.memory;
     ledger.add_activity(&tally);
     Ok(Run {
