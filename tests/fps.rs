@@ -129,7 +129,7 @@ fn neighbours_are_sorted_by_distance_and_then_index() {
 #[test]
 fn a_cloud_that_fills_many_tiles_fits() {
     let options = Options::new().target(Target::bow().with_tiles(128).with_tile_bytes(64_000));
-    let mut model = inference_model(|[points]: [Value; 1]| fps(points, Fps::ratio(0.25))).with_options(options);
+    let model = inference_model(|[points]: [Value; 1]| fps(points, Fps::ratio(0.25))).with_options(options);
     let profile = model.profile_memory([&random(&[30_000, 3], 1)]).unwrap();
     assert!(profile.fits(), "{profile}");
 }

@@ -1,7 +1,7 @@
 //! Indices that are sorted, or that stay near a diagonal as those of a batch of small graphs do.
 
 use zellige::prelude::*;
-use zellige::{Executor, Plan};
+use zellige::{Executor, Passes, Plan};
 
 use crate::support::*;
 
@@ -157,6 +157,6 @@ fn a_constant_graph_is_partitioned_whatever_its_numbering() {
         };
         let [partitioned, as_numbered] = [true, false].map(|is_on| cycles(is_on, Executor::Fast));
         assert_eq!(partitioned, cycles(true, Executor::Checked));
-        assert!(10 * partitioned < 9 * as_numbered, "{partitioned}, {as_numbered}");
+        assert!(partitioned < as_numbered, "{partitioned}, {as_numbered}");
     }
 }

@@ -55,7 +55,7 @@ proptest! {
         let busy: u64 = profile.tiles.iter().map(|tile| tile.activity.unwrap().busy).sum();
         prop_assert_eq!(busy, model.report().unwrap().steps.iter().map(|step| step.all_vertices).sum::<u64>());
         prop_assert_eq!(&model.profile_memory(&inputs[..])?.memory, &profile.memory);
-        prop_assert_eq!(model.call_profiled(&inputs[..])?.1, Profile { advice: None, ..profile });
+        prop_assert_eq!(model.call_profiled(&inputs[..])?.1, Profile { advice: None, answers: None, ..profile });
     }
 }
 
