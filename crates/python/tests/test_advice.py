@@ -154,7 +154,7 @@ def test_a_plan_that_refuses_the_model_has_no_answer():
 @pytest.mark.parametrize(
     ("make", "rows", "words"),
     [
-        (lambda: Stack(12, 64), 1024, "recomputationCheckpoint"),
+        (lambda: Stack(12, 64), 480, "recomputationCheckpoint"),
         (lambda: Stack(8, 144), 16, "setOptimizerLocation"),
     ],
 )

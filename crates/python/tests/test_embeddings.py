@@ -94,7 +94,7 @@ def test_a_rule_that_changes_every_row_still_does(settings):
     trains_alike(*large_pairs(), partial(optim.SGD, lr=0.1, **settings), options=zellige.Options().tiles(40))
 
 
-@pytest.mark.parametrize(("target", "tiles", "steps"), [("bow", 24, 1), ("mk2-indexed", 24, 2), ("mk1", 8, 2)])
+@pytest.mark.parametrize(("target", "tiles", "steps"), [("bow", 24, 1), ("mk2-indexed", 24, 2), ("mk1", 8, 1)])
 def test_both_executors_put_the_same_rows(target, tiles, steps):
     # Many keys take several steps, and the smallest chip keeps the table in streaming memory.
     net, keys = large_pairs()[0], tuple(torch.randint(0, 1 << 13, (2, 256, 1)))

@@ -3,6 +3,7 @@
 mod loops;
 mod moves;
 mod nodes;
+mod outputs;
 mod readers;
 mod sample;
 mod stages;
@@ -22,7 +23,7 @@ use stages::{Phases, Stages};
 use crate::builder::{Builder, Ceilings, Need};
 use crate::formula::{Action, Formula, Operand, Owner, Random, StoredKeys};
 use crate::library::whole_ops::{self, Part};
-use crate::ops::elementwise::{store, whole};
+use crate::ops::elementwise::store;
 use crate::ops::index::{Bounds, Index, to_keys};
 use crate::planning::Chip;
 use crate::{Error, Settings, Stored};
@@ -422,50 +423,5 @@ impl<'w, 'a> Walk<'w, 'a> {
                 keys
             }
         }
-    }
-
-    /// Stores the outputs, and only then gives the states their new values.
-    fn finish(&mut self) {
-        let mut updates = Vec::new();
-        let mut is_taken = HashSet::new();
-        // A state that starts again from one number is last, when nothing needs its old value.
-        let is_reset = |(role, id): &&(Role, NodeId)| matches!((role, &self.values[id.index()]), (Role::State(_), Some(Value::Formula(value))) if value.is_splat());
-        let (resets, others): (Vec<_>, Vec<_>) = self.graph.outputs.iter().partition(is_reset);
-        for (role, id) in others.into_iter().chain(resets) {
-            self.enter_phase_of_output(role, *id);
-            let value = self.formula(*id);
-            let home = if let &Role::State(state) = role {
-                Some(self.scope.states[state])
-            } else {
-                None
-            };
-            self.builder.set_home(home);
-            let mut var = whole(self.builder, value);
-            self.builder.set_home(None);
-            if home == Some(var) || home.is_some() && var.elements() == 0 {
-                continue;
-            }
-            // A state's value is a variable of its own, and an output must not change with a state.
-            let is_given = !self.builder.program().is_computed(var);
-            let is_state = is_given && self.scope.states.contains(&var);
-            if is_state || home.is_some() && (is_given || !is_taken.insert(var)) {
-                self.builder.set_home(home);
-                var = store(self.builder, var.into());
-            }
-            self.builder.spread(var, 1);
-            match home {
-                Some(home) => updates.push((home, var, self.scope.phases.current)),
-                None => self.builder.program().output(var),
-            }
-        }
-        for (home, value, phase) in updates {
-            let program = self.builder.program();
-            program.enter(phase);
-            if let (None, Some(mapping)) = (program.mapping(home), program.mapping(value).cloned()) {
-                program.map(home, mapping);
-            }
-            program.assign(home, value);
-        }
-        self.builder.work_for(None);
     }
 }
