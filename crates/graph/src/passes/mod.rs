@@ -124,6 +124,7 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
     let prune = step("dead_code", on.dead_code, dead_code);
     let fold = step("fold_constants", on.fold_constants, fold::run);
     let has_loops = traced.nodes.iter().any(|node| matches!(node.op, Op::Loop(_)));
+    let loops = step("loops", has_loops, crate::loops::prune);
     let seeks_softmax = on.fuse_composites && softmax::may_apply(traced);
     let has_pinned = traced.nodes.iter().any(|node| matches!(node.op, Op::Pinned(_)));
     let updates_rows = on.simplify && row_updates::may_apply(traced);
@@ -134,7 +135,9 @@ pub fn optimize(traced: &Graph, context: &Context) -> Result<Optimized> {
         });
     }
     let pipeline = [
-        step("loops", has_loops, crate::loops::prune),
+        loops,
+        // A backward loop has now let go of the stacks that it does not read.
+        loops,
         step("vertices", has_pinned, crate::tiles::optimize_vertices),
         step("remove_zeros_output", on.remove_zeros_output, remove_zeros_output),
         step(

@@ -349,12 +349,15 @@ fn take_line<T: Copy>(from: &[T], step: usize, to: &mut [T]) {
 /// Gives values to every `step`th result, or adds them.
 #[inline(always)]
 fn put_line<T: Number>(values: &[T], line: &mut [T], step: usize, adds: bool) {
-    let all = values.iter().enumerate();
+    let all = values.iter();
     match (step, adds) {
         (1, false) => copy_line(values, &mut line[..values.len()]),
-        (1, true) => (line.iter_mut().zip(values)).for_each(|(out, &value)| *out = out.plus(value)),
-        (_, false) => all.for_each(|(nth, &value)| line[nth * step] = value),
-        (_, true) => all.for_each(|(nth, &value)| line[nth * step] = line[nth * step].plus(value)),
+        (1, true) => (line.iter_mut().zip(all)).for_each(|(out, &value)| *out = out.plus(value)),
+        (2, false) if line.len() >= 2 * values.len() => {
+            (line.as_chunks_mut::<2>().0.iter_mut().zip(all)).for_each(|(pair, &value)| pair[0] = value);
+        }
+        (_, false) => all.enumerate().for_each(|(nth, &value)| line[nth * step] = value),
+        (_, true) => (all.enumerate()).for_each(|(nth, &value)| line[nth * step] = line[nth * step].plus(value)),
     }
 }
 

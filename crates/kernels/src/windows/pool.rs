@@ -59,31 +59,17 @@ pub fn unpool(dtype: DType, patch: &Patch, values: &[u8], places: &[i32], out: &
 }
 
 fn unpool_of<T: Number>(patch: &Patch, values: &[T], places: &[i32], out: &mut [T]) {
-    let (own_places, plane) = (numbers(patch, &patch.results), patch.result_len());
-    let [mut seen, mut sums] = [(); 2].map(|()| Scratch::of::<T>(BLOCK + MOVE));
-    let mut seen_places = [NOWHERE; BLOCK + MOVE];
-    let mut wanted = Vec::new();
-    for phase in patch.phases() {
-        let batches = phase.batches(out.len() / plane, BLOCK);
-        let mut padded = Padded::new(&phase, batches[0].entries.len(), 1, T::ZERO);
-        let mut padded_places = Padded::new(&phase, batches[0].entries.len(), 1, NOWHERE);
-        for batch in &batches {
-            padded.load(0, &batch.entries, values, patch.source_len());
-            padded_places.load(0, &batch.entries, places, patch.source_len());
-            for block in &batch.blocks {
-                wanted.clear();
-                for (_, part) in &block.parts {
-                    let (first, step) = (own_places[part.plain], phase.result_step as i32);
-                    wanted.extend((0..part.len as i32).map(|nth| first + nth * step));
-                }
-                let sums = &mut sums.elements()[..block.len];
-                sums.fill(T::ZERO);
-                for tap in phase.taps.chunks(1) {
-                    padded.unroll(0..1, tap, block, seen.elements());
-                    padded_places.unroll(0..1, tap, block, &mut seen_places);
-                    add_where_named(seen.elements(), &seen_places, &wanted, sums);
-                }
-                put(&phase, block, sums, out, plane, false);
+    let own = numbers(patch, &patch.results);
+    // For each place from the box's first to its last, its position in the box, or one past the box.
+    let mut positions = vec![own.len(); (own[own.len() - 1] - own[0]) as usize + 1];
+    (own.iter().enumerate()).for_each(|(position, place)| positions[(place - own[0]) as usize] = position);
+    let windows = patch.source_len();
+    for (nth, out) in out.chunks_exact_mut(own.len()).enumerate() {
+        out.fill(T::ZERO);
+        for (&value, place) in values[nth * windows..][..windows].iter().zip(&places[nth * windows..]) {
+            let position = positions.get(place.wrapping_sub(own[0]) as usize);
+            if let Some(sum) = position.and_then(|&position| out.get_mut(position)) {
+                *sum = sum.plus(value);
             }
         }
     }
@@ -95,12 +81,6 @@ vectorized! {
             let wins = (value > *best) | value.unordered() | (*best_place == NOWHERE);
             *best = if wins { value } else { *best };
             *best_place = if wins { place } else { *best_place };
-        }
-    }
-
-    fn add_where_named<T: Number>(values: &[T], places: &[i32], wanted: &[i32], sums: &mut [T]) {
-        for ((&value, place), (wanted, sum)) in values.iter().zip(places).zip(wanted.iter().zip(sums)) {
-            *sum = sum.plus(if place == wanted { value } else { T::ZERO });
         }
     }
 }

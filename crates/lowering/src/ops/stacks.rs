@@ -28,24 +28,39 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// A stack whose slices lie as `slice` does, if they can. It starts with the elements of `first`.
-    pub fn new(builder: &mut Builder<'_>, trips: Trips, slice: Var, first: Formula) -> Self {
-        let site = Self::site(builder, trips, slice);
-        let [mut shape, mut sizes] = [site.grid.shape, site.grid.sizes];
-        (shape[0], sizes[0]) = (trips.count, trips.count);
-        let mapping = Mapping::boxes(Cut::new(shape, sizes), site.tiles.clone());
+    /// A stack with the elements of `all`, whose slices lie as `slice` does, if they can.
+    pub fn of(builder: &mut Builder<'_>, trips: Trips, slice: Var, all: Formula) -> Self {
+        let (site, mapping) = Self::layout(builder, trips, slice);
         let lies_so = |var: &Var| builder.mapping(*var).is_none_or(|own| *own == mapping);
-        let given = first
+        let given = all
             .as_operand()
             .filter(|operand| operand.is_whole())
             .map(|operand| operand.var)
             .filter(lies_so);
         let name = builder.name();
-        let var = given.unwrap_or_else(|| builder.program().variable(&name, slice.dtype(), first.elements));
+        let var = given.unwrap_or_else(|| builder.program().variable(&name, slice.dtype(), all.elements));
         builder.program().map(var, mapping);
         if given.is_none() {
-            overwrite(builder, var, first);
+            overwrite(builder, var, all);
         }
+        Self::counting(builder, trips, site, var)
+    }
+
+    /// The same for a stack that the loop fills. A trip that does not run leaves zeros.
+    pub fn blank(builder: &mut Builder<'_>, trips: Trips, slice: Var) -> Self {
+        let (site, mapping) = Self::layout(builder, trips, slice);
+        let (name, first) = (builder.name(), builder.program().steps().len());
+        let var = builder.program().mapped(&name, slice.dtype(), mapping);
+        overwrite(builder, var, Formula::splat(var.dtype(), var.elements(), 0.0));
+        if !trips.ends_early {
+            // Nothing can read these zeros.
+            let clearing = builder.program().steps_since(first, Audited);
+            clearing.compute(&[], &[var], |_| Ok(()));
+        }
+        Self::counting(builder, trips, site, var)
+    }
+
+    fn counting(builder: &mut Builder<'_>, trips: Trips, site: Site, var: Var) -> Self {
         let counter = builder.shards("trips so far", DType::I32, &site.tiles, site.tiles.iter().map(|_| 1));
         overwrite(builder, counter, Formula::splat(DType::I32, counter.elements(), 0.0));
         Self {
@@ -54,6 +69,14 @@ impl Stack {
             site,
             counter,
         }
+    }
+
+    fn layout(builder: &mut Builder<'_>, trips: Trips, slice: Var) -> (Site, Mapping) {
+        let site = Self::site(builder, trips, slice);
+        let [mut shape, mut sizes] = [site.grid.shape, site.grid.sizes];
+        (shape[0], sizes[0]) = (trips.count, trips.count);
+        let mapping = Mapping::boxes(Cut::new(shape, sizes), site.tiles.clone());
+        (site, mapping)
     }
 
     fn site(builder: &mut Builder<'_>, trips: Trips, slice: Var) -> Site {

@@ -73,15 +73,11 @@ impl Walk<'_, '_> {
             overwrite(self.builder, state, first);
             states.push(state);
         }
-        let mut stack = |(&slice, first): (&Var, Formula)| {
-            (slice.elements() > 0).then(|| Stack::new(self.builder, trips, slice, first))
-        };
-        let sliced: Vec<_> = rehearsed.taken[carried..].iter().zip(firsts).map(&mut stack).collect();
-        let stacked: Vec<_> = rehearsed.given[carried..]
-            .iter()
-            .zip(blanks.iter().cloned())
-            .map(&mut stack)
-            .collect();
+        let stack =
+            |(&slice, all): (&Var, Formula)| (slice.elements() > 0).then(|| Stack::of(self.builder, trips, slice, all));
+        let sliced: Vec<_> = rehearsed.taken[carried..].iter().zip(firsts).map(stack).collect();
+        let blank = |&slice: &Var| (slice.elements() > 0).then(|| Stack::blank(self.builder, trips, slice));
+        let stacked: Vec<_> = rehearsed.given[carried..].iter().map(blank).collect();
 
         self.builder.in_loop(trips.count, |builder| {
             if trips.ends_early {

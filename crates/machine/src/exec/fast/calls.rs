@@ -198,11 +198,12 @@ impl Calls {
             Grouping::Fixed | Grouping::Stepwise | Grouping::Lanewise | Grouping::Free => 1,
         });
         let halves_count = halves_wanted.map_or(1, |halves| halves.min(grid.lanes[0]));
-        // Each further task of a fold that is not split along the first axis reads the first axis again.
+        // Each further task of a fold that is not split along the first axis reads the first axis again, or makes a
+        // call for each lane again.
         let is_rescanned = set
             .fold
             .as_ref()
-            .is_some_and(|(_, fold)| !matches!(fold.grouping, Grouping::Fixed | Grouping::Free));
+            .is_some_and(|(_, fold)| fold.grouping != Grouping::Free);
         let mut left = if is_rescanned && grid.lanes[0] > 1 || set.counts {
             wanted.min(threads)
         } else {
@@ -218,10 +219,18 @@ impl Calls {
                 .map(|axis| grid.pieces(axis))
                 .product(),
         );
+        let staged = |sizes: [usize; AXES]| self.staged_bytes(set, &sizes.map(|size| 0..size));
         for axis in free_axes.clone().filter(|&axis| gangs[axis]) {
+            let coarser = sizes;
             sizes[axis] = grid.pieces(axis).div_ceil(left);
             left = left.div_ceil(grid.pieces(axis));
-            while sizes[axis] > 1 && self.staged_bytes(set, &sizes.map(|size| 0..size)) > MOST_STAGED {
+            // More tasks are not worth a copy of their operands, once each thread has as many as the others.
+            let tasks = free_axes.clone().map(|axis| grid.pieces(axis).div_ceil(coarser[axis]));
+            if tasks.product::<usize>().is_multiple_of(threads) && staged(sizes) > 0 && staged(coarser) == 0 {
+                sizes = coarser;
+                break;
+            }
+            while sizes[axis] > 1 && staged(sizes) > MOST_STAGED {
                 sizes[axis] = sizes[axis].div_ceil(2);
             }
         }
