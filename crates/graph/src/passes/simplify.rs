@@ -3,6 +3,7 @@
 use zellige_data::{Binary, DType, Reduction, Unary};
 
 use super::{Context, Optimized, copy, rewrite};
+use crate::ops::concat;
 use crate::ops::groups::Groups;
 use crate::{Check, Graph, Node, Op, Result, Value};
 
@@ -79,10 +80,33 @@ fn binary(function: Binary, a: Value, b: Value) -> Option<Value> {
         Binary::Mul if a.filling() == Some(1.0) => Some(b),
         Binary::Add | Binary::Sub if is_nothing(b) => Some(a),
         Binary::Add if is_nothing(a) => Some(b),
-        Binary::Add => b.operands(&Op::Unary(Unary::Neg)).map(|[b]| a - b),
+        Binary::Add => joined(a, b).or_else(|| b.operands(&Op::Unary(Unary::Neg)).map(|[b]| a - b)),
         Binary::Div if a.dtype().is_float() => Some(a * exact_reciprocal(b.filling()?)?),
         _ => None,
     }
+}
+
+/// A sum of slices among zeros that fill an axis between them, as the gradient of a tensor's chunks does.
+fn joined(a: Value, b: Value) -> Option<Value> {
+    let (mut terms, mut parts) = (vec![a, b], Vec::new());
+    while let Some(term) = terms.pop().map(Value::node) {
+        match term.op {
+            _ if terms.len() + parts.len() >= MOST_PARTS => return None,
+            Op::Binary(Binary::Add) => terms.extend(term.inputs.iter().copied().map(Value::of)),
+            Op::Unslice(axis, start, 1) => parts.push((axis, start, Value::of(term.inputs[0]))),
+            _ => return None,
+        }
+    }
+    parts.sort_by_key(|&(_, start, _)| start);
+    let (axis, mut end) = (parts[0].0, 0);
+    for &(along, start, part) in &parts {
+        if (along, start) != (axis, end) {
+            return None;
+        }
+        end += part.shape()[axis];
+    }
+    let with_zero = |&(_, _, part): &(_, _, Value)| part + part.full_like(0.0);
+    (end == a.shape()[axis]).then(|| concat(&parts.iter().map(with_zero).collect::<Vec<_>>(), axis as isize))
 }
 
 /// The reciprocal of a power of two, if every float type holds it.

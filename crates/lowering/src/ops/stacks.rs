@@ -32,16 +32,14 @@ impl Stack {
     pub fn of(builder: &mut Builder<'_>, trips: Trips, slice: Var, all: Formula) -> Self {
         let (site, mapping) = Self::layout(builder, trips, slice);
         let lies_so = |var: &Var| builder.mapping(*var).is_none_or(|own| *own == mapping);
-        let given = all
-            .as_operand()
-            .filter(|operand| operand.is_whole())
-            .map(|operand| operand.var)
-            .filter(lies_so);
-        let name = builder.name();
+        let whole = all.as_operand().filter(|own| own.is_whole()).map(|own| own.var);
+        let (given, name) = (whole.filter(lies_so), builder.name());
         let var = given.unwrap_or_else(|| builder.program().variable(&name, slice.dtype(), all.elements));
         builder.program().map(var, mapping);
         if given.is_none() {
+            let first = builder.program().steps().len();
             overwrite(builder, var, all);
+            whole.inspect(|&from| builder.program().steps_since(first, Audited).copy(from, var));
         }
         Self::counting(builder, trips, site, var)
     }

@@ -220,7 +220,14 @@ impl Calls {
                 .product(),
         );
         let staged = |sizes: [usize; AXES]| self.staged_bytes(set, &sizes.map(|size| 0..size));
-        for axis in free_axes.clone().filter(|&axis| gangs[axis]) {
+        let mut ganged: Vec<usize> = free_axes.clone().filter(|&axis| gangs[axis]).collect();
+        // With one task for each thread, none can take over from another, so an axis that splits evenly comes first.
+        let is_even =
+            |&axis: &usize| 8 * grid.pieces(axis).div_ceil(left) * grid.sizes[axis] * left <= 9 * grid.shape[axis];
+        if let Some(even) = ganged.iter().position(is_even).filter(|_| left == threads) {
+            ganged[..=even].rotate_right(1);
+        }
+        for axis in ganged {
             let coarser = sizes;
             sizes[axis] = grid.pieces(axis).div_ceil(left);
             left = left.div_ceil(grid.pieces(axis));

@@ -214,7 +214,7 @@ fn guess(program: &Program, schedule: &Schedule, action: &Action) -> usize {
         Action::Step(step) => of_step(step),
         Action::Apart { times, step, .. } => times.saturating_mul(of_step(step)),
         Action::Shortcut(nth) => effort_of(&program.shortcuts[nth].effect),
-        Action::Book(_) => 0,
+        Action::Book(_) | Action::Share { .. } => 0,
         Action::Repeat(times, ref body) => times.saturating_mul(
             body.iter()
                 .map(|action| guess(program, schedule, action))

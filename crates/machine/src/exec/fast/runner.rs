@@ -65,6 +65,10 @@ impl Runner<'_> {
             } => self.apart(times, step, groups).map(|()| step),
             Action::Shortcut(nth) => self.shortcut(nth).map(|()| self.program.shortcuts[nth].steps.start),
             Action::Book(nth) => Ok(self.book(nth, &mut [])),
+            Action::Share { nth, from, to } => {
+                self.arrays[to.id] = self.arrays[from.id];
+                Ok(self.book(nth, &mut []))
+            }
         }?;
         if let Some(nanoseconds) = started.map(|started| started.elapsed().as_nanos()) {
             let set = &self.program.sets[step];

@@ -30,6 +30,12 @@ pub enum Action {
     Shortcut(usize),
     /// The same, but nothing on the host needs what it writes.
     Book(usize),
+    /// The same, but it is a copy whose two variables never change again. They share one array.
+    Share {
+        nth: usize,
+        from: Var,
+        to: Var,
+    },
     Repeat(usize, Vec<Action>),
     /// A loop of one step, whose groups of vertices never meet.
     Apart {
@@ -80,6 +86,7 @@ impl Schedule {
         let is_in_shortcut: Vec<bool> = shortcut_of.iter().map(Option::is_some).collect();
         let forwards = forward::find(program, &is_in_shortcut);
         let is_needed = needed_shortcuts(program, &shortcut_of, &forwards, only);
+        let written_until = written_until(program);
         let is_wanted = |step: usize| {
             let steps = shortcut_of[step].map_or(step..step + 1, |nth| program.shortcuts[nth].steps.clone());
             only.is_none_or(|only| only[steps].contains(&true))
@@ -109,7 +116,13 @@ impl Schedule {
             let mut end = step.sets().end;
             if let Action::Shortcut(nth) = action {
                 end = program.shortcuts[nth].steps.end;
-                action = if is_needed[nth] { action } else { Action::Book(nth) };
+                action = match program.shortcuts[nth].effect {
+                    _ if !is_needed[nth] => Action::Book(nth),
+                    Effect::Copy { from, to } if written_until[from.id] < end && written_until[to.id] == end => {
+                        Action::Share { nth, from, to }
+                    }
+                    _ => action,
+                };
             }
             let mut stage = Stage {
                 cleared: Vec::new(),
@@ -118,6 +131,11 @@ impl Schedule {
             };
             uses.add(program, &schedule.forwards, &stage.action, &mut stage.cleared);
             schedule.stages.push(stage);
+        }
+        for stage in schedule.stages.iter().rev() {
+            if let Action::Share { from, to, .. } = stage.action {
+                uses.lives[to.id].inspect(|&life| uses.touch(from, life));
+            }
         }
         schedule.find_homes(program, uses, section);
         schedule
@@ -169,16 +187,8 @@ impl Schedule {
     }
 
     fn find_homes(&mut self, program: &Program, uses: Uses, section: usize) {
-        let assigned = program.shortcuts.iter().filter_map(|shortcut| match shortcut.effect {
-            Effect::Assign { value, .. } => Some(value),
-            _ => None,
-        });
         let outputs = program.outputs.iter().copied().filter(|_| section == 0);
-        for var in outputs
-            .chain(program.residents.iter().copied())
-            .chain(assigned)
-            .filter(|var| uses.is_written[var.id])
-        {
+        for var in outputs.chain(handed(program)).filter(|var| uses.is_written[var.id]) {
             self.homes[var.id] = Home::Handed;
         }
         let steps_of = |sets: &std::ops::Range<usize>| Life {
@@ -213,6 +223,27 @@ impl Schedule {
             .for_each(|(&(id, _), offset)| self.homes[id] = Home::Arena(offset));
         self.arena_bytes = addresses.end;
     }
+}
+
+/// For each variable, the position after the last step that writes it. One that the host is handed has no end.
+fn written_until(program: &Program) -> Vec<usize> {
+    let mut ends = vec![0; program.variables.len()];
+    for (step, set) in program.sets.iter().enumerate() {
+        let written = set.routed().filter(|(_, port)| port.access != Access::Read);
+        written.for_each(|(_, port)| ends[port.route.var.id] = step + 1);
+    }
+    handed(program).for_each(|var| ends[var.id] = usize::MAX);
+    program.outputs.iter().for_each(|var| ends[var.id] = usize::MAX);
+    ends
+}
+
+/// The resident variables, and their next values.
+fn handed(program: &Program) -> impl Iterator<Item = Var> {
+    let assigned = program.shortcuts.iter().filter_map(|shortcut| match shortcut.effect {
+        Effect::Assign { value, .. } => Some(value),
+        _ => None,
+    });
+    program.residents.iter().copied().chain(assigned)
 }
 
 /// For each shortcut, whether it can fault or count, or anything on the host reads what it writes.
@@ -295,6 +326,10 @@ impl Uses {
                 }
             }
             Action::Book(_) => {}
+            Action::Share { nth, from, to } => {
+                let life = Life::at(program.shortcuts[nth].steps.start);
+                [from, to].into_iter().for_each(|var| self.touch(var, life));
+            }
             Action::Repeat(_, ref body) => body
                 .iter()
                 .for_each(|action| self.add(program, forwards, action, cleared)),
