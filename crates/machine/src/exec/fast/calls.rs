@@ -222,9 +222,14 @@ impl Calls {
         let staged = |sizes: [usize; AXES]| self.staged_bytes(set, &sizes.map(|size| 0..size));
         let mut ganged: Vec<usize> = free_axes.clone().filter(|&axis| gangs[axis]).collect();
         // With one task for each thread, none can take over from another, so an axis that splits evenly comes first.
+        // Vertices that count follow keys, and are quickest on whole rows.
         let is_even =
             |&axis: &usize| 8 * grid.pieces(axis).div_ceil(left) * grid.sizes[axis] * left <= 9 * grid.shape[axis];
-        if let Some(even) = ganged.iter().position(is_even).filter(|_| left == threads) {
+        if let Some(even) = ganged
+            .iter()
+            .position(is_even)
+            .filter(|_| left == threads && !set.counts)
+        {
             ganged[..=even].rotate_right(1);
         }
         for axis in ganged {
