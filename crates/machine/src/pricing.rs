@@ -96,7 +96,7 @@ pub fn wave_cost(
     wave: &Ranges,
     meter: &mut Meter,
     counts: &[u32],
-    mut busy: Option<&mut dyn FnMut(usize, u64)>,
+    mut busy: Option<impl FnMut(usize, u64)>,
 ) -> StepCost {
     let mut cost = StepCost::default();
     let Some(price) = &set.price else { return cost };
@@ -116,15 +116,20 @@ pub fn wave_cost(
                 activities: [Activity::default(); REMEMBERED],
                 cost: &mut cost,
             };
+            let beside = cells_in([0..1, 0..1, third.clone(), fourth.clone()]).take_while(|_| busy.is_some());
+            let beside: Vec<usize> = beside.map(|cell| cells.lane(cell)).collect();
             for first in alike(&wave[0], differ[0]) {
                 for second in alike(&wave[1], differ[1]) {
                     let pair = first.start * pitch + second.start;
                     let sizes = [cells.first_size(first.start, pair), size(1, second.start)].map(|size| size as u32);
                     let count = counts.get(pair).copied().unwrap_or(0);
                     let cycles = pricer.add(sizes, count, is_first, first.len() * second.len());
-                    if let Some(busy) = &mut busy {
-                        let own = [first.clone(), second, third.clone(), fourth.clone()];
-                        cells_in(own).for_each(|cell| busy(set.tile(cell), cycles));
+                    let Some(busy) = &mut busy else { continue };
+                    for first in first.clone() {
+                        for second in second.clone() {
+                            let tiles = &set.tiles[cells.lane([first, second, 0, 0])..];
+                            beside.iter().for_each(|&lane| busy(tiles[lane], cycles));
+                        }
                     }
                 }
             }
@@ -134,12 +139,15 @@ pub fn wave_cost(
     cost
 }
 
+/// For a caller of [`wave_cost`] that needs no tile's own cycles.
+const UNTOLD: Option<fn(usize, u64)> = None;
+
 /// The same for a step whose supersteps are its own, with those cycles.
 pub fn compute_cost(set: &Set, meter: &mut Meter, counts: &[u32]) -> StepCost {
     let mut cost = StepCost::default();
     set.waves
         .iter()
-        .for_each(|wave| cost += wave_cost(set, wave, meter, counts, None));
+        .for_each(|wave| cost += wave_cost(set, wave, meter, counts, UNTOLD));
     cost.compute = cost.slowest_vertex;
     cost
 }
@@ -152,7 +160,7 @@ pub fn add_activity(set: &Set, meter: &mut Meter, counts: &[u32], tiles: &mut [T
             wave,
             meter,
             counts,
-            Some(&mut |tile, cycles| tiles[tile].busy += cycles),
+            Some(|tile: usize, cycles| tiles[tile].busy += cycles),
         );
     }
     let lanes = set.folded_lanes();
