@@ -59,7 +59,9 @@ def eager_step(module, optimizer, *args):
     return loss.detach()
 
 
-def trains_alike(module, calls, make_optimizer=lambda weights: torch.optim.SGD(weights, 0.1), tolerance=1e-4, options=None):
+def trains_alike(
+    module, calls, make_optimizer=lambda weights: torch.optim.SGD(weights, 0.1), tolerance=1e-4, options=None
+):
     twin = copy.deepcopy(module)
     mine, theirs = make_optimizer(module.parameters()), make_optimizer(twin.parameters())
     model = zellige.trainingModel(module, options or small(), mine)

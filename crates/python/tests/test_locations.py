@@ -140,7 +140,9 @@ def test_an_update_needs_no_second_copy_of_the_state(kind):
     layers = nn.Sequential(*(nn.Linear(128, 128, device="meta", dtype=torch.float16) for _ in range(16)))
     options = zellige.Options().tiles(4).plan("poplibs").replicationFactor(4)
     options.TensorLocations.setOptimizerLocation(sharded().useOnChipStorage(False))
-    model = zellige.trainingModel(lambda x: layers(x).sum(), options, kind(layers.parameters(), accum_type=torch.float16))
+    model = zellige.trainingModel(
+        lambda x: layers(x).sum(), options, kind(layers.parameters(), accum_type=torch.float16)
+    )
     peak = model.estimate(torch.empty(4, 128, device="meta", dtype=torch.float16)).peak_tile_bytes
     weights_and_sums = 2 * sum(weight.nbytes for weight in layers.parameters()) / 4
     assert weights_and_sums < peak < 1.5 * weights_and_sums

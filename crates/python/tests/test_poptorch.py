@@ -215,6 +215,8 @@ def test_the_library_keeps_no_f32_tensor_for_an_op_on_f16(make):
     optimizer = torch.optim.SGD(layer.parameters(), 1e-3)
     model = zellige.trainingModel(lambda x: (layer(x) * x).mean(), small().plan("poplibs").checked(), optimizer)
     model.check(x)
-    buffers = {each["name"] for step in json.loads(model.inspect(x).json())["steps"] for each in step["live"]["largest"]}
+    buffers = {
+        each["name"] for step in json.loads(model.inspect(x).json())["steps"] for each in step["live"]["largest"]
+    }
     assert any("f16[16, 48, 64]" in name for name in buffers)
     assert not [name for name in buffers if "f32[16, 48, 64]" in name and " in 1 " in name]

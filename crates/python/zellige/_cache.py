@@ -14,8 +14,8 @@ from ._capture.externals import overlapping, union_of
 from ._capture.recording import Approach
 from ._job import Job
 from ._native import BadValue, Error, Miss, OutOfMemory
-from ._overlap import Transfer
 from ._outputs import Outputs
+from ._overlap import Transfer
 from ._program import Recording
 from ._progress import progress
 from ._room import History

@@ -11,8 +11,8 @@ from torch import Tensor
 from . import _native
 from ._arguments import Pattern, first_part
 from ._native import Error
-from ._overlap import Transfer
 from ._outputs import Outputs
+from ._overlap import Transfer
 from ._reports import HostWork
 from ._room import Room
 from ._training import NewState

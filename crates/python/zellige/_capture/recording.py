@@ -18,13 +18,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._errors import refusal
 from .._native import BadValue, Corrections, Error, Recorder, Settings, Slot
 from .._options import Choices
+from .._overlap import Transfer
 from .._room import History
 from .._strategies import Blocks
 from .._watch import Watch
 from . import shapes
 from .elements import Elements
 from .externals import Externals
-from .._overlap import Transfer
 from .origins import Origin
 from .overlap import reads_what_was_written, written_by_elements
 from .recorded import QUERIES, SYMBOLIC, Bounded, Recorded, meta_of, outlived, resized_meta
