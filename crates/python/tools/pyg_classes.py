@@ -191,7 +191,8 @@ def page(rows: list[Row]) -> str:
         (
             f"`crates/python/tools/pyg_classes.py` made this page with torch {torch.__version__} and PyG "
             f"{torch_geometric.__version__}. It compares the results and the gradients of each call in `pyg_calls.txt` on "
-            f"{BATCHES} batches of {NODES} nodes, whose largest graphs have one size. Other settings of a class may differ."
+            f"{BATCHES} batches of {NODES} nodes, whose largest graphs have one size. Other settings of a class may differ. "
+            "A result in [an order that torch leaves open](torch-ops.md#differences) counts as different."
         ),
     ]
     for verdict in Verdict:
