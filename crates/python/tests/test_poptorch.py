@@ -80,6 +80,29 @@ def test_a_loss_need_not_be_returned_and_f16_weights_have_no_copy(poptorch):
     assert set(optimizer.state[module.last.bias]) == {"step", "exp_avg", "exp_avg_sq"}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("loss", [F.nll_loss, torch.nn.CrossEntropyLoss(label_smoothing=0.1)])
+def test_the_mean_loss_of_no_labels_is_zero(poptorch, loss, dtype):
+    module = Net(lambda net, x, y: loss(net.scores(x), y)).to(dtype)
+    model, x = poptorch.trainingModel(module, small()), torch.randn(4, 3).to(dtype)
+    some = torch.tensor([0, -100, 1, 1])
+    expected = module(x, some)
+    close(model.check(x, some), expected, 2e-3)
+    before = copy.deepcopy(module.state_dict())
+    assert model.check(x, torch.full((4,), -100)) == 0
+    close(module.state_dict(), before, 0)
+    assert model.compilations == 1
+
+
+def test_the_mean_loss_of_masked_rows_counts_only_those(poptorch):
+    def loss(x, y, mask):
+        return F.cross_entropy(x[mask], y[mask])
+
+    model, x, y = on_tiles(loss), torch.randn(4, 3), torch.tensor([0, -100, 1, 2])
+    close(model(x, y, y < 2), loss(x, y, y < 2))
+    assert model(x, y, y > 2) == 0 and model.compilations == 1
+
+
 def test_options_are_read_back_from_calls_files_and_json(tmp_path):
     (tmp_path / "options").write_text("# four\ndeviceIterations(4)\noutputMode(poptorch.OutputMode.Sum)")
     options = zellige.Options().logDir("logs").loadFromFile(tmp_path / "options")
@@ -215,6 +238,8 @@ def test_the_library_keeps_no_f32_tensor_for_an_op_on_f16(make):
     optimizer = torch.optim.SGD(layer.parameters(), 1e-3)
     model = zellige.trainingModel(lambda x: (layer(x) * x).mean(), small().plan("poplibs").checked(), optimizer)
     model.check(x)
-    buffers = {each["name"] for step in json.loads(model.inspect(x).json())["steps"] for each in step["live"]["largest"]}
+    buffers = {
+        each["name"] for step in json.loads(model.inspect(x).json())["steps"] for each in step["live"]["largest"]
+    }
     assert any("f16[16, 48, 64]" in name for name in buffers)
     assert not [name for name in buffers if "f32[16, 48, 64]" in name and " in 1 " in name]

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from .. import _habits
 from .._native import Error
 from . import custom_ops, devices, sparse
 from .elements import has_tensors, is_unread_memory, stacked
@@ -37,6 +38,13 @@ _STORAGES = {"untyped_storage", "storage", "_typed_storage"}
 _LOSSES = {"cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"}
 
 
+def _is_mean_over_labels(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """PopTorch has no weights for the classes, so a loss with them stays torch's."""
+    if name not in ("nll_loss", "cross_entropy") or kwargs.get("reduction") != "mean" or args[1].is_floating_point():
+        return False
+    return all(kwargs.get(option) is None for option in ("weight", "size_average", "reduce"))
+
+
 class Losses(TorchFunctionMode):
     """Notes what torch's loss functions give, and hands each function to `call` with PopTorch's device as the CPU."""
 
@@ -53,10 +61,18 @@ class Losses(TorchFunctionMode):
         if name == "ipu" or func is torch.device:
             return args[0] if name == "ipu" else func(*args, **kwargs or {})
         args, kwargs = devices.with_wide_index(name, *devices.on_the_cpu(args, kwargs or {}))
-        result = self.call(func, name, args, kwargs)
+        is_labelled_mean = _habits.follows_poptorch and _is_mean_over_labels(name, args, kwargs)
+        result = (self._mean_over_labels if is_labelled_mean else self.call)(func, name, args, kwargs)
         if name in _LOSSES or name.endswith("_loss"):
             self._run.torch_losses.append(result)
         return result
+
+    def _mean_over_labels(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """Where every label is ignored, as in a batch of padding, PopTorch's mean is 0 and torch's is NaN."""
+        losses: Tensor = self.call(func, name, args, kwargs | {"reduction": "none"})
+        wide = torch.promote_types(losses.dtype, torch.float32)
+        count: Tensor = (args[1] != kwargs["ignore_index"]).sum(dtype=wide)
+        return (losses.sum(dtype=wide) / count.clamp(min=1)).to(losses.dtype)
 
     def _showing_attention(self, func: Any) -> FunctionType:
         """A mode sees nothing within a function that it has seen. This copy of one lets it see the attention."""
