@@ -31,6 +31,19 @@ def test_a_script_runs_under_graphcores_names(tmp_path):
     assert subprocess.check_output(command, text=True) == "SGD ['--epochs', '2'] __main__\n"
 
 
+def test_a_library_finds_a_supported_chip_and_may_unwrap_a_module(poptorch):
+    from poptorch._impl import isRunningOnIpu, rewrapModelIfNecessary, unwrapModelIfNecessary
+
+    options = small().useOfflineIpuTarget(poptorch.ipuHardwareVersion())
+    assert options.choices == small().choices and not isRunningOnIpu()
+    module, x = Net(), torch.randn(4, 3)
+    model = poptorch.inferenceModel(module, options)
+    for change in (unwrapModelIfNecessary, rewrapModelIfNecessary):
+        change(module)
+        close(model(x), module(x))
+    assert model.recordings == 1
+
+
 def test_a_model_keeps_the_mode_that_it_was_compiled_in(poptorch):
     module = torch.nn.Dropout(1.0).eval()
     model, x = on_tiles(module), torch.ones(3)

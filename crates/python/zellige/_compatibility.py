@@ -26,8 +26,9 @@ def createPoptorchError(msg: str) -> Error:
     return Error(msg)
 
 
-def ipuHardwareVersion() -> NoReturn:
-    raise Error("there is no IPU hardware; zellige emulates the target that Options.target names")
+def ipuHardwareVersion() -> int:
+    """The version of the default target, which is the chip that a program gets unless it chooses another."""
+    return 2
 
 
 class ICustomArgParser(abc.ABC):

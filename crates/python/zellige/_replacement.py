@@ -13,7 +13,7 @@ import torch
 
 from . import _annotations, _habits
 
-_POPTORCH_PARTS = "enums ops options poptorch_core _impl _logging _poplar_executor _utils".split()
+_POPTORCH_PARTS = "enums ops options poptorch_core _logging _poplar_executor _utils".split()
 _GEOMETRIC_PARTS = """cluster_loader collate dataloader fixed_size_options neighbor_loader pyg_cluster_loader pyg_collate
 pyg_dataloader stream_packing_sampler types utils""".split()
 
@@ -21,6 +21,7 @@ pyg_dataloader stream_packing_sampler types utils""".split()
 _SOURCES = {
     "poptorch": "zellige",
     **{f"poptorch.{part}": "zellige" for part in _POPTORCH_PARTS},
+    "poptorch._impl": "zellige.poptorch.internals",
     "poptorch.optim": "zellige.optim",
     "poptorch.profiling": "zellige.poptorch.profiling",
     "poptorch.testing": "zellige.poptorch.testing",
