@@ -45,13 +45,29 @@ def test_a_library_finds_a_supported_chip_and_may_unwrap_a_module(poptorch):
 
 
 def test_a_model_keeps_the_mode_that_it_was_compiled_in(poptorch):
-    module = torch.nn.Dropout(1.0).eval()
+    module = torch.nn.Sequential(torch.nn.Dropout(1.0)).eval()
     model, x = on_tiles(module), torch.ones(3)
     model(x)
     module.train()
     assert model(x).equal(x) and module.training
     model.destroy()
     assert not model(x).any()
+
+
+def test_a_training_and_an_inference_model_of_one_module_have_their_own_modes(poptorch):
+    module, x = Net(lambda net, x: net.loss(x) if net.training else net.scores(x)), torch.randn(4, 3)
+    trainer, told, late = poptorch.trainingModel(module, small()), on_tiles(module), on_tiles(module)
+    trainer.train()
+    told.eval()
+    wrapped_in_eval = on_tiles(module)
+    cycles = trainer.estimate(x).cycles
+    assert trainer(x).shape == () and trainer.stats.cycles == cycles and not module.training
+    assert late(x).shape == (4, 2)
+    module.train()
+    assert told(x).shape == wrapped_in_eval(x).shape == late(x).shape == (4, 2) and module.training
+    assert late.estimate(x).cycles == late.stats.cycles
+    wrapped_in_eval.destroy()
+    assert wrapped_in_eval.train()(x).shape == ()
 
 
 def test_hooks_that_forward_adds_do_not_pile_up(poptorch):

@@ -24,6 +24,7 @@ from ._cache import Act, Entry, Programs
 from ._capture.draws import first_seed
 from ._capture.run import running
 from ._job import Job
+from ._modes import Modes
 from ._native import Error, OutOfMemory, Profile
 from ._options import Options
 from ._overlap import Transfer, with_overlap
@@ -36,11 +37,6 @@ _DEFAULT_LEARNING_RATE = 0.01
 
 def _run(entry: Entry, given: Given) -> list[Any] | None:
     return entry.program.run(given)
-
-
-def _switch_modes(modules: list[torch.nn.Module]) -> None:
-    for module in modules:
-        module.training = not module.training
 
 
 class Model:
@@ -61,8 +57,7 @@ class Model:
         _anchors.check(self._programs.job)
         self._lock = threading.RLock()
         self._is_attached = True
-        # Under PopTorch's habits, each module and whether it was in training mode when the model was first compiled.
-        self._modes: list[tuple[torch.nn.Module, bool]] = []
+        self._modes = Modes(model, trains=training is not None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if running():
@@ -83,14 +78,9 @@ class Model:
             return returned[0] if outputs.is_one_tensor else outputs.deliver(returned)
 
     def _serve(self, given: Given, act: Act[Any], commits: bool = False) -> tuple[Entry, Any]:
-        switched = [module for module, was_training in self._modes if module.training != was_training]
-        _switch_modes(switched)
-        try:
+        with self._modes:
             served = self._programs.serve(given, act, commits)
-        finally:
-            _switch_modes(switched)
-        if _habits.follows_poptorch and not self._modes and isinstance(self.model, torch.nn.Module):
-            self._modes = [(module, module.training) for module in self.model.modules()]
+            self._modes.keep()
         if not self._is_attached:
             self._is_attached = True
         return served
@@ -100,7 +90,7 @@ class Model:
         return Subject(self._programs.job, given, recording or self._programs.record(given), self._programs.history)
 
     def _with_remedies(self, refusal: OutOfMemory, given: Given) -> OutOfMemory:
-        with progress("trying remedies, since the model does not fit"):
+        with self._modes, progress("trying remedies, since the model does not fit"):
             refusal.args = (f"{refusal}\n{_native.remedies(refusal.needed_bytes, self._subject(given, refusal))}",)
         return refusal
 
@@ -220,7 +210,7 @@ class Model:
 
         A model that does not fit gets a profile of its memory.
         """
-        with self._lock, progress("profiling"):
+        with self._lock, self._modes, progress("profiling"):
             try:
                 profile = self._serve((args, kwargs), lambda entry, given: entry.program.profile(given))[1]
                 subject = self._subject((args, kwargs))
@@ -232,14 +222,14 @@ class Model:
 
     def inspect(self, *args: Any, **kwargs: Any) -> Profile:
         """Where the memory of a call would go, whether or not it fits. Nothing runs on the tiles."""
-        with self._lock, progress("inspecting"):
+        with self._lock, self._modes, progress("inspecting"):
             recording = self._programs.plan((args, kwargs))
             inputs = recording.first_inputs(self._programs.job.choices.parts)
             return recording.graph.inspect(recording.settings, inputs).with_host_work(recording.host_work)
 
     def estimate(self, *args: Any, **kwargs: Any) -> Stats:
         """The `stats` that a call would have. Nothing runs on the tiles, and a model that does not fit is refused."""
-        with self._lock, progress("estimating"):
+        with self._lock, self._modes, progress("estimating"):
             recording = self._programs.plan((args, kwargs))
             inputs = recording.first_inputs(self._programs.job.choices.parts)
             try:
@@ -264,7 +254,7 @@ class Model:
         """Frees the programs and their memory. A later call compiles again."""
         with self._lock:
             self._programs.clear()
-            self._modes = []
+            self._modes.forget()
         _native.release_memory()
 
     def isCompiled(self) -> bool:
@@ -312,6 +302,8 @@ class Model:
         def chained(*args: Any, **kwargs: Any) -> Any:
             """`eval`, `to` and the like return their module, and a call of that would run on the host."""
             result = attribute(*args, **kwargs)
+            if name in ("train", "eval"):
+                self._modes.note_choice()
             return self if result is module else result
 
         return chained
