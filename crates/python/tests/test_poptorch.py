@@ -80,6 +80,26 @@ def test_hooks_that_forward_adds_do_not_pile_up(poptorch):
     assert model.recordings == 1
 
 
+@pytest.mark.parametrize("iterations", [1, 2])
+@pytest.mark.parametrize("kind", ["dict", "Data"])
+def test_what_forward_puts_in_an_argument_is_only_seen_in_the_result(poptorch, kind, iterations):
+    make = dict if kind == "dict" else pytest.importorskip("torch_geometric.data").Data
+
+    def body(net, fields):
+        fields["x"] = net.first(fields["x"])
+        fields["seen"].add_(1)
+        return fields
+
+    model = on_tiles(Net(body), small().deviceIterations(iterations))
+    for call, name in [(model, "a"), (model.check, "a"), (model, "b")]:
+        x, y = torch.randn(4, 3), torch.randn(4)
+        given = make(x=x, y=y, seen=torch.zeros(4), name=name)
+        result = call(given)
+        assert given["x"] is x and given["seen"].all() and result["name"] == name
+        close([result["x"], result["y"]], [model.first(x), y])
+    assert model.compilations == 1
+
+
 def test_tensors_are_on_the_ipu_and_an_index_may_be_narrow(poptorch):
     def function(x, index):
         return (x + torch.ones(2, device=x.device).to("ipu")).gather(0, index), x.device.type

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from . import _habits
 from ._native import Error
 from ._room import Extent, Extents
 from ._structure import (
@@ -189,11 +190,22 @@ class Arguments(Flattener):
         return any(id(self.objects[number]) not in self._stores for number in self._copies.dict_classes)
 
     def numbers(self) -> dict[int, int]:
-        """The number of each of the copies, by its `id`."""
-        return {id(value): number for number, value in self._copies.made.items() if not is_frozen(value)}
+        """The number of each copy that stands for its original after the call, by its `id`."""
+        are_apart = _habits.follows_poptorch and bool(self._changes_to_copies())
+        return {
+            id(value): number
+            for number, value in self._copies.made.items()
+            if not is_frozen(value) and (isinstance(value, Tensor) or not are_apart)
+        }
 
     def changes(self) -> list[tuple[int, Change]]:
-        """What has been done to the copies, each with its container's number."""
+        """What must be done to the originals, each with its container's number.
+
+        PopTorch also gives `forward` new containers, but leaves the user's as they were.
+        """
+        return [] if _habits.follows_poptorch else self._changes_to_copies()
+
+    def _changes_to_copies(self) -> list[tuple[int, Change]]:
         return [
             (number, change)
             for number, places in self._places.items()
