@@ -31,14 +31,43 @@ def test_a_script_runs_under_graphcores_names(tmp_path):
     assert subprocess.check_output(command, text=True) == "SGD ['--epochs', '2'] __main__\n"
 
 
+def test_a_library_finds_a_supported_chip_and_may_unwrap_a_module(poptorch):
+    from poptorch._impl import isRunningOnIpu, rewrapModelIfNecessary, unwrapModelIfNecessary
+
+    options = small().useOfflineIpuTarget(poptorch.ipuHardwareVersion())
+    assert options.choices == small().choices and not isRunningOnIpu()
+    module, x = Net(), torch.randn(4, 3)
+    model = poptorch.inferenceModel(module, options)
+    for change in (unwrapModelIfNecessary, rewrapModelIfNecessary):
+        change(module)
+        close(model(x), module(x))
+    assert model.recordings == 1
+
+
 def test_a_model_keeps_the_mode_that_it_was_compiled_in(poptorch):
-    module = torch.nn.Dropout(1.0).eval()
+    module = torch.nn.Sequential(torch.nn.Dropout(1.0)).eval()
     model, x = on_tiles(module), torch.ones(3)
     model(x)
     module.train()
     assert model(x).equal(x) and module.training
     model.destroy()
     assert not model(x).any()
+
+
+def test_a_training_and_an_inference_model_of_one_module_have_their_own_modes(poptorch):
+    module, x = Net(lambda net, x: net.loss(x) if net.training else net.scores(x)), torch.randn(4, 3)
+    trainer, told, late = poptorch.trainingModel(module, small()), on_tiles(module), on_tiles(module)
+    trainer.train()
+    told.eval()
+    wrapped_in_eval = on_tiles(module)
+    cycles = trainer.estimate(x).cycles
+    assert trainer(x).shape == () and trainer.stats.cycles == cycles and not module.training
+    assert late(x).shape == (4, 2)
+    module.train()
+    assert told(x).shape == wrapped_in_eval(x).shape == late(x).shape == (4, 2) and module.training
+    assert late.estimate(x).cycles == late.stats.cycles
+    wrapped_in_eval.destroy()
+    assert wrapped_in_eval.train()(x).shape == ()
 
 
 def test_hooks_that_forward_adds_do_not_pile_up(poptorch):
@@ -49,6 +78,26 @@ def test_hooks_that_forward_adds_do_not_pile_up(poptorch):
     model, x = on_tiles(Net(body), small().deviceIterations(2)), torch.randn(4, 3)
     close([model(x), model(x)], [2 * model.first(x)] * 2)
     assert model.recordings == 1
+
+
+@pytest.mark.parametrize("iterations", [1, 2])
+@pytest.mark.parametrize("kind", ["dict", "Data"])
+def test_what_forward_puts_in_an_argument_is_only_seen_in_the_result(poptorch, kind, iterations):
+    make = dict if kind == "dict" else pytest.importorskip("torch_geometric.data").Data
+
+    def body(net, fields):
+        fields["x"] = net.first(fields["x"])
+        fields["seen"].add_(1)
+        return fields
+
+    model = on_tiles(Net(body), small().deviceIterations(iterations))
+    for call, name in [(model, "a"), (model.check, "a"), (model, "b")]:
+        x, y = torch.randn(4, 3), torch.randn(4)
+        given = make(x=x, y=y, seen=torch.zeros(4), name=name)
+        result = call(given)
+        assert given["x"] is x and given["seen"].all() and result["name"] == name
+        close([result["x"], result["y"]], [model.first(x), y])
+    assert model.compilations == 1
 
 
 def test_tensors_are_on_the_ipu_and_an_index_may_be_narrow(poptorch):
@@ -78,6 +127,29 @@ def test_a_loss_need_not_be_returned_and_f16_weights_have_no_copy(poptorch):
     poptorch.trainingModel(module, small(), optimizer)(torch.randn(4, 3).half())
     assert not module.last.bias.equal(before)
     assert set(optimizer.state[module.last.bias]) == {"step", "exp_avg", "exp_avg_sq"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("loss", [F.nll_loss, torch.nn.CrossEntropyLoss(label_smoothing=0.1)])
+def test_the_mean_loss_of_no_labels_is_zero(poptorch, loss, dtype):
+    module = Net(lambda net, x, y: loss(net.scores(x), y)).to(dtype)
+    model, x = poptorch.trainingModel(module, small()), torch.randn(4, 3).to(dtype)
+    some = torch.tensor([0, -100, 1, 1])
+    expected = module(x, some)
+    close(model.check(x, some), expected, 2e-3)
+    before = copy.deepcopy(module.state_dict())
+    assert model.check(x, torch.full((4,), -100)) == 0
+    close(module.state_dict(), before, 0)
+    assert model.compilations == 1
+
+
+def test_the_mean_loss_of_masked_rows_counts_only_those(poptorch):
+    def loss(x, y, mask):
+        return F.cross_entropy(x[mask], y[mask])
+
+    model, x, y = on_tiles(loss), torch.randn(4, 3), torch.tensor([0, -100, 1, 2])
+    close(model(x, y, y < 2), loss(x, y, y < 2))
+    assert model(x, y, y > 2) == 0 and model.compilations == 1
 
 
 def test_options_are_read_back_from_calls_files_and_json(tmp_path):
