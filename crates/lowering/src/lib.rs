@@ -115,6 +115,8 @@ pub struct Settings {
     pub execution: Execution,
     /// The states that the user has put in streaming memory.
     pub streamed: std::collections::HashSet<Parameter>,
+    /// How often the first graph runs for each run of the others.
+    pub micro_batches: usize,
     /// The states that only carry values from one later graph to another.
     pub passing: std::collections::HashSet<Parameter>,
     /// The fewest elements of an activation that waits in streaming memory for the backward pass, if any does.
@@ -133,6 +135,13 @@ impl Settings {
         let chip = self.target.one_chip();
         let fits_by_itself = self.plan.repertoire().habits().fits_by_itself;
         fits_by_itself.then(|| chip.tiles.saturating_mul(chip.tile_bytes) / PART_OF_A_CHIP)
+    }
+
+    pub(crate) fn chips(&self) -> zellige_graph::fitting::Chips {
+        zellige_graph::fitting::Chips {
+            count: self.target.chips,
+            are_pipelined: self.execution == Execution::Pipelined,
+        }
     }
 
     /// Whether a recurrent layer multiplies the inputs of all its steps at once.

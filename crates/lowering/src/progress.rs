@@ -1,10 +1,14 @@
-//! How far a compilation has got, for another thread to show.
+//! How far a compilation has got, for another thread to show, and a way to stop it.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::Error;
+
 thread_local! {
     static OWN: Progress = Progress(Arc::default());
+    static IS_INTERRUPTED: Cell<fn() -> bool> = const { Cell::new(|| false) };
 }
 
 /// A view of what one thread is compiling. It prints as a few words, and as nothing between compilations.
@@ -26,6 +30,15 @@ impl Progress {
         OWN.with(Self::clone)
     }
 
+    /// Calls `work`. Its compilations on this thread end with `Interrupted` once `is_interrupted` gives true, which is
+    /// asked after each op.
+    pub fn interruptibly<R>(is_interrupted: fn() -> bool, work: impl FnOnce() -> R) -> R {
+        let outer = IS_INTERRUPTED.replace(is_interrupted);
+        let result = work();
+        IS_INTERRUPTED.set(outer);
+        result
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -42,8 +55,12 @@ impl Progress {
         state.planned_nodes = 0;
     }
 
-    pub(crate) fn finish_node(&self) {
+    pub(crate) fn finish_node(&self) -> Result<(), Error> {
         self.state().planned_nodes += 1;
+        match IS_INTERRUPTED.get()() {
+            true => Err(zellige_machine::Error::Interrupted.into()),
+            false => Ok(()),
+        }
     }
 }
 
@@ -88,7 +105,7 @@ mod tests {
         assert_eq!(seen(), "rewriting the graph");
         progress.start_plan(1);
         assert_eq!(seen(), "planning op 1 of 1");
-        progress.finish_node();
+        progress.finish_node().unwrap();
         assert_eq!(seen(), "laying out memory");
         progress.start_plan(2);
         assert_eq!(seen(), "attempt 2 to fit, planning op 1 of 2");

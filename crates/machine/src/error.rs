@@ -37,8 +37,8 @@ pub enum Error {
         /// The bytes that it has.
         capacity: usize,
     },
-    /// The caller asked a run to stop.
-    #[error("the run was interrupted")]
+    /// The caller asked a run or a compilation to stop.
+    #[error("the call was interrupted")]
     Interrupted,
     /// A run stopped.
     #[error("{site}: {fault}")]

@@ -280,6 +280,8 @@ impl Placed {
     }
 
     fn give_addresses(&mut self, lists: Vec<Vec<Allocation>>) {
+        // More than this between the buffers would mislead whoever reads the tile's figure, even if the program fits.
+        let most_gaps = self.program.target.tile_bytes / 16;
         let mut requests = Vec::new();
         for (tile, mut list) in lists.into_iter().enumerate() {
             // Neighbouring tiles mostly hold the same sizes.
@@ -301,7 +303,7 @@ impl Placed {
                 life: self.life(own.owner),
             }));
             let room = self.program.target.tile_bytes.saturating_sub(self.tiles[tile].total());
-            let addresses = allocate(&requests, |_| room);
+            let addresses = allocate(&requests, |most_live| room.min(most_live + most_gaps));
             list.iter_mut()
                 .zip(addresses.starts)
                 .for_each(|(allocation, start)| allocation.address = start);

@@ -7,12 +7,13 @@
 //!
 //! Memory is reckoned in *moments*: one for each exchange, and one for each step of a compute phase.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use crate::allocate::Life;
 use crate::program::Source;
 use crate::set::{Access, Routed, Set};
-use crate::{Program, Step};
+use crate::{Program, Step, Target};
 
 /// One of the three parts of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +88,19 @@ fn can_share(set: &Set) -> bool {
     is_simple && set.is_audited && set.waves.len() == 1 && set.routed().all(|(_, port)| port.route.table().is_none())
 }
 
+/// Whether a step brings much to most tiles. Two such steps would save little by sharing a round, and would need their
+/// buffers at once.
+fn is_bulky(set: &Set, target: &Target) -> bool {
+    const PART_OF_A_TILE: usize = 16;
+    let fetched = set
+        .routed()
+        .filter(|(_, port)| port.moves && port.access == Access::Read);
+    let bytes = fetched.map(|(_, port)| port.bytes(&set.part(port, Default::default())));
+    set.vertex.is_some()
+        && 2 * set.tiles.len() > target.tiles
+        && bytes.sum::<usize>() > target.tile_bytes / PART_OF_A_TILE
+}
+
 #[derive(Clone)]
 pub struct Timetable {
     pub steps: Vec<Timing>,
@@ -112,6 +126,8 @@ struct Scheduler<'a> {
     last_reader: Vec<usize>,
     /// For each round so far, whether a step has it alone.
     is_taken: Vec<bool>,
+    /// The rounds in which a bulky step has its buffers.
+    bulky: HashSet<usize>,
     /// No later step may go before this round.
     floor: usize,
     steps: Vec<Timing>,
@@ -130,6 +146,7 @@ impl Timetable {
             free: vec![Free::default(); program.variables.len()],
             last_reader,
             is_taken: Vec::new(),
+            bulky: HashSet::new(),
             floor: 0,
             steps: Vec::with_capacity(program.sets.len()),
         };
@@ -212,9 +229,15 @@ impl Scheduler<'_> {
             1
         };
         let mut round = reach.map_or(self.is_taken.len(), |reach| self.earliest_round(step, reach));
-        while self.is_taken.iter().skip(round).take(rounds).any(|&is_taken| is_taken) {
+        // A step's buffers last until it has put its results.
+        let is_bulky = reach.is_some() && is_bulky(set, &self.program.target);
+        let buffered = |round: usize| round..round + if is_bulky { rounds + 1 } else { 0 };
+        while self.is_taken.iter().skip(round).take(rounds).any(|&is_taken| is_taken)
+            || buffered(round).any(|round| self.bulky.contains(&round))
+        {
             round += 1;
         }
+        self.bulky.extend(buffered(round));
         self.is_taken.resize(self.is_taken.len().max(round + rounds), false);
         self.is_taken[round] = reach.is_none();
         for (_, port) in set.routed() {

@@ -10,6 +10,7 @@ use zellige::profile::Language;
 
 use crate::error::raised;
 use crate::executable::Graph;
+use crate::interrupt::interruptibly;
 use crate::reports::Profile;
 use crate::settings::Settings;
 
@@ -115,7 +116,7 @@ impl Subject for Model {
 #[pyfunction]
 pub fn advised(py: Python<'_>, profile: &Profile, subject: &Bound<'_, PyAny>) -> PyResult<Profile> {
     let (model, trial) = Model::new(subject, advice::may_run(&profile.0))?;
-    let advised = py.detach(|| advice::advised(profile.0.clone(), &trial, &model));
+    let advised = interruptibly(py, || Ok(advice::advised(profile.0.clone(), &trial, &model)))?;
     model.raised.into_inner().map_or(Ok(Profile(advised)), Err)
 }
 
@@ -123,6 +124,6 @@ pub fn advised(py: Python<'_>, profile: &Profile, subject: &Bound<'_, PyAny>) ->
 #[pyfunction]
 pub fn remedies(py: Python<'_>, needed: usize, subject: &Bound<'_, PyAny>) -> PyResult<String> {
     let (model, trial) = Model::new(subject, false)?;
-    let text = py.detach(|| advice::remedies(needed, &trial, &model));
+    let text = interruptibly(py, || Ok(advice::remedies(needed, &trial, &model)))?;
     model.raised.into_inner().map_or(Ok(text), Err)
 }

@@ -9,7 +9,6 @@ use zellige::graph::{Block, Check, Op, Role};
 use zellige::{Parameter, Planned, Tensor, Traced};
 use zellige_aten::{GUARD, Read, ScalarType, resized};
 
-use crate::error::raised;
 use crate::interrupt::{interruptibly, poll};
 use crate::reports::{self, Profile};
 use crate::settings::Settings;
@@ -99,8 +98,8 @@ impl Graph {
     #[pyo3(signature = (settings, inputs = Vec::new()))]
     fn inspect(&self, py: Python<'_>, settings: &Settings, inputs: Vec<Bound<'_, PyAny>>) -> PyResult<Profile> {
         let options = settings.options.clone().for_inputs_like(&self.lent(inputs, 1)?);
-        let profile = py.detach(|| zellige::Program::profile_memory(self.traced.clone(), &options));
-        Ok(Profile(profile.map_err(raised)?))
+        let profile = interruptibly(py, || zellige::Program::profile_memory(self.traced.clone(), &options));
+        Ok(Profile(profile?))
     }
 
     /// The figures of a call whose first part has these inputs. A meta tensor stands for any values.

@@ -1,4 +1,4 @@
-//! Lets Ctrl-C stop a run that does not hold the GIL.
+//! Lets Ctrl-C stop a run or a compilation that does not hold the GIL.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ thread_local! {
 pub fn poll() -> bool {
     let now = Instant::now();
     match NEXT_POLL.get() {
+        _ if RAISED.with_borrow(Option::is_some) => return true,
         Some(due) if now < due => return false,
         Some(_) => RAISED.set(Python::attach(|py| py.check_signals().err())),
         None => {}
@@ -25,9 +26,9 @@ pub fn poll() -> bool {
     RAISED.with_borrow(Option::is_some)
 }
 
-/// Runs the device without the GIL. If that is interrupted, the error is the handler's exception.
+/// Compiles or runs without the GIL. If that is interrupted, the error is the handler's exception.
 pub fn interruptibly<T: Send>(py: Python<'_>, run: impl FnOnce() -> zellige::Result<T> + Send) -> PyResult<T> {
     NEXT_POLL.set(None);
-    py.detach(run)
-        .map_err(|error| RAISED.take().unwrap_or_else(|| crate::error::raised(error)))
+    let result = py.detach(|| zellige::Progress::interruptibly(poll, run));
+    RAISED.take().map_or_else(|| result.map_err(crate::error::raised), Err)
 }

@@ -146,3 +146,16 @@ def test_an_update_needs_no_second_copy_of_the_state(kind):
     peak = model.estimate(torch.empty(4, 128, device="meta", dtype=torch.float16)).peak_tile_bytes
     weights_and_sums = 2 * sum(weight.nbytes for weight in layers.parameters()) / 4
     assert weights_and_sums < peak < 1.5 * weights_and_sums
+
+
+def test_the_default_plan_counts_what_each_stage_of_a_pipeline_keeps():
+    def block():
+        return nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(32, 32), nn.Tanh())))
+
+    layers = nn.Sequential(*(zellige.BeginBlock(block(), ipu_id=chip) for chip in range(4)))
+    options = zellige.Options().tiles(4)
+    options.Training.gradientAccumulation(8)
+    model = zellige.trainingModel(lambda x: layers(x).sum(), options, torch.optim.SGD(layers.parameters(), 0.1))
+    # One micro-batch's activations would fill a sixth of the chips, but the first stage has seven in flight.
+    profile = model.inspect(torch.empty(8 * 512, 32, device="meta"))
+    assert profile.fits and any(measure.startswith("Recomputed") for measure, _ in profile.fitting)

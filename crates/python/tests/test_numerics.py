@@ -77,3 +77,14 @@ def test_a_zero_survives_members_whose_product_overflows():
 
 def test_a_factor_of_one_element_is_not_rounded_to_f16():
     matches(lambda x, factor: (x * factor, x * 1e4 / factor), (torch.tensor([0, 0.01]).half(), torch.tensor([100_000])))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+def test_the_sums_and_counts_of_a_mean_of_small_integers_wrap_around(dtype):
+    def means(x, index):
+        start, counts = x.new_full((5,), 7), torch.zeros(5).index_add(0, index, torch.ones(600))
+        own = [start.scatter_reduce(0, index, x, "mean", include_self=flag) for flag in (False, True)]
+        return own, x.new_zeros(5).scatter_add(0, index, x) / counts.clamp(min=1)
+
+    x, index = (100 * torch.randint(300, (600,))).to(dtype), torch.tensor([0] * 256 + [1] * 300 + [2] * 40 + [3] * 4)
+    matches(means, (x, index))

@@ -170,6 +170,26 @@ def test_ctrl_c_stops_a_run_while_other_threads_go_on():
         model.cycleCount()
 
 
+@pytest.mark.parametrize("method", ["compile", "inspect", "estimate"])
+def test_ctrl_c_stops_a_compilation(method):
+    def interrupt_while_planning(_signal, _frame):
+        if "planning op" in (text := str(compiler)):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt(text)
+
+    layers = torch.nn.Sequential(*(torch.nn.Conv2d(32, 32, 3, padding=1) for _ in range(600)))
+    model, compiler = zellige.inferenceModel(layers), zellige._native.Progress()
+    before = signal.signal(signal.SIGALRM, interrupt_while_planning)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        with pytest.raises(KeyboardInterrupt, match="planning op"):
+            getattr(model, method)(torch.ones(2, 32, 32, 32))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert zellige.inferenceModel(torch.neg)(torch.ones(1)) == -1
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_can_run_a_model():
     model = zellige.inferenceModel(lambda x: x + 1)

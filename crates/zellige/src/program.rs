@@ -127,6 +127,7 @@ impl Added {
 
     pub fn settings(&self, traced: &Traced, options: &Options) -> Settings {
         Settings {
+            micro_batches: options.gradient_accumulation,
             passing: self.sharded.iter().flat_map(|sharded| sharded.boards.clone()).collect(),
             streamed_activations: options.locations.activations,
             streamed: options.locations.streamed(&self.sections(traced)),

@@ -191,6 +191,7 @@ fn scatter(call: &Call<'_>, reduce: Option<&str>, include_self: bool) -> Traced 
     let [members, index] = aligned(sizes, [&members.cast(dtype), &index]);
     let scatter = Scatter {
         sizes,
+        dtype,
         axis,
         reduction,
         include_self,
@@ -200,6 +201,7 @@ fn scatter(call: &Call<'_>, reduce: Option<&str>, include_self: bool) -> Traced 
 
 struct Scatter<'a> {
     sizes: &'a Sizes,
+    dtype: ScalarType,
     axis: usize,
     reduction: Option<Reduction>,
     include_self: bool,
@@ -254,17 +256,27 @@ impl Scatter<'_> {
         if reduction == Reduction::Mul && self.include_self {
             return result(keys.reduce_onto(reduction, target.value, members.value, axis));
         }
-        let sums_first = reduction == Reduction::Mean && self.include_self;
+        let wraps = !self.dtype.is_native() && self.dtype.stored().is_integer();
+        let sums_first = reduction == Reduction::Mean && (self.include_self || wraps);
         let own = keys.reduce(if sums_first { Reduction::Sum } else { reduction }, members.value, axis);
-        if !self.include_self && target.filling() == Some(reduction.empty_value()) {
+        if !self.include_self && !sums_first && target.filling() == Some(reduction.empty_value()) {
             return result(own);
         }
         let counts = keys.counts(axis);
-        result(where_(
-            counts.gt(0),
-            self.merged(target.narrow(), own, || counts),
-            target.narrow(),
-        ))
+        let merged = match sums_first && !self.include_self {
+            true => self.mean(own, counts),
+            false => self.merged(target.narrow(), own, || counts),
+        };
+        result(where_(counts.gt(0), merged, target.narrow()))
+    }
+
+    /// torch keeps both the sum and the count in the tensor's type, so those of small integers wrap around.
+    fn mean(&self, sum: Value, count: Value) -> Value {
+        if sum.dtype().is_float() {
+            return sum / count.cast(sum.dtype());
+        }
+        let [sum, count] = [sum, count].map(|value| self.dtype.convert(value));
+        sum.floor_div(where_(count.eq(0), 1, count))
     }
 
     /// What a slot becomes, given what its members reduce to. For a mean with the old value, that is their sum.
@@ -275,14 +287,7 @@ impl Scatter<'_> {
             Some(Reduction::Mul) => old * own,
             Some(Reduction::Min) => old.minimum(own),
             Some(Reduction::Max) => old.maximum(own),
-            Some(Reduction::Mean) => {
-                let count = (counts() + 1).cast(old.dtype());
-                if old.dtype().is_float() {
-                    (old + own) / count
-                } else {
-                    (old + own).floor_div(count)
-                }
-            }
+            Some(Reduction::Mean) => self.mean(old + own, counts() + 1),
             Some(Reduction::LogSumExp | Reduction::Std { .. }) => unreachable!("torch has no such scatter"),
         }
     }

@@ -5,11 +5,13 @@ use std::collections::HashSet;
 use zellige_data::Reduction;
 
 use super::Move;
+use super::chips::{Chips, Places};
 use crate::{Graph, Node, NodeId, Op, Role};
 
 /// What each node of a graph takes of memory.
 pub struct Sizes<'g> {
     graph: &'g Graph,
+    places: Places,
     /// It is a view, or its one reader computes it on the way. So it has no memory, and keeps its operands live.
     is_passing: Vec<bool>,
     /// What it needs only while it runs.
@@ -34,7 +36,7 @@ fn spread_sum(graph: &Graph, node: &Node) -> Option<NodeId> {
 }
 
 impl<'g> Sizes<'g> {
-    pub fn of(graph: &'g Graph) -> Self {
+    pub fn of(graph: &'g Graph, chips: Chips) -> Self {
         let uses = graph.uses();
         let mut is_computed_by_reader = vec![false; graph.nodes.len()];
         for (id, node) in graph.iter().rev() {
@@ -62,18 +64,24 @@ impl<'g> Sizes<'g> {
                     .iter()
                     .enumerate()
                     .filter(|(input, _)| !region.sliced_inputs().contains(input));
-                peak_bytes(&region.body).saturating_sub(outside.map(|(_, ty)| ty.bytes()).sum())
+                peak_bytes(&region.body, Chips::ONE).saturating_sub(outside.map(|(_, ty)| ty.bytes()).sum())
             }
             _ => 0,
         };
         Self {
             graph,
+            places: Places::of(graph, chips),
             is_passing,
             transient: graph.nodes.iter().map(transient).collect(),
         }
     }
 
-    /// The bytes that are live at each position of a schedule.
+    /// The most times that [`live`](Self::live) counts one tensor.
+    pub fn most_copies(&self) -> usize {
+        self.places.most_copies()
+    }
+
+    /// The bytes that are live at each position of a schedule. Within a stage, every chip counts as that stage's does.
     pub fn live(&self, schedule: &[NodeId]) -> Vec<usize> {
         let graph = self.graph;
         // For each node, the last position that needs the copy which comes before the position under review.
@@ -82,11 +90,13 @@ impl<'g> Sizes<'g> {
         for (_, id) in graph.outputs.iter().filter(|(role, _)| !matches!(role, Role::State(_))) {
             needed_until[id.index()] = schedule.len() - 1;
         }
-        let mut changes = vec![0; schedule.len() + 1];
-        let mut add = |life: std::ops::Range<usize>, bytes: usize| {
-            changes[life.start] += bytes as isize;
-            changes[life.end] -= bytes as isize;
-        };
+        let places = &self.places;
+        let turn = schedule.iter().position(|&id| graph.origins[graph[id].origin].backward);
+        let delay =
+            |position: usize| places.delay(schedule[position].index(), turn.is_some_and(|turn| position >= turn));
+        // Each position has a column for each chip in use, and a last for what is spread over all chips.
+        let spread = places.in_use();
+        let mut changes = vec![0; (schedule.len() + 1) * (spread + 1)];
         for (position, &id) in schedule.iter().enumerate().rev() {
             let (node, is_passing) = (&graph[id], self.is_passing[id.index()]);
             let last = std::mem::take(&mut needed_until[id.index()]).max(position);
@@ -94,6 +104,11 @@ impl<'g> Sizes<'g> {
                 let until = &mut needed_until[input.index()];
                 *until = (*until).max(if is_passing { last } else { position });
             }
+            let column = places.chip(id.index()).unwrap_or(spread);
+            let mut add = |life: std::ops::Range<usize>, bytes: usize| {
+                changes[life.start * (spread + 1) + column] += bytes as isize;
+                changes[life.end * (spread + 1) + column] -= bytes as isize;
+            };
             add(position..position + 1, self.transient[id.index()]);
             match node.op {
                 Op::State(_) | Op::Constant(_) => add(0..schedule.len(), node.ty.bytes()),
@@ -101,23 +116,33 @@ impl<'g> Sizes<'g> {
                 // It is written over its table.
                 Op::Put => {}
                 _ if is_passing || graph.move_of(node) == Some(Move::Out) => {}
-                _ => add(position..last + 1, node.ty.bytes()),
+                _ => {
+                    add(position..last + 1, node.ty.bytes());
+                    if let Some((made, read)) = delay(position).zip(delay(last)) {
+                        add(0..schedule.len(), read.saturating_sub(made) * node.ty.bytes());
+                    }
+                }
             }
         }
-        let totals = changes[..schedule.len()].iter().scan(0, |live, change| {
-            *live += change;
-            Some(*live as usize)
-        });
-        totals.collect()
+        let mut live = vec![0; spread + 1];
+        let total = |(id, changes): (&NodeId, &[isize])| {
+            live.iter_mut().zip(changes).for_each(|(live, change)| *live += change);
+            let own = match places.chip(id.index()) {
+                Some(chip) => live[chip] as usize * places.chips.count,
+                None => live[..spread].iter().sum::<isize>() as usize,
+            };
+            own + live[spread] as usize
+        };
+        schedule.iter().zip(changes.chunks(spread + 1)).map(total).collect()
     }
 }
 
-/// About the bytes of the tensors that are live while each node runs.
-pub fn live_bytes(graph: &Graph) -> Vec<usize> {
-    Sizes::of(graph).live(&graph.iter().map(|(id, _)| id).collect::<Vec<_>>())
+/// About the bytes of the tensors that are live while each node runs, if all chips were as full as that node's.
+pub fn live_bytes(graph: &Graph, chips: Chips) -> Vec<usize> {
+    Sizes::of(graph, chips).live(&graph.iter().map(|(id, _)| id).collect::<Vec<_>>())
 }
 
 /// The most of those.
-pub fn peak_bytes(graph: &Graph) -> usize {
-    live_bytes(graph).into_iter().max().unwrap_or(0)
+pub fn peak_bytes(graph: &Graph, chips: Chips) -> usize {
+    live_bytes(graph, chips).into_iter().max().unwrap_or(0)
 }

@@ -4,6 +4,7 @@
 //! Nodes run in the order of the graph. Another order, and recomputation, are both a *schedule*: a list of nodes, in
 //! which one may come again. Each reads the latest copies of its inputs.
 
+mod chips;
 mod live;
 mod offload;
 mod order;
@@ -14,6 +15,7 @@ mod streamable;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use chips::Chips;
 pub use live::{live_bytes, peak_bytes};
 pub use offload::{Move, offloaded};
 pub use order::ordered;

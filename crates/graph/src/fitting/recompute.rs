@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 
 use super::live::Sizes;
-use super::{bases, live_bytes, reached, replayed};
+use super::{Chips, bases, live_bytes, reached, replayed};
 use crate::passes::Optimized;
 use crate::tracer::{attributed, emit};
 use crate::{Graph, Node, NodeId, Op, Origin, Source, Unknown, Value};
@@ -52,32 +52,21 @@ pub struct Recomputed {
 
 /// The graph with about the least recomputation that brings its [`peak_bytes`](super::peak_bytes) down to `goal`, or
 /// else as near as it gets. There is none if no activation is worth dropping.
-pub fn recomputed(graph: &Graph, pinned: &[NodeId], goal: usize) -> Option<Recomputed> {
-    let live = live_bytes(graph);
+pub fn recomputed(graph: &Graph, chips: Chips, pinned: &[NodeId], goal: usize) -> Option<Recomputed> {
+    let live = live_bytes(graph, chips);
     let backward = graph.nodes.iter().position(|node| graph.origins[node.origin].backward);
     let fullest = (0..live.len()).max_by_key(|&position| live[position]);
-    let searches = backward
-        .into_iter()
-        .chain(fullest)
-        .map(|turn| Search::new(graph, pinned, goal, turn, MOST_CANDIDATES).run());
+    let from_all_kept = backward.into_iter().chain(fullest);
+    let from_all_kept = from_all_kept.map(|turn| Search::new(graph, chips, pinned, goal, turn));
+    // A deep model has too many activations to try each, but few need to be restored.
+    let from_pinned = Search::keeping_only(graph, chips, pinned, goal);
+    let searches = from_all_kept.chain(from_pinned).map(Search::run);
     searches.min_by(|a, b| a.excess().total_cmp(&b.excess()))?.finish()
 }
 
 /// The graph that saves only what its user pinned, if any is, and computes everything else again after the turn.
 pub fn checkpointed(graph: &Graph, pinned: &[NodeId]) -> Option<Recomputed> {
-    let turn = graph
-        .nodes
-        .iter()
-        .position(|node| graph.origins[node.origin].backward)?;
-    let last = pinned.iter().max()?;
-    let mut search = Search::new(graph, pinned, 0, turn, usize::MAX);
-    // The backward pass starts with what follows the last checkpoint, so that is never dropped.
-    search.candidates.retain(|id| id < last);
-    search
-        .candidates
-        .iter()
-        .for_each(|id| search.is_kept[id.index()] = false);
-    search.finish()
+    Search::keeping_only(graph, Chips::ONE, pinned, 0)?.finish()
 }
 
 struct Search<'g> {
@@ -89,14 +78,16 @@ struct Search<'g> {
     turn: usize,
     /// For each node before the turn that is no view, whether those after it read it as it is.
     is_kept: Vec<bool>,
-    /// The saved activations that may be dropped.
+    /// The saved activations that may be dropped, the largest first.
     candidates: Vec<NodeId>,
 }
 
 impl<'g> Search<'g> {
-    fn new(graph: &'g Graph, pinned: &[NodeId], goal: usize, turn: usize, most_candidates: usize) -> Self {
+    fn new(graph: &'g Graph, chips: Chips, pinned: &[NodeId], goal: usize, turn: usize) -> Self {
         let bases = bases(graph);
-        let is_worthwhile = |node: &Node| may_repeat(node) && node.ty.bytes() > goal / NEGLIGIBLE;
+        let sizes = Sizes::of(graph, chips);
+        let least = goal / NEGLIGIBLE / sizes.most_copies();
+        let is_worthwhile = |node: &Node| may_repeat(node) && node.ty.bytes() > least;
         let mut is_kept: Vec<bool> = graph.nodes.iter().map(|node| !is_worthwhile(node)).collect();
         for id in graph.roots().chain(pinned.iter().copied()) {
             is_kept[bases[id.index()].index()] = true;
@@ -105,10 +96,9 @@ impl<'g> Search<'g> {
         let mut candidates: Vec<NodeId> = read_later.map(|input| bases[input.index()]).collect();
         candidates.retain(|id| id.index() < turn && !std::mem::replace(&mut is_kept[id.index()], true));
         candidates.sort_by_key(|&id| Reverse(graph[id].ty.bytes()));
-        candidates.truncate(most_candidates);
         Self {
             graph,
-            sizes: Sizes::of(graph),
+            sizes,
             bases,
             goal,
             turn,
@@ -117,8 +107,23 @@ impl<'g> Search<'g> {
         }
     }
 
+    /// Starts with only the pinned activations kept, if there are any.
+    fn keeping_only(graph: &'g Graph, chips: Chips, pinned: &[NodeId], goal: usize) -> Option<Self> {
+        let turn = graph
+            .nodes
+            .iter()
+            .position(|node| graph.origins[node.origin].backward)?;
+        let last = pinned.iter().max()?;
+        let mut search = Self::new(graph, chips, pinned, goal, turn);
+        // The backward pass starts with what follows the last checkpoint, so that is never dropped.
+        search.candidates.retain(|id| id < last);
+        (search.candidates.iter()).for_each(|id| search.is_kept[id.index()] = false);
+        Some(search)
+    }
+
     fn run(mut self) -> Self {
         let mut candidates = self.candidates.clone();
+        candidates.truncate(MOST_CANDIDATES);
         candidates.sort_by_cached_key(|&id| (self.work_for_each_byte(id), id));
         let mut excess = self.excess();
         for _ in 0..MOST_SWEEPS {

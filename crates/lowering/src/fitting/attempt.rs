@@ -32,6 +32,8 @@ pub struct Attempt {
     report: Report,
     /// Its cycles, unless the graphs were too large to plan.
     pub cycles: Option<u64>,
+    /// The same for a whole step, in which the first section runs for each micro-batch.
+    pub step_cycles: Option<u64>,
     /// Memory has cost it cycles.
     pub is_cramped: bool,
 }
@@ -136,8 +138,11 @@ impl Attempt {
                 placed = again;
             }
         }
-        let mut report = Report::default();
-        (0..placed.sections()).for_each(|section| report.add(&placed.estimate(section, &Foreseen::new()).report));
+        let mut report = placed.estimate(0, &Foreseen::new()).report;
+        let repeats = report
+            .cycles
+            .saturating_mul(settings.micro_batches.saturating_sub(1) as u64);
+        (1..placed.sections()).for_each(|section| report.add(&placed.estimate(section, &Foreseen::new()).report));
         tracing::debug!(
             "{} slices, {} recomputed, {} streamed: {} cycles, and {} bytes on the fullest tile",
             graphs.slices,
@@ -148,6 +153,7 @@ impl Attempt {
         );
         Ok(Self {
             cycles: is_planned.then_some(report.cycles),
+            step_cycles: is_planned.then_some(report.cycles.saturating_add(repeats)),
             may_squeeze: settings.plan.repertoire().habits().fits_by_itself && graphs.is_ordered && !is_overdrawn,
             graphs,
             states,
@@ -179,7 +185,7 @@ impl Attempt {
         (
             self.cycles.is_none(),
             if self.fits() { 0 } else { self.needed() },
-            self.cycles,
+            self.step_cycles,
         )
     }
 

@@ -92,15 +92,16 @@ fn best_of(mut attempts: Vec<Attempt>, settings: &Settings, context: &Context) -
     let mut quickest = attempts
         .iter()
         .find(|attempt| attempt.fits())
-        .and_then(|attempt| attempt.cycles);
+        .and_then(|attempt| attempt.step_cycles);
     let mut rivals_left = RIVALS;
     let mut results = Vec::new();
     for mut attempt in attempts {
-        if attempt.is_near_miss() && rivals_left > 0 && quickest.is_none_or(|cycles| attempt.cycles < Some(cycles)) {
+        if attempt.is_near_miss() && rivals_left > 0 && quickest.is_none_or(|cycles| attempt.step_cycles < Some(cycles))
+        {
             attempt = attempt.squeezed(settings, context.evaluate)?;
             quickest = quickest
                 .into_iter()
-                .chain(attempt.cycles.filter(|_| attempt.fits()))
+                .chain(attempt.step_cycles.filter(|_| attempt.fits()))
                 .min();
             rivals_left -= usize::from(quickest.is_some());
         }

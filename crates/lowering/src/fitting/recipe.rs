@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use zellige_graph::fitting::{checkpointed, offloaded, ordered, peak_bytes, recomputed, sliced};
+use zellige_graph::fitting::{Chips, checkpointed, offloaded, ordered, peak_bytes, recomputed, sliced};
 use zellige_graph::passes::{Context, Optimized, optimize};
 use zellige_graph::{Graph, NodeId, Op, Parameter};
 use zellige_machine::Execution;
@@ -21,6 +21,7 @@ const THIN: usize = 32;
 #[derive(Clone)]
 pub struct Graphs {
     pub sections: Vec<Optimized>,
+    chips: Chips,
     /// The nodes of the first graph, as it was traced, that may not be recomputed.
     checkpoints: Vec<NodeId>,
     /// The ops are in the order that keeps least live, and the tiles are to be filled evenly.
@@ -37,6 +38,7 @@ impl Graphs {
         let sections = traced.iter().map(|graph| optimize(graph, context));
         let mut graphs = Self {
             sections: sections.collect::<Result<_, _>>()?,
+            chips: settings.chips(),
             checkpoints: traced[0].checkpoints().collect(),
             is_ordered: false,
             slices: 1,
@@ -86,7 +88,8 @@ impl Graphs {
     /// About the most bytes on the tiles at once. It needs no plan.
     pub fn peak_bytes(&self) -> usize {
         let on_tiles = self.states().into_iter().filter(|state| !self.streamed.contains(state));
-        let beside_states = |section: &Optimized| peak_bytes(&section.graph) - state_bytes(&section.graph);
+        let beside_states =
+            |section: &Optimized| peak_bytes(&section.graph, self.chips).saturating_sub(state_bytes(&section.graph));
         on_tiles.map(|state| state.ty().bytes()).sum::<usize>()
             + self.sections.iter().map(beside_states).max().unwrap_or(0)
     }
@@ -128,8 +131,8 @@ impl Graphs {
     }
 
     fn recomputing(&self, goal: usize) -> Option<Self> {
-        let own_goal = (goal + peak_bytes(self.first())).saturating_sub(self.peak_bytes());
-        let again = recomputed(self.first(), &self.pinned(), own_goal)?;
+        let own_goal = (goal + peak_bytes(self.first(), self.chips)).saturating_sub(self.peak_bytes());
+        let again = recomputed(self.first(), self.chips, &self.pinned(), own_goal)?;
         let mut graphs = self.clone();
         graphs.sections[0].then(again.optimized);
         graphs.recomputed = again.activations;

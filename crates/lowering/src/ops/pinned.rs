@@ -192,7 +192,7 @@ fn for_one_tile(builder: &Builder<'_>, body: &Graph) -> Result<Program, Error> {
         streamed: &HashSet::new(),
     };
     let evaluate = |_: &_, _: &_, _: &[&_]| unreachable!("only a sample is evaluated, and a vertex has none");
-    Ok(walk::lower(&[&keeping], &settings, &memory, evaluate, &|| ())?.program)
+    Ok(walk::lower(&[&keeping], &settings, &memory, evaluate, &|| Ok(()))?.program)
 }
 
 /// Runs a vertex's program, for as many of the host's threads as ask at once.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use zellige_data::Audited;
-use zellige_graph::fitting::live_bytes;
+use zellige_graph::fitting::{Chips, live_bytes};
 use zellige_graph::{Graph, NodeId, Op, Region, Type};
 use zellige_machine::Var;
 
@@ -157,7 +157,7 @@ fn trip(
 ) -> Result<Trip, Error> {
     let (body, free, tiles) = (&region.body, builder.free(), builder.chip().tiles());
     // The room of the loop's own node allows for the body's fullest moment.
-    let live = live_bytes(body);
+    let live = live_bytes(body, Chips::ONE);
     let peak = live.iter().copied().max().unwrap_or(0);
     let scope = Scope {
         inputs: taken
@@ -173,7 +173,7 @@ fn trip(
         fuses: builder.chip().passes.fuse_elementwise || is_routine(builder, region),
     };
     let mut walk = Walk::new(builder, body, scope);
-    walk.visit_nodes(&|| ())?;
+    walk.visit_nodes(&|| Ok(()))?;
     let mut store_output = |&(_, id): &(_, _)| {
         let formula = walk.formula(id);
         whole(walk.builder, formula)

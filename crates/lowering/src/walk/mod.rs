@@ -88,7 +88,7 @@ pub fn lower(
     settings: &Settings,
     memory: &Memory<'_>,
     evaluate: Evaluator,
-    after_node: &dyn Fn(),
+    after_node: &dyn Fn() -> Result<(), Error>,
 ) -> Result<Lowered, Error> {
     let mut program = Program::new(settings.target.clone());
     let mut stages = Stages::declare(graphs.first().copied(), &mut program, settings.execution)?;
@@ -163,7 +163,11 @@ pub fn lower(
             inputs: declare_inputs(&mut builder, graph),
             rounding_seed: graph.rounding_seed.map(|state| own_states[state]),
             states: own_states,
-            rooms: live_bytes(graph).into_iter().enumerate().map(room).collect(),
+            rooms: live_bytes(graph, settings.chips())
+                .into_iter()
+                .enumerate()
+                .map(room)
+                .collect(),
             phases,
             fuses: builder.chip().passes.fuse_elementwise,
         };
@@ -295,7 +299,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
     }
 
-    fn visit_nodes(&mut self, after_node: &dyn Fn()) -> Result<(), Error> {
+    fn visit_nodes(&mut self, after_node: &dyn Fn() -> Result<(), Error>) -> Result<(), Error> {
         let graph = self.graph;
         let mut ops = HashMap::new();
         for (id, node) in graph.iter() {
@@ -320,12 +324,12 @@ impl<'w, 'a> Walk<'w, 'a> {
                 self.values[input.index()].take_if(|_| self.uses_left[input.index()] == 0);
             }
             self.values[id.index()] = Some(value).filter(|_| self.uses_left[id.index()] > 0);
-            after_node();
+            after_node()?;
         }
         Ok(())
     }
 
-    fn run(mut self, after_node: &dyn Fn()) -> Result<Vec<Option<Stored>>, Error> {
+    fn run(mut self, after_node: &dyn Fn() -> Result<(), Error>) -> Result<Vec<Option<Stored>>, Error> {
         self.visit_nodes(after_node)?;
         self.finish();
         for (owner, var) in self

@@ -13,11 +13,11 @@ use super::reached;
 use crate::ops::concat;
 use crate::passes::{Context, Optimized};
 use crate::tracer::{emit, emit_result, on_behalf_of};
-use crate::{Graph, NodeId, Result, Trace, TraceOptions, Value, output, repeat};
+use crate::{Graph, Node, NodeId, Op, Result, Trace, TraceOptions, Value, output, repeat};
 use survey::{Part, Sliced, survey, units};
 use total::Total;
 
-/// The graph with its chains over edges in `count` slices, if it has any.
+/// The graph with its chains over edges in `count` slices, if it has any and each stays within one stage.
 pub fn sliced(graph: &Graph, count: usize, context: &Context) -> Result<Option<Optimized>> {
     let parts = survey(graph);
     if parts.iter().all(Option::is_none) {
@@ -48,7 +48,18 @@ pub fn sliced(graph: &Graph, count: usize, context: &Context) -> Result<Option<O
     })?;
     let graph = trace.finish();
     graph.verify("slices")?;
-    Ok(Some(Optimized { graph, node_of }))
+    Ok((!graph.nodes.iter().any(joins_stages)).then_some(Optimized { graph, node_of }))
+}
+
+/// A loop runs on one chip, which would then need the weights and activations of several.
+fn joins_stages(node: &Node) -> bool {
+    let Op::Loop(region) = &node.op else { return false };
+    let body = &region.body;
+    let mut blocks = body
+        .nodes
+        .iter()
+        .filter_map(|node| body.origins[node.origin].block.as_ref());
+    blocks.next().is_some_and(|first| blocks.any(|other| other != first))
 }
 
 struct End {
