@@ -112,3 +112,14 @@ def test_dropout_accumulation_and_replicas_are_followed(dtype):
     model = zellige.trainingModel(lambda x, edges: gnn(x, edges).float().square().mean(), options, optimizer)
     for _ in range(2):
         model.check(torch.randn(8 * 20, 8).to(dtype), torch.randint(20, (8 * 2, 60)))
+
+
+@pytest.mark.parametrize("is_stochastic", [False, True])
+def test_adam_may_take_either_sign_from_a_gradient_that_is_nearly_zero(is_stochastic):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(2000, 128), nn.Tanh(), nn.Linear(128, 10)).half()
+    options = zellige.Options().tiles(64)
+    options.Precision.enableStochasticRounding(is_stochastic)
+    optimizer = torch.optim.Adam(layers.parameters())
+    model = zellige.trainingModel(lambda x, y: nn.functional.cross_entropy(layers(x), y), options, optimizer)
+    model.check(torch.randn(12, 2000).half(), torch.randint(10, (12,)))

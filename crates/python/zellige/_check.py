@@ -2,11 +2,14 @@
 
 Eager torch rounds too, so the truth is taken from a run in f64. The device may stray from that some times as far as
 eager torch does. Before a difference is reported, more eager runs with jittered rounding show how far that can be.
+
+An update such as Adam's follows the sign of a gradient, which rounding decides if that is nearly zero. So a new weight
+may also lie anywhere between those that slightly lower and slightly higher gradients give.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +38,7 @@ class Finding(NamedTuple):
     key: str | int
     value: Any
     before: Tensor | None = None
+    is_weight: bool = False
 
     def among(self, observation: Observation) -> Any:
         return observation.values.get(self.key) if isinstance(self.key, str) else observation.tensors.get(self.key)
@@ -57,7 +61,7 @@ def verify(job: Job, entry: Entry, given: Given) -> bool:
     spared = {key for group in groups if group & changed for key in group - changed}
     for name, old, new in zip(entry.names, before, after):
         if (is_followed or old.requires_grad) and id(old) not in spared:
-            findings.append(Finding(f"the new {name}", id(old), new.detach(), old.detach()))
+            findings.append(Finding(f"the new {name}", id(old), new.detach(), old.detach(), old.requires_grad))
 
     def observed(arithmetic: Arithmetic) -> Observation:
         return Reference(job, given, before, arithmetic).observe()
@@ -73,7 +77,13 @@ def verify(job: Job, entry: Entry, given: Given) -> bool:
     differences = list(_differences(findings, truth, samples))
     if _in_any_process(job, bool(differences)):
         samples += [observed(Arithmetic(jitter=seed)) for seed in range(_JITTERED_RUNS)]
-        differences = list(_differences(findings, truth, samples))
+        floor = (
+            max((_FLOORS.get(weight.dtype, 0.0) for weight in job.training.weights()), default=0.0)
+            if job.training
+            else 0.0
+        )
+        nudged = [observed(Arithmetic(nudge=sign * floor)) for sign in (-1, 1) if floor]
+        differences = list(_differences(findings, truth, samples, nudged))
     if _in_any_process(job, bool(differences)):
         others = f" So do {len(differences) - 1} more, such as {differences[1][0]}." if differences[1:] else ""
         name, how = differences[0] if differences else ("a tensor", "That is in another process.")
@@ -88,12 +98,15 @@ def _in_any_process(job: Job, holds: bool) -> bool:
     return bool(flag)
 
 
-def _differences(findings: list[Finding], truth: Observation, samples: list[Observation]) -> Iterator[tuple[str, str]]:
+def _differences(
+    findings: list[Finding], truth: Observation, samples: list[Observation], nudged: Sequence[Observation] = ()
+) -> Iterator[tuple[str, str]]:
     for finding in findings:
         expected = finding.among(samples[0])
         if expected is None and not str(finding.key).startswith("result"):
             continue
-        if how := _difference(finding, finding.among(truth), [finding.among(sample) for sample in samples]):
+        ends = [finding.among(each) for each in nudged if finding.is_weight]
+        if how := _difference(finding, finding.among(truth), [finding.among(sample) for sample in samples], ends):
             yield finding.name, how
 
 
@@ -101,7 +114,7 @@ def _as_tensor(value: Any) -> Any:
     return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else value
 
 
-def _difference(finding: Finding, truth: Any, samples: list[Any]) -> str | None:
+def _difference(finding: Finding, truth: Any, samples: list[Any], ends: list[Tensor]) -> str | None:
     actual, truth, *samples = map(_as_tensor, [finding.value, truth, *samples])
     expected = samples[0]
     if not (isinstance(actual, Tensor) and isinstance(expected, Tensor)):
@@ -117,7 +130,7 @@ def _difference(finding: Finding, truth: Any, samples: list[Any]) -> str | None:
     if actual.dtype != expected.dtype and finding.before is None:
         return f"Its type is {actual.dtype}, not {expected.dtype}."
     if actual.is_floating_point():
-        is_wrong = _strays(actual, finding.before, truth, samples)
+        is_wrong = _strays(actual, finding.before, truth, samples, ends)
     else:
         is_settled = torch.stack([each == expected for each in alike]).all(0)
         is_wrong = (actual != expected) & is_settled
@@ -129,8 +142,8 @@ def _difference(finding: Finding, truth: Any, samples: list[Any]) -> str | None:
     return f"{count}; at {list(position)} the device has {actual[position].item()!r}, and torch {expected[position].item()!r}."
 
 
-def _strays(actual: Tensor, before: Tensor | None, truth: Tensor, samples: list[Tensor]) -> Tensor:
-    """Where a float is further from the truth than rounding explains."""
+def _strays(actual: Tensor, before: Tensor | None, truth: Tensor, samples: list[Tensor], ends: list[Tensor]) -> Tensor:
+    """Where a float is further than rounding explains from the truth, and from all between any two `ends`."""
     if not actual.numel():
         return actual.bool()
     dtype = actual.dtype
@@ -146,7 +159,9 @@ def _strays(actual: Tensor, before: Tensor | None, truth: Tensor, samples: list[
     size = _finite(truth if before is None else truth - before).abs().max()
     last_place = torch.finfo(dtype).eps * _finite(truth).abs().clamp(min=torch.finfo(dtype).tiny)
     tolerance = _LEEWAY * stray.maximum(typical) + _FLOORS[dtype] * size + last_place
-    return ~(is_explained | ((actual - truth).abs() <= tolerance))
+    reach = torch.stack([truth, *(end.double() for end in ends)])
+    nearest = actual.clamp(reach.amin(0), reach.amax(0))
+    return ~(is_explained | ((actual - nearest).abs() <= tolerance))
 
 
 def _finite(tensor: Tensor) -> Tensor:

@@ -36,6 +36,8 @@ class Arithmetic:
     is_f64: bool = False
     # The seed of noise on each op's results, which stands for other ways to round.
     jitter: int | None = None
+    # What is added to every element of a gradient, as a share of its largest element.
+    nudge: float = 0.0
 
 
 @dataclass
@@ -316,6 +318,9 @@ class Reference:
                     torch.distributed.all_reduce(gradient)
         if self._choices.automatic_loss_scaling and not all(each.isfinite().all() for each in gradients.values()):
             return
+        if share := self._arithmetic.nudge:
+            with unseen():
+                gradients = {weight: _nudged(gradient, share) for weight, gradient in gradients.items()}
         self._watch.reach(self._job.training.hooks())  # type: ignore[union-attr]
         with _precision.in_f32(optimizer), self._watch.following():
             for weight, gradient in gradients.items():
@@ -358,6 +363,14 @@ class Reference:
             )
 
         return {path: joined(path) for path in parts[0]}
+
+
+def _nudged(gradient: Tensor, share: float) -> Tensor:
+    return (
+        gradient
+        if gradient.is_sparse or not gradient.numel()
+        else gradient + share * gradient.nan_to_num(0, 0, 0).abs().max()
+    )
 
 
 def _at_least_f32(tensor: Tensor) -> Tensor:
