@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import zellige
 from support import close, matches, on_tiles
 
 
@@ -57,9 +58,20 @@ def test_a_nan_only_spoils_the_windows_that_hold_it(function):
     close(on_tiles(function)(x), function(x))
 
 
-def test_a_negative_limit_wraps_for_bytes():
+@pytest.mark.parametrize("limits", [{"min": -3}, {"max": -100}, {"max": 300}, {"min": -3, "max": 100}])
+@pytest.mark.parametrize("method", ["clamp", "clamp_"])
+def test_a_limit_that_bytes_cannot_hold_does_what_this_torch_does(limits, method):
+    def clamped(x):
+        return getattr(x.clone(), method)(**limits)
+
     x = torch.tensor([0, 2, 200], dtype=torch.uint8)
-    assert on_tiles(lambda x: x.clamp(max=-100))(x).tolist() == [0, 2, 156]
+    try:
+        expected = clamped(x)
+    except RuntimeError:
+        with pytest.raises((RuntimeError, zellige.Error)):
+            on_tiles(clamped)(x)
+    else:
+        assert torch.equal(on_tiles(clamped)(x), expected)
 
 
 @pytest.mark.parametrize("size", [0, 2, 9])

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._capture.run import unseen
 from .registry import aten, decomposes, widened
 
 prims = torch.ops.prims
@@ -159,3 +160,30 @@ def trilinear(*args: Any) -> Tensor:
     axes = range(factors[0].dim() + len(lacking[0]))
     operands = [(factor, [axis for axis in axes if axis not in gaps]) for factor, gaps in zip(factors, lacking)]
     return torch.einsum(*(part for pair in operands for part in pair), [axis for axis in axes if axis not in summed])
+
+
+def _within_range(x: Tensor, limit: Any, side: str) -> Any:
+    """Versions of torch wrap, saturate or refuse a limit that the tensor's integers cannot hold, so torch is asked."""
+    if type(limit) is not int or x.is_floating_point() or x.dtype == torch.bool:
+        return limit
+    span = torch.iinfo(x.dtype)
+    if span.min <= limit <= span.max:
+        return limit
+    with unseen():
+        return int(torch.tensor(span.min if side == "min" else span.max, dtype=x.dtype).clamp(**{side: limit}))
+
+
+@decomposes(aten.clamp.default)
+def clamp(self: Tensor, min: Any = None, max: Any = None) -> Any:
+    low, high = _within_range(self, min, "min"), _within_range(self, max, "max")
+    return NotImplemented if low is min and high is max else self.clamp(low, high)
+
+
+@decomposes(aten.clamp_min.default)
+def clamp_min(self: Tensor, min: Any) -> Any:
+    return clamp(self, min=min)
+
+
+@decomposes(aten.clamp_max.default)
+def clamp_max(self: Tensor, max: Any) -> Any:
+    return clamp(self, max=max)
