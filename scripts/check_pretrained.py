@@ -28,7 +28,7 @@ TOLERANCE = 1e-4
 Inputs = dict[str, torch.Tensor]
 
 
-class States(torch.nn.Module):
+class States(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.bert = transformers.AutoModel.from_pretrained(BERT)
